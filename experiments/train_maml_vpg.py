@@ -1,0 +1,6 @@
+"""Meta-train MAML with VPG. It takes the flags of `maml-analysis train`."""
+
+from maml_analysis.cli import main
+
+if __name__ == "__main__":
+    main("train", "--algo", "maml-vpg")

@@ -1,0 +1,64 @@
+"""Every layer of one meta-policy against every layer of another, on states that both visit."""
+
+from dataclasses import replace
+from functools import partial
+
+from maml_analysis.analyses.controls import unrelated_network
+from maml_analysis.analyses.layers import (
+    ProbeStates,
+    chosen_layers,
+    chosen_measures,
+    measured,
+    visited,
+)
+from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
+from maml_analysis.config.analyses import BetweenRunsSettings
+from maml_analysis.errors import InputError
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.store.run import load_run, state_of
+from maml_analysis.workers import Workers
+
+_Subject = Subject[BetweenRunsSettings]
+
+
+def analyse(subject: _Subject, workers: Workers) -> Tables:
+    settings = subject.settings
+    if settings.other is None and settings.other_checkpoint is None:
+        raise InputError("name what to compare with: --other RUN, or --other-checkpoint N")
+    chosen_layers(subject), chosen_measures(settings.measures)
+    other = load_run(settings.other or subject.run)
+    state, policy = (
+        state_of(other, settings.other_checkpoint),
+        Policy.for_family(other.config, subject.family),
+    )
+    if misfit := policy.misfit(state.params):
+        raise InputError(f"the policy of {other.path} does not fit {subject.family.name}: {misfit}")
+    job = partial(_job, policy=policy, params=state.params)
+    table = subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
+    name = other.path.resolve().name
+    return {"between_runs": table.assign(other=name, other_checkpoint=state.iteration)}
+
+
+def _job(subject: _Subject, group: TaskGroup, policy: Policy, params: Params) -> list[Row]:
+    measures, other_group = (
+        chosen_measures(subject.settings.measures),
+        replace(group, policy=policy),
+    )
+    ours, theirs = group.start(subject.params), other_group.start(params)
+    sources = subject.score(group, ours), subject.score(other_group, theirs)
+    networks = {"other": theirs, "random_network": unrelated_network(other_group)}
+    rows = []
+    for task, rng in enumerate(group.generators("states")):
+        states = ProbeStates.draw(visited(task, *sources), subject.settings.n_states, rng)
+        own = states.layers(subject.policy, ours, task)
+        for condition, network in networks.items():
+            labels = task_rows(group, {}, condition=condition)[task]
+            rows += [
+                labels | {"layer": name, "other_layer": other_name} | row
+                for other_name, other in states.layers(policy, network, task).items()
+                for name in chosen_layers(subject)
+                for row in measured(measures, own[name], other, name == other_name)
+            ]
+    return rows

@@ -1,0 +1,1 @@
+"""Adapting to tasks in sequence: forgetting, transfer, recovery, plasticity and drift."""

@@ -1,0 +1,149 @@
+"""One pass through one order of the tasks, and everything measured on the way."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from maml_analysis.analyses.continual.remedies import REMEDIES, Memory
+from maml_analysis.analyses.layers import ProbeStates, chosen_measures, measured, visited
+from maml_analysis.analyses.subject import Row, Subject, scores_of
+from maml_analysis.config.analyses import ContinualSettings
+from maml_analysis.envs.family import Episodes
+from maml_analysis.learning.inner import Penalty
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.measures.catalogue import MEASURES
+
+_PROBE_STATES = 256
+_DRIFT_MEASURES = chosen_measures(["cka_linear", "relative_change"])
+
+
+@dataclass
+class Pass:
+    """`sequence` and `fresh` hold one task each. Stage k is after the k-th task, from 1."""
+
+    subject: Subject[ContinualSettings]
+    sequence: Sequence[TaskGroup]
+    fresh: TaskGroup
+    protocol: str
+    order: int
+    _rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    _scores: list[list[Episodes]] = field(default_factory=list)
+    _learned: list[tuple[Params, ProbeStates]] = field(default_factory=list)
+
+    def __call__(self) -> dict[str, list[Row]]:
+        sequential = self.protocol == "sequential"
+        params = start = self.fresh.start(self.subject.params)
+        for stage in range(len(self.sequence) + 1):
+            if stage:
+                params = self._learn(stage, params if sequential else start)
+            self._score_all(stage, params)
+            if sequential:
+                self._drift(stage, params)
+                self._plasticity(stage, params)
+        if sequential:
+            self._recovery(params)
+        return dict(self._rows)
+
+    def _add(self, table: str, **columns: object) -> None:
+        self._rows[table].append({"protocol": self.protocol, "order": self.order, **columns})
+
+    def _task_columns(self, task: int) -> Row:
+        return {"eval_task": task, "eval_class": self.sequence[task].tasks[0].name}
+
+    def _learn(self, stage: int, params: Params) -> Params:
+        subject, task = self.subject, stage - 1
+        group = self.sequence[task]
+        steps = subject.adapting(group, params, self.order, stage, penalty=self._penalty())
+        path = [params, *(step.params for step in steps)]
+        for step, reached in enumerate(path):
+            scores = _numbers(episodes := subject.score(group, reached))
+            self._add("progress", stage=stage, **self._task_columns(task), step=step, **scores)
+        (rng,) = group.generators("states")
+        self._learned.append((path[-1], ProbeStates.draw(visited(0, episodes), _PROBE_STATES, rng)))
+        return path[-1]
+
+    def _penalty(self) -> Penalty | None:
+        settings, policy = self.subject.settings, self.subject.policy
+        rate = settings.penalty * settings.step_scale * policy.config.inner_lr
+        if settings.remedy == "none" or self.protocol == "reset" or not (rate and self._learned):
+            return None
+        memories = [Memory(params, s.distinct[s.index][None]) for params, s in self._learned]
+        return REMEDIES[settings.remedy](policy, rate, memories)
+
+    def _score_all(self, stage: int, params: Params) -> None:
+        self._scores.append([self.subject.score(group, params) for group in self.sequence])
+        for task, episodes in enumerate(self._scores[-1]):
+            self._add(
+                "matrix",
+                stage=stage,
+                trained_task=stage - 1 if stage else None,
+                **self._task_columns(task),
+                **_numbers(episodes),
+                task_id=self.sequence[task].first,
+            )
+
+    def _drift(self, stage: int, params: Params) -> None:
+        """Each earlier task's states: the layers now, against when that task had been learned."""
+        policy = self.subject.policy
+        for task, (then, states) in enumerate(self._learned[:-1]):
+            lost = (
+                self._scores[task + 1][task].mean_return() - self._scores[stage][task].mean_return()
+            )
+            labels = {"stage": stage, **self._task_columns(task), "forgetting": lost.item()}
+            old, new = states.layers(policy, then), states.layers(policy, params)
+            for layer in old:
+                for row in measured(_DRIFT_MEASURES, old[layer], new[layer]):
+                    self._add("drift", **labels, layer=layer, **row)
+
+    def _plasticity(self, stage: int, params: Params) -> None:
+        """The gain on the same fresh task, with the same noise, at every stage."""
+        subject, fresh = self.subject, self.fresh
+        before, after = (subject.score(fresh, p) for p in (params, subject.adapted(fresh, params)))
+        gain = (after.mean_return() - before.mean_return()).item()
+        if stage == 0:
+            self._meta_gain = gain
+            (rng,) = fresh.generators("states")
+            self._fresh_states = ProbeStates.draw(visited(0, before), _PROBE_STATES, rng)
+        # The last hidden layer is what the head reads.
+        layer = list(self._fresh_states.layers(subject.policy, params).values())[-2:][0]
+        self._add(
+            "plasticity",
+            stage=stage,
+            **_numbers(after),
+            gain=gain,
+            meta_gain=self._meta_gain,
+            success_gain=(after.success_rate() - before.success_rate()).item(),
+            **{
+                name: float(MEASURES[name](layer, layer))
+                for name in ("effective_rank", "dormant_units")
+            },
+        )
+
+    def _recovery(self, params: Params) -> None:
+        """One more step on each earlier task, from the end of the sequence."""
+        for task, group in enumerate(self.sequence[:-1]):
+            step = next(self.subject.adapting(group, params, self.order, "recovery"))
+            learned, final, recovered = map(
+                _numbers,
+                (
+                    self._scores[task + 1][task],
+                    self._scores[-1][task],
+                    self.subject.score(group, step.params),
+                ),
+            )
+            for score in ("return", "success"):
+                lost, regained = learned[score] - final[score], recovered[score] - final[score]
+                self._add(
+                    "recovery",
+                    **self._task_columns(task),
+                    score=score,
+                    learned=learned[score],
+                    final=final[score],
+                    recovered=recovered[score],
+                    recovery=regained / lost if lost > 0 else float("nan"),
+                )
+
+
+def _numbers(episodes: Episodes) -> dict[str, float]:
+    return {name: values.item() for name, values in scores_of(episodes).items()}

@@ -1,0 +1,68 @@
+"""The continual analysis: one pass for each protocol and order, and the metrics of each."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from maml_analysis.analyses.continual.learner import Pass
+from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
+from maml_analysis.analyses.subject import Row, Subject, Tables
+from maml_analysis.config.analyses import ContinualSettings
+from maml_analysis.envs.family import Task
+from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.measures.continual import continual_metrics
+from maml_analysis.seeding import derive_seed
+from maml_analysis.workers import Workers
+
+_TABLES = ("matrix", "progress", "recovery", "plasticity", "drift")
+
+
+def analyse(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
+    settings, tasks = subject.settings, task_sequence(subject)
+
+    def alone(task: Task, number: int, stream: str) -> TaskGroup:
+        seed = derive_seed(settings.seed, stream, number)
+        return TaskGroup(subject.policy, subject.family, [task], [seed], number)
+
+    # A repeated task keeps its first number, and with it the noise that it is scored under.
+    names = [repr(task) for task in tasks]
+    groups = [alone(task, names.index(repr(task)), "episodes") for task in tasks]
+    passes = [
+        Pass(
+            subject,
+            [groups[index] for index in order],
+            alone(fresh_task(subject, number, tasks), number, "fresh"),
+            protocol,
+            number,
+        )
+        for protocol in dict.fromkeys(settings.protocol)
+        for number, order in enumerate(orders(subject, len(tasks)))
+    ]
+    parts = workers.run(passes)
+    tables = {name: subject.table(part.get(name, []) for part in parts) for name in _TABLES}
+    tables["matrix"]["trained_task"] = tables["matrix"]["trained_task"].astype("Int64")
+    tables["metrics"] = subject.table([_metric_rows(tables["matrix"], settings.normalize)])
+    return {
+        f"continual_{name}": table.assign(remedy=settings.remedy) for name, table in tables.items()
+    }
+
+
+def _metric_rows(matrix: pd.DataFrame, normalize: bool) -> Iterator[Row]:
+    for (protocol, order), rows in matrix.groupby(["protocol", "order"], sort=False):
+        scores = {
+            score: rows.pivot(index="stage", columns="eval_task", values=score).to_numpy()
+            for score in ("return", "success")
+        }
+        if normalize:
+            largest = np.abs(scores["return"]).max(axis=0)
+            scores["normalized_return"] = scores["return"] / np.where(largest > 0, largest, 1.0)
+        for score, values in scores.items():
+            missing = np.isnan(values).all()
+            values = np.nan_to_num(values)
+            for metric, value in continual_metrics(values[1:], values[0]).items():
+                # A learner that is reset has kept nothing that it could forget.
+                meaningless = protocol == "reset" and metric.startswith(("forgetting", "dr_rem"))
+                labels = {"protocol": protocol, "order": order, "score": score, "metric": metric}
+                yield labels | {"value": math.nan if missing or meaningless else value}

@@ -1,0 +1,51 @@
+"""What a meaningless update, and an unrelated network, would look like."""
+
+from collections.abc import Sequence
+
+import torch
+
+from maml_analysis.analyses.subject import Step
+from maml_analysis.learning.inner import adapt
+from maml_analysis.learning.parameters import Params, distance, joined, select
+from maml_analysis.learning.sampling import TaskGroup
+
+
+def shuffled_path(group: TaskGroup, start: Params, steps: Sequence[Step]) -> list[Params]:
+    """For each real step, where its shuffled advantages lead from the same point, just as far."""
+    ends, origin = [], start
+    for number, step in enumerate(steps):
+        batch = step.batch.shuffled(group.generators("shuffle", number))
+        end = adapt(group.policy, origin, batch, step_scale=step.scale)
+        ends.append(_as_far_as(group, origin, end, step.params))
+        origin = step.params
+    return ends
+
+
+def shuffled_total(
+    group: TaskGroup, path: Sequence[Params], ends: Sequence[Params], steps: int
+) -> Params:
+    """The first `steps` shuffled updates added up, as far from the start as the real ones got."""
+    total = {
+        name: value + sum(ends[k][name] - path[k][name] for k in range(steps))
+        for name, value in path[0].items()
+    }
+    return _as_far_as(group, path[0], total, path[steps])
+
+
+def unrelated_network(group: TaskGroup) -> Params:
+    """A newly initialised network for each task."""
+    policy = group.policy
+    drawn = [policy.for_tasks(policy.initial_params(rng), 1) for rng in group.generators("random")]
+    return joined(drawn)
+
+
+def _as_far_as(group: TaskGroup, origin: Params, end: Params, real: Params) -> Params:
+    """`end`, moved along its line so that each group is as far from `origin` as in `real`."""
+    scaled = dict(origin)
+    for name in group.policy.config.adapted_groups:
+        own = select(origin, [name])
+        reached, wanted = distance(own, end), distance(own, real)
+        factor = torch.where(reached > 0, wanted / reached, 0.0)
+        for key, value in own.items():
+            scaled[key] = value + factor.view(-1, *[1] * (value.ndim - 1)) * (end[key] - value)
+    return scaled

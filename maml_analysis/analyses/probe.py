@@ -1,0 +1,101 @@
+"""Linear probes: can the task be read from an adapted layer?
+
+One sample is one whole adaptation: the layer's activations on a set of states that all
+adaptations share. So a held-out sample shares no episode with the samples that were fitted.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from maml_analysis.analyses.controls import shuffled_path, shuffled_total
+from maml_analysis.analyses.layers import ProbeStates, chosen_layers, visited
+from maml_analysis.analyses.subject import Subject, Tables
+from maml_analysis.config.analyses import ProbeSettings
+from maml_analysis.envs.family import Task
+from maml_analysis.errors import InputError
+from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.seeding import generator
+from maml_analysis.workers import Workers
+
+_FOLDS = 5
+_PENALTIES = np.logspace(-4, 4, 9)
+
+
+def analyse(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
+    layers, tasks = chosen_layers(subject), subject.draw_tasks(100)
+    if len(tasks) < _FOLDS:
+        raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
+    targets = _targets(subject, tasks)
+    job = partial(_features, states=_shared_states(subject, tasks))
+    parts = subject.for_each_group(job, tasks, workers)
+    rows = []
+    for layer in layers:
+        for condition in ("adapted", "shuffled"):
+            features = np.concatenate([part[condition, layer] for part in parts])
+            rows += [
+                {"task": index, "task_class": tasks[index].name, "layer": layer}
+                | {"condition": condition, "measure": "r2" if targets.ndim == 2 else "accuracy"}
+                | {"value": value}
+                for index, value in enumerate(held_out_scores(features, targets))
+            ]
+    return {"probe": subject.table([rows])}
+
+
+def _targets(subject: Subject[ProbeSettings], tasks: list[Task]) -> np.ndarray:
+    """Class names [task], or the parameters that vary [task, :]."""
+    names = np.array([task.name for task in tasks])
+    several = len(set(names)) > 1
+    if (subject.settings.target or ("class" if several else "params")) == "class":
+        if not several or np.unique(names, return_counts=True)[1].min() < 2:
+            raise InputError("predicting the class needs two classes, and two tasks of each")
+        return names
+    vectors = [subject.family.task_vector(task) for task in tasks]
+    if len({len(vector) for vector in vectors}) > 1:
+        raise InputError("these tasks' parameters differ in length: name one class with --classes")
+    params = np.stack(vectors)
+    if not np.ptp(params, axis=0).any():
+        raise InputError("these tasks have no numeric parameter that varies")
+    return params[:, np.ptp(params, axis=0) > 0]
+
+
+def _shared_states(subject: Subject[ProbeSettings], tasks: list[Task]) -> ProbeStates:
+    """States of the unadapted policy, in one task of each class."""
+    states = []
+    for group in subject.groups(list({task.name: task for task in tasks}.values()), "probe"):
+        episodes = subject.score(group, group.start(subject.params))
+        states += [visited(task, episodes) for task in range(len(group.tasks))]
+    rng = generator(subject.settings.seed, "states")
+    return ProbeStates.draw(np.concatenate(states), subject.settings.n_states, rng)
+
+
+def _features(
+    subject: Subject[ProbeSettings], group: TaskGroup, states: ProbeStates
+) -> dict[tuple[str, str], np.ndarray]:
+    start = group.start(subject.params)
+    steps = list(subject.adapting(group, start))
+    path = [start, *(step.params for step in steps)]
+    shuffled = shuffled_total(group, path, shuffled_path(group, start, steps), len(steps))
+    features = {}
+    for condition, params in (("adapted", path[-1]), ("shuffled", shuffled)):
+        each = [states.layers(subject.policy, params, task) for task in range(len(group.tasks))]
+        for layer in chosen_layers(subject):
+            features[condition, layer] = np.stack([one[layer].values.ravel() for one in each])
+    return features
+
+
+def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each adaptation's share of the cross-validated accuracy or R^2: their mean is that score."""
+    from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+    from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+
+    # One scale for all features, so that the penalties suit any layer. It uses no target.
+    features = features - features[0]
+    features /= np.sqrt(features.var(axis=0).sum()) or 1.0
+    if targets.ndim == 1:
+        folds = StratifiedKFold(min(_FOLDS, np.unique(targets, return_counts=True)[1].min()))
+        guesses = cross_val_predict(RidgeClassifierCV(_PENALTIES), features, targets, cv=folds)
+        return np.asarray(guesses == targets, dtype=float)
+    guesses = cross_val_predict(RidgeCV(_PENALTIES), features, targets, cv=KFold(_FOLDS))
+    errors = (guesses.reshape(targets.shape) - targets) ** 2 / targets.var(axis=0)
+    return np.asarray(1 - errors.mean(axis=1))

@@ -1,0 +1,79 @@
+"""Episodes of the policy before and after adapting, as pictures or as paths on the plane."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from maml_analysis.analyses.subject import Subject
+from maml_analysis.config.analyses import RenderSettings
+from maml_analysis.envs.camera import Camera
+from maml_analysis.envs.family import Simulation
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.sampling import TaskGroup
+
+_FRAMES_PER_SECOND = 20
+
+
+class Clip(NamedTuple):
+    caption: str
+    frames: list[np.ndarray]
+    seconds_per_frame: float
+
+
+def _before_and_after(
+    subject: Subject[RenderSettings], default_tasks: int
+) -> list[tuple[TaskGroup, dict[str, Params]]]:
+    pairs = []
+    for number, task in enumerate(
+        subject.draw_tasks()[: subject.settings.n_tasks or default_tasks]
+    ):
+        (group,) = subject.groups([task], f"render {number}")
+        start = group.start(subject.params)
+        pairs.append((group, {"before": start, "after": subject.adapted(group, start)}))
+    return pairs
+
+
+def paths(subject: Subject[RenderSettings]) -> pd.DataFrame:
+    """Navigation's episodes, one row a step."""
+    parts = []
+    for task, (group, policies) in enumerate(_before_and_after(subject, 4)):
+        goal = dict(zip(("goal_x", "goal_y"), group.tasks[0].params, strict=True))
+        for when, params in policies.items():
+            episodes = subject.score(group, params)
+            (episode, time), points = (
+                episodes.mask[0].nonzero(),
+                episodes.observations[episodes.mask],
+            )
+            steps = {"episode": episode, "time": time, "x": points[:, 0], "y": points[:, 1]}
+            parts.append(pd.DataFrame({"task": task, "when": when} | steps | goal))
+    return pd.concat(parts).assign(split=subject.split, checkpoint=subject.checkpoint)
+
+
+def clips(subject: Subject[RenderSettings]) -> list[list[Clip]]:
+    """For each task, one episode before adapting and one after, under the same noise."""
+    return [
+        [_film(subject, group, params, when) for when, params in policies.items()]
+        for group, policies in _before_and_after(subject, 1)
+    ]
+
+
+def _film(subject: Subject[RenderSettings], group: TaskGroup, params: Params, when: str) -> Clip:
+    frames: list[np.ndarray] = []
+    times: list[float] = []
+
+    def watch(simulation: Simulation) -> None:
+        model, world = simulation.physics()
+        if not times or world.time - times[-1] >= 1 / _FRAMES_PER_SECOND - 1e-9:
+            times.append(world.time)
+            frames.append(camera.picture(model, world))
+
+    mean_actions = subject.settings.actions == "mean"
+    with Camera(subject.settings.size) as camera:
+        rollout = group.roll_out(params, 1, "score", mean_actions=mean_actions, watch=watch)
+    success = rollout.episodes.success_rate().item()
+    outcome = "" if math.isnan(success) else ", solved" if success else ", not solved"
+    earned = rollout.episodes.mean_return().item()
+    caption = f"{group.tasks[0].name} {when} adapting\nreturn {earned:.0f}{outcome}"
+    return Clip(caption, frames, times[1] - times[0] if len(times) > 1 else 1 / _FRAMES_PER_SECOND)

@@ -1,0 +1,157 @@
+"""The policy under study, and the steps that every analysis takes with it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import pandas as pd
+
+from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.config.resolve import env_name
+from maml_analysis.envs.family import Episodes, Family, Task
+from maml_analysis.envs.registry import make_family, settings_of
+from maml_analysis.errors import InputError
+from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.inner import Penalty, adapt
+from maml_analysis.learning.memory import check_fits
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.seeding import derive_seed
+from maml_analysis.store.run import Run, env_of, state_of, warn_of_changed_simulators
+from maml_analysis.workers import Workers
+
+Options = TypeVar("Options", bound=AnalysisSettings, covariant=True)
+Result = TypeVar("Result")
+Row = dict[str, Any]
+Tables = dict[str, pd.DataFrame]
+
+
+class Step(NamedTuple):
+    """One inner step: what it learned from, how strongly, and where it led."""
+
+    batch: Batch
+    scale: float
+    params: Params
+
+
+@dataclass(frozen=True)
+class Subject(Generic[Options]):
+    """A checkpoint, the family it is tested on, and the analysis's settings."""
+
+    run: Run
+    settings: Options
+    family: Family
+    policy: Policy
+    params: Params
+    checkpoint: int
+
+    @property
+    def split(self) -> str:
+        return self.settings.split or self.family.splits[-1]
+
+    @property
+    def steps(self) -> int:
+        steps = self.settings.adapt_steps
+        return self.policy.config.adapt_steps if steps is None else steps
+
+    @property
+    def adapt_episodes(self) -> int:
+        return self.settings.adapt_batch_size or self.policy.config.adapt_batch_size
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.settings.classes or self.family.classes(self.split)
+
+    def draw_tasks(self, default: int = 20) -> list[Task]:
+        """The tasks that the settings ask for. Meta-World's are dear, so its default is halved."""
+        settings, classes = self.settings, len(self.classes)
+        if self.family.costly:
+            default = classes * max(1, default // 2 // classes)
+        n = settings.n_tasks or classes * (settings.goals_per_class or 0) or default
+        seed = derive_seed(settings.seed, "analysis")
+        return self.family.sample_tasks(n, seed, self.split, settings.classes)
+
+    def groups(self, tasks: Sequence[Task], stream: str = "episodes") -> list[TaskGroup]:
+        episodes = max(self.adapt_episodes, self.settings.eval_episodes)
+        seed = derive_seed(self.settings.seed, stream)
+        return group_tasks(self.policy, self.family, tasks, episodes, seed)
+
+    def for_each_group(
+        self, job: Callable[[Any, TaskGroup], Result], tasks: Sequence[Task], workers: Workers
+    ) -> list[Result]:
+        """Run `job(subject, group)` on the workers."""
+        return workers.run([partial(job, self, group) for group in self.groups(tasks)])
+
+    def adapting(
+        self,
+        group: TaskGroup,
+        params: Params,
+        *stream: int | str,
+        groups: Sequence[str] | None = None,
+        penalty: Penalty | None = None,
+    ) -> Iterator[Step]:
+        """Take the inner steps from `params`, each on new episodes. `penalty` skips the first."""
+        for step in range(self.steps):
+            batch = group.roll_out(params, self.adapt_episodes, "adapt", step, *stream).batch
+            scale = self.settings.step_scale * (0.5 if self.settings.halve_rate and step else 1.0)
+            pull = penalty if step else None
+            params = adapt(
+                self.policy, params, batch, step_scale=scale, groups=groups, penalty=pull
+            )
+            yield Step(batch, scale, params)
+
+    def adapted(self, group: TaskGroup, params: Params, **options: Any) -> Params:
+        """The parameters after the last inner step."""
+        for step in self.adapting(group, params, **options):
+            params = step.params
+        return params
+
+    def score(self, group: TaskGroup, params: Params) -> Episodes:
+        """Episodes that nothing adapts on. Their noise is the same for any parameters."""
+        mean_actions = self.settings.actions == "mean"
+        episodes = self.settings.eval_episodes
+        return group.roll_out(params, episodes, "score", mean_actions=mean_actions).episodes
+
+    def table(self, parts: Iterable[Iterable[Row]]) -> pd.DataFrame:
+        rows = pd.DataFrame([row for part in parts for row in part])
+        return rows.assign(split=self.split, checkpoint=self.checkpoint)
+
+
+def open_subject(run: Run, settings: Options) -> Subject[Options]:
+    state = state_of(run, settings.checkpoint)
+    family = _family_for(run, settings)
+    policy = Policy.for_family(run.config, family)
+    if misfit := policy.misfit(state.params):
+        raise InputError(f"the policy of {run.path} does not fit {family.name}: {misfit}")
+    warn_of_changed_simulators(run)
+    subject = Subject(run, settings, family, policy, state.params, state.iteration)
+    check_fits(policy, family, max(subject.adapt_episodes, settings.eval_episodes))
+    return subject
+
+
+def _family_for(run: Run, settings: AnalysisSettings) -> Family:
+    """The run's family; or another, with those of the run's settings that it understands."""
+    name = env_name(env_of(run, settings.env))
+    overrides = {"max_path_length", "task_range", "stock_stepping"}
+    inherited = run.config.family_settings()
+    if name != run.config.env:
+        understood = settings_of(make_family(name)).keys() - {"task_range"}
+        inherited = {key: value for key, value in inherited.items() if key in understood}
+    return make_family(
+        name, **inherited | settings.model_dump(include=overrides, exclude_none=True)
+    )
+
+
+def task_rows(group: TaskGroup, values: Mapping[str, Any], **constants: Any) -> list[Row]:
+    """One row for each task of the group, from arrays [task]."""
+    return [
+        {"task": group.first + index, "task_class": task.name, **constants}
+        | {name: float(column[index]) for name, column in values.items()}
+        for index, task in enumerate(group.tasks)
+    ]
+
+
+def scores_of(episodes: Episodes) -> dict[str, Any]:
+    return {"return": episodes.mean_return(), "success": episodes.success_rate()}

@@ -1,0 +1,1 @@
+"""The functions behind the commands: each computes, stores and draws. None prints."""

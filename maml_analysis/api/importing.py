@@ -1,0 +1,27 @@
+"""Turning another tool's checkpoint into a run folder."""
+
+from pathlib import Path
+
+from maml_analysis.api.request import complete
+from maml_analysis.config.commands import ImportSettings
+from maml_analysis.errors import InputError
+from maml_analysis.learning.loop import State
+from maml_analysis.learning.policy import Policy
+from maml_analysis.store.importers import read_foreign
+from maml_analysis.store.writer import RunWriter, check_unused, locked
+
+
+def import_run(source: Path, settings: ImportSettings) -> list[str]:
+    """Write the run, and return everything that had to be assumed."""
+    check_unused(settings.out)
+    found = read_foreign(source, settings.model_dump(exclude={"out"}, exclude_none=True))
+    config, family = complete(found.settings | {"num_iterations": max(found.checkpoints)})
+    for params in found.checkpoints.values():
+        if misfit := Policy.for_family(config, family).misfit(params):
+            raise InputError(f"the policy in {source} does not fit {family.name}: {misfit}")
+    writer = RunWriter(settings.out)
+    with locked(settings.out):
+        writer.create(config, imported={"tool": found.tool, "assumed": found.assumed})
+        for iteration, params in found.checkpoints.items():
+            writer.save(State(iteration, 0, params, {}))
+    return found.assumed

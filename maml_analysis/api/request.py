@@ -1,0 +1,133 @@
+"""What a call of `train` asks for: a new run's settings, or a run to continue."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from maml_analysis.config import pytorch_maml_rl
+from maml_analysis.config.base import with_underscores
+from maml_analysis.config.family import names_code
+from maml_analysis.config.files import read_settings
+from maml_analysis.config.methods import METHOD_SETTINGS, algo_name
+from maml_analysis.config.resolve import env_name, resolve
+from maml_analysis.config.training import ALIASES, Execution, TrainConfig
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.registry import make_family, settings_of
+from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.learning.memory import check_fits
+from maml_analysis.learning.policy import Policy
+from maml_analysis.store.files import safe_name
+from maml_analysis.store.run import RECORD_KEYS, env_of, load_run, warn_of_changed_simulators
+from maml_analysis.store.writer import check_unused
+
+_KEYS = [*TrainConfig.model_fields, *Execution.model_fields]
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    policy: Policy
+    family: Family
+    execution: Execution
+
+    @property
+    def config(self) -> TrainConfig:
+        return self.policy.config
+
+
+def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Request:
+    """Check everything that can be checked before a file is written."""
+    given = {
+        key: value
+        for key, value in with_underscores(settings, ALIASES).items()
+        if value is not None
+    }
+    if "config" in given:
+        given = _from_file(Path(given["config"]).expanduser(), given) | given
+    for key in given:
+        if key not in _KEYS:
+            raise unknown_name("setting", key, _KEYS)
+    execution = Execution.parse(
+        {key: given.pop(key) for key in Execution.model_fields.keys() & given}
+    )
+    _check_device(execution.device)
+    if execution.resume:
+        folder = execution.resume.expanduser()
+        if execution.out and execution.out.expanduser().resolve() != folder.resolve():
+            raise InputError("a resumed run stays in its folder: leave out --out")
+        config, family = _continued(folder, given)
+    else:
+        config, family = complete({**(defaults or {}), **given})
+        folder = execution.out.expanduser() if execution.out else _new_folder(config)
+        check_unused(folder)
+    policy = Policy.for_family(config, family)
+    check_fits(
+        policy, family, config.adapt_batch_size, config.meta_batch_size, config.training_steps
+    )
+    family.sample_tasks(config.meta_batch_size)
+    if config.eval_every:
+        family.sample_tasks(config.eval_tasks, split="test")
+    return Request(folder, policy, family, execution)
+
+
+def complete(given: Mapping[str, Any]) -> tuple[TrainConfig, Family]:
+    """Every setting as resolved, the family's own among them."""
+    config = resolve(given)
+    family = make_family(config.env, **config.family_settings())
+    return TrainConfig.parse(config.model_dump() | settings_of(family)), family
+
+
+def differences(stored: TrainConfig, wanted: TrainConfig) -> str:
+    """The settings, apart from the run's length, that `wanted` would change."""
+    old, new = stored.model_dump(mode="json"), wanted.model_dump(mode="json")
+    changed = [key for key in old if old[key] != new[key] and key != "num_iterations"]
+    return ", ".join(f"{key} is {old[key]}, not {new[key]}" for key in changed)
+
+
+def _from_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+    values = read_settings(path)
+    if pytorch_maml_rl.is_its_file(values):
+        return pytorch_maml_rl.translate(values)
+    if "format_version" in values and names_code(str(values.get("env"))) and "env" not in flags:
+        trust = f"If you trust it, repeat it: --env {values['env']}"
+        raise InputError(f"{path} names code to run as its environment. {trust}")
+    dropped = set(RECORD_KEYS) if "format_version" in values else set()
+    if "algo" in values and algo_name(flags.get("algo", values["algo"])) != algo_name(
+        values["algo"]
+    ):
+        dropped |= METHOD_SETTINGS  # They would turn the method asked for back into the file's.
+    values = with_underscores(values, ALIASES)
+    return {key: value for key, value in values.items() if key not in dropped and value is not None}
+
+
+def _continued(folder: Path, given: Mapping[str, Any]) -> tuple[TrainConfig, Family]:
+    run = load_run(folder)
+    names = {"env": env_name(env_of(run, given.get("env")))}
+    names["algo"] = algo_name(given.get("algo", run.config.algo))
+    config = TrainConfig.parse(run.config.model_dump() | dict(given) | names)
+    if changed := differences(run.config, config):
+        raise InputError(f"a resumed run keeps its settings. In {folder}, {changed}")
+    if config.algo == "untrained" and config.num_iterations:
+        raise InputError("the untrained baseline takes no iterations")
+    warn_of_changed_simulators(run)
+    return config, make_family(config.env, **config.family_settings())
+
+
+def _new_folder(config: TrainConfig) -> Path:
+    stem = f"{config.algo}_{safe_name(config.env)}_seed{config.seed}_{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path("runs", f"{stem}-{number}" if number else stem) for number in count())
+    return next(folder for folder in candidates if not folder.exists())
+
+
+def _check_device(device: str) -> None:
+    kind, _, number = device.partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+        raise unknown_name("device", device, ["cpu", "cuda"])
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        found = f"PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
+        raise InputError(f"the device {device} is not available: {found}. Use --device cpu")

@@ -1,0 +1,104 @@
+"""Training, with its run folder kept up to date."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from maml_analysis.api.request import Request, read_request
+from maml_analysis.errors import EnvironmentFault, InputError, RunWarning, WorkerError
+from maml_analysis.learning import loop
+from maml_analysis.learning.diagnostics import complaints
+from maml_analysis.learning.loop import Metrics, State
+from maml_analysis.learning.policy import Policy
+from maml_analysis.seeding import generator
+from maml_analysis.store.checkpoints import load_checkpoint
+from maml_analysis.store.run import Run, load_run, state_of
+from maml_analysis.store.writer import RunWriter, locked
+from maml_analysis.workers import Workers
+
+Observer = Callable[[Metrics], None]
+
+
+def train(**settings: Any) -> Run:
+    """Train a policy and return its run. Settings are the flags of `maml-analysis train`.
+
+    >>> run = train(algo="anil-trpo", env="navigation", out="runs/x")
+    >>> run = train(resume="runs/x", num_iterations=200)
+    """
+    return carry_out(read_request(settings))
+
+
+def carry_out(request: Request, observe: Observer = lambda metrics: None) -> Run:
+    folder, config, execution = request.folder, request.config, request.execution
+    first = None if execution.resume else _first_state(request.policy)
+    log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
+    writer = RunWriter(folder)
+    with locked(folder), Workers(execution.workers) as workers:
+        if first:
+            writer.create(config)
+        state = first or writer.reopen(config.num_iterations) or _first_state(request.policy)
+        if state.iteration == 0:
+            writer.save(state)
+        history = writer.history()
+        began = time.perf_counter() - (history[-1]["seconds"] if history else 0.0)
+        iterations = loop.train(request.policy, request.family, state, workers, execution.device)
+        try:
+            with log_live as live:
+                for reached, metrics in iterations:
+                    history.append(metrics | {"seconds": time.perf_counter() - began})
+                    writer.log(history[-1])
+                    state = reached
+                    if (
+                        state.iteration % config.save_every == 0
+                        or state.iteration == config.num_iterations
+                    ):
+                        writer.save(state)
+                    live(history[-1])
+                    observe(history[-1])
+                    for complaint in complaints(config, history):
+                        warnings.warn(complaint, RunWarning, stacklevel=3)
+        except (KeyboardInterrupt, EnvironmentFault, WorkerError):
+            writer.save(state)
+            raise
+    return load_run(folder, env=config.env)
+
+
+def _first_state(policy: Policy) -> State:
+    config = policy.config
+    params = policy.initial_params(generator(config.seed, "init"))
+    if config.init_from:
+        source = Path(config.init_from).expanduser()
+        if source.is_file():
+            loaded = load_checkpoint(source).params
+        else:
+            run = load_run(source)
+            if run.config.activation != config.activation:
+                raise InputError(f"init_from: {source} needs --activation {run.config.activation}")
+            loaded = state_of(run).params
+        if misfit := policy.misfit(loaded):
+            raise InputError(f"init_from: the policy of {source} does not fit: {misfit}")
+        params = {name: loaded.get(name, fresh) for name, fresh in params.items()}
+    return State(0, 0, params, {})
+
+
+def _tensorboard(folder: Path) -> AbstractContextManager[Observer]:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise InputError("--tensorboard needs the 'tensorboard' extra") from error
+
+    @contextmanager
+    def opened() -> Iterator[Observer]:
+        with SummaryWriter(str(folder / "tensorboard"), flush_secs=5) as board:
+
+            def log(metrics: Metrics) -> None:
+                for name, value in metrics.items():
+                    if value == value:
+                        board.add_scalar(name, value, metrics["iteration"])
+
+            yield log
+
+    return opened()

@@ -1,0 +1,152 @@
+"""What each command does and prints. Each imports only what it needs."""
+
+import math
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+from maml_analysis.cli.progress import progress_bar
+from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.config.commands import ImportSettings
+from maml_analysis.config.family import names_code
+from maml_analysis.errors import EnvironmentFault, WorkerError
+
+
+def dispatch(name: str, flags: dict[str, Any], defaults: Mapping[str, Any]) -> int:
+    if name == "study":
+        from maml_analysis.cli.study import study
+
+        return study(flags.pop("source"), flags)
+    if name == "train":
+        _train(flags, defaults)
+    elif name in ANALYSES:
+        _analyse(name, flags.pop("run"), flags)
+    else:
+        {"render": _render, "figures": _figures, "import": _import, "envs": _envs}[name](flags)
+    return 0
+
+
+def _command(*words: object, env: str) -> str:
+    """A line to paste, with the program as this process was able to start it."""
+    beside_python = Path(sys.executable).with_name("maml-analysis")
+    program = (
+        beside_python if beside_python.exists() and not which("maml-analysis") else "maml-analysis"
+    )
+    return shlex.join(map(str, [program, *words, *(["--env", env] if names_code(env) else [])]))
+
+
+def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+    from maml_analysis.api.request import read_request
+    from maml_analysis.api.training import carry_out
+    from maml_analysis.store.checkpoints import saved_iterations
+
+    request = read_request(flags, defaults)
+    config, folder = request.config, request.folder
+    done, total = max(saved_iterations(folder), default=0), config.num_iterations
+    print(f"Training {config.algo} on {config.env} in {folder}", flush=True)
+
+    def observe(metrics: Mapping[str, float]) -> None:
+        iteration = int(metrics["iteration"])
+        status = f"return {metrics['pre_return']:.4g} -> {metrics['post_return']:.4g}"
+        if not math.isnan(metrics["post_success"]):
+            status += f", success {metrics['pre_success']:.0%} -> {metrics['post_success']:.0%}"
+        update(completed=iteration, status=status)
+        if iteration == total or (iteration % config.save_every == 0 and not sys.stderr.isatty()):
+            left = metrics["seconds"] / iteration * (total - iteration)
+            clock = f"{left:.0f} s left" if left else f"{metrics['seconds']:.0f} s in all"
+            print(f"iteration {iteration}/{total}: {status} on adapting; {clock}", flush=True)
+
+    try:
+        with progress_bar(config.algo, total, done) as update:
+            carry_out(request, observe)
+    except (KeyboardInterrupt, EnvironmentFault, WorkerError, OSError) as stop:
+        if saved := saved_iterations(folder):
+            resume = _command("train", "--resume", folder, env=config.env)
+            stop.add_note(f"Iteration {saved[-1]} is saved. Continue with:\n  {resume}")
+        raise
+    print(f"Run folder: {folder}\nNext: {_command('adaptation', '--run', folder, env=config.env)}")
+
+
+def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
+    from maml_analysis.api.analyses import analyse
+    from maml_analysis.report.summaries import summary_lines
+
+    with progress_bar(name.replace("_", "-")) as update:
+        outcome = analyse(name, run, flags, lambda done, total: update(completed=done, total=total))
+    print("\n".join(summary_lines(name, outcome.tables)))
+    _list_files(outcome.files)
+
+
+def _list_files(files: list[Path]) -> None:
+    for kind, suffixes in (
+        ("Table", (".csv",)),
+        ("Figure", (".png",)),
+        ("Video", (".gif", ".mp4")),
+    ):
+        for path in files:
+            if path.suffix in suffixes:
+                print(f"{kind}: {path}")
+
+
+def _render(flags: dict[str, Any]) -> None:
+    from maml_analysis.api.rendering import render
+    from maml_analysis.store.run import load_run
+
+    _list_files(render(load_run(flags.pop("run")), flags))
+
+
+def _figures(flags: dict[str, Any]) -> None:
+    from maml_analysis.api.figures import redraw
+
+    files = redraw(Path(flags["source"]).expanduser())
+    for folder, count in Counter(path.parent for path in files if path.suffix == ".png").items():
+        print(f"{count} figures in {folder}")
+    for report in (path for path in files if path.suffix == ".html"):
+        print(f"Report: {report}")
+    if not files:
+        print("There is nothing to draw yet: run an analysis first.")
+
+
+def _import(flags: dict[str, Any]) -> None:
+    from maml_analysis.api.importing import import_run
+
+    source = Path(flags.pop("source")).expanduser()
+    settings = ImportSettings.parse(flags)
+    for assumption in import_run(source, settings):
+        print(f"Assumed: {assumption}.")
+    next_step = _command("adaptation", "--run", settings.out, env=settings.env or "")
+    print(f"Run folder: {settings.out}\nNext: {next_step}")
+
+
+def _envs(flags: dict[str, Any]) -> None:
+    from maml_analysis.config.resolve import preset_name, resolve
+    from maml_analysis.envs.registry import EXAMPLES, make_family
+
+    layout = "{:<24}{:>5}  {:<12}{:>5}  {:<9}{:<13}{}"
+    print(
+        layout.format(
+            "family",
+            "obs",
+            "actions",
+            "steps",
+            "classes",
+            "preset",
+            "iterations x tasks x episodes",
+        )
+    )
+    for name in EXAMPLES:
+        config = resolve({"env": name})
+        family = make_family(name, **config.family_settings())
+        actions = f"{family.action_size} {'discrete' if family.discrete else 'real'}"
+        classes = "/".join(str(len(family.classes(split))) for split in family.splits)
+        budget = f"{config.num_iterations} x {config.meta_batch_size} x {config.adapt_batch_size}"
+        sizes = family.observation_size, actions, family.max_path_length, classes
+        print(layout.format(name, *sizes, preset_name(name), budget))
+    print(
+        "\nClasses are train/test. Bandits take any k and n, and ml1-<class> all 50 classes."
+        "\nYour own environment: --env file.py:callable or --env module:callable."
+    )

@@ -1,0 +1,1 @@
+"""The validated settings. A field's docstring is its `--help` text."""

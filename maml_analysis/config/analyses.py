@@ -1,0 +1,188 @@
+"""The settings of each analysis. A class's docstring is its command's description."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from maml_analysis.config.base import Count, Index, NonNegative, Settings, Several
+from maml_analysis.config.family import Bounds
+
+Measures = Annotated[Several[Any], Field(min_length=1)]
+"""Names, or from Python also functions."""
+
+
+class AnalysisSettings(Settings):
+    checkpoint: Index | None = None
+    """The iteration to analyse; by default the last saved."""
+    split: Literal["train", "test"] | None = None
+    """Where tasks come from; by default the test split."""
+    n_tasks: Count | None = None
+    """Tasks to draw, spread evenly over the classes; by default 20 (10 in Meta-World)."""
+    classes: Several[str] | None = None
+    """Draw from these task classes only."""
+    goals_per_class: Count | None = None
+    """Draw this many tasks of each class, in place of --n-tasks."""
+    adapt_steps: Count | None = None
+    """Inner steps on each task; by default as many as in training."""
+    adapt_batch_size: Count | None = None
+    """Episodes for each inner step; by default as many as in training."""
+    eval_episodes: Count = 10
+    """Fresh episodes that each score is the mean of."""
+    step_scale: NonNegative = 1.0
+    """Multiplies every inner step; 0 changes nothing."""
+    halve_rate: bool = False
+    """Halve the inner rate after a task's first step, as the MAML paper does."""
+    actions: Literal["sampled", "mean"] = "sampled"
+    """How actions are chosen in scored episodes. Adaptation always samples."""
+    seed: Index = 0
+    """Seeds the tasks and episodes. Runs analysed with one seed meet the same tasks."""
+    env: str | None = None
+    """Another family of the same sizes; or the run's own code, to allow importing it."""
+    max_path_length: Count | None = None
+    """Steps in an episode, if not the run's."""
+    task_range: Bounds | None = None
+    """Low and high end of the goals, to test outside the training range."""
+    stock_stepping: bool | None = None
+    """Use Meta-World's own step function for every class."""
+    workers: Count | None = None
+    """Cores to use; by default all. Results do not depend on it."""
+    out: Path | None = None
+    """The folder to write to; by default the run's analysis/ folder."""
+
+    @model_validator(mode="after")
+    def _one_way_to_count(self) -> Self:
+        if self.n_tasks and self.goals_per_class:
+            raise ValueError("give n_tasks or goals_per_class, not both")
+        return self
+
+
+class AdaptationSettings(AnalysisSettings):
+    """Return and success after 0..k inner steps on held-out tasks."""
+
+    n_tasks: Count | None = None
+    """Tasks to draw, spread evenly over the classes; by default 40 (20 in Meta-World)."""
+    adapt_steps: Index | None = 3
+    """Inner steps on each task."""
+    step_scales: Several[NonNegative] | None = None
+    """Try these step scales on training tasks, and use the best after one step."""
+    metaworld_protocol: bool = False
+    """Meta-World's documented protocol: 40 goals a class, one step on 10 episodes, 3 scored."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _protocol_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if not values.get("metaworld_protocol"):
+            return values
+        goals = {} if values.get("n_tasks") else {"goals_per_class": 40}
+        return goals | {"adapt_steps": 1, "adapt_batch_size": 10, "eval_episodes": 3} | values
+
+
+class LayerSettings(AnalysisSettings):
+    layers: Several[str] | None = None
+    """The layers to measure; by default all."""
+    n_states: Count = 1000
+    """States in a probe set, at most."""
+
+
+class RepChangeSettings(LayerSettings):
+    """How each layer's representation changes with each inner step, beside three controls."""
+
+    adapt_steps: Count | None = 3
+    """Inner steps on each task."""
+    measures: Measures = ("cca", "cka_linear", "relative_change", "mean_shift_share")
+    """Any of docs/measures.md, and kl for the whole policy."""
+    states: Literal["initial", "adapted", "both"] = "initial"
+    """Whose episodes the probe states come from: the policy before adapting, after, or both."""
+
+
+class AttributionSettings(AnalysisSettings):
+    """Which layers earn the gain of adapting: Shapley values and the freezing test."""
+
+
+class ThroughTrainingSettings(LayerSettings):
+    """How representations and the gain of adapting change over the checkpoints."""
+
+    measures: Measures = ("cka_linear", "relative_change")
+    """Any of docs/measures.md."""
+
+
+class BetweenRunsSettings(LayerSettings):
+    """The similarity of every layer of one run or checkpoint to every layer of another."""
+
+    other: Path | None = None
+    """The second run; by default the same run."""
+    other_checkpoint: Index | None = None
+    """The second run's iteration; by default its last saved."""
+    measures: Measures = ("cka_linear",)
+    """Any of docs/measures.md."""
+
+
+class ProbeSettings(LayerSettings):
+    """How well a linear model reads the task from each adapted layer."""
+
+    n_tasks: Count | None = None
+    """Independent adaptations; by default 100 (50 in Meta-World)."""
+    n_states: Count = 32
+    """States in the probe set that all adaptations share."""
+    target: Literal["params", "class"] | None = None
+    """What to predict; by default the class if the tasks have several."""
+
+
+def _one_or_more(tasks: Any) -> Any:
+    return [tasks] if isinstance(tasks, str) else tasks
+
+
+class ContinualSettings(AnalysisSettings):
+    """Adapt to tasks in sequence, and score all of them after each."""
+
+    n_tasks: Count | None = None
+    """Tasks in the sequence; by default one of each class, or 5."""
+    adapt_steps: Count | None = 3
+    """Inner steps on each task."""
+    tasks: Annotated[tuple[Any, ...], BeforeValidator(_one_or_more), Field(min_length=1)] | None = (
+        None
+    )
+    """The sequence itself: classes (reach-v3, or reach-v3:2 for its third goal) or [0.4,-0.4]."""
+    protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (
+        "sequential",
+    )
+    """One learner through all tasks, or each task from the meta-policy; or both."""
+    orders: Count | None = None
+    """Orders to run: the first as drawn, the rest shuffled. By default 3, or 1 with --tasks."""
+    normalize: bool = False
+    """Also give the metrics of returns divided by each task's largest magnitude."""
+    remedy: Literal["none", "ewc", "rehearsal"] = "none"
+    """A penalty against forgetting, under the sequential protocol."""
+    penalty: NonNegative = 10.0
+    """The remedy's weight."""
+
+    @model_validator(mode="after")
+    def _remedy_can_act(self) -> Self:
+        if self.remedy != "none" and self.adapt_steps == 1:
+            raise ValueError("a remedy does not act on a task's first step: raise adapt_steps")
+        return self
+
+
+class RenderSettings(AnalysisSettings):
+    """Show the policy before and after adapting, side by side."""
+
+    n_tasks: Count | None = None
+    """Tasks to show; by default 1 (4 in navigation)."""
+    format: Literal["gif", "mp4"] = "gif"
+    """The video's format. Navigation is drawn as a figure."""
+    size: Annotated[Count, Field(ge=32, le=1024)] = 256
+    """Height and width of each side, in pixels."""
+    out: Path | None = None
+    """The folder or file to write; by default the run's analysis/ folder."""
+
+
+ANALYSES: dict[str, type[AnalysisSettings]] = {
+    "adaptation": AdaptationSettings,
+    "rep_change": RepChangeSettings,
+    "attribution": AttributionSettings,
+    "continual": ContinualSettings,
+    "through_training": ThroughTrainingSettings,
+    "between_runs": BetweenRunsSettings,
+    "probe": ProbeSettings,
+}

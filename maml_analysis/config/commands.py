@@ -1,0 +1,36 @@
+"""The settings of the commands that neither train nor analyse one run."""
+
+from pathlib import Path
+from typing import Literal
+
+from maml_analysis.config.base import Count, NonNegative, Settings
+
+
+class ImportSettings(Settings):
+    """Turn a pytorch-maml-rl or exploring_meta folder, or a learn2learn state dict, into a run."""
+
+    out: Path
+    """The run folder to make."""
+    env: str | None = None
+    """The family it was trained on, where its files do not say."""
+    algo: str | None = None
+    """The method it was trained with, such as anil-trpo."""
+    activation: Literal["relu", "tanh"] | None = None
+    """The hidden layers' nonlinearity, where its files do not say."""
+    inner_lr: NonNegative | None = None
+    """The inner rate, for log-probabilities summed over action dimensions."""
+    conventions: Literal["paper", "pytorch-maml-rl"] | None = None
+    """Whose observations and action limits its environment had."""
+
+
+class StudyExecution(Settings):
+    """Train and analyse everything that a study file lists, and write its report."""
+
+    out: Path | None = None
+    """The study's folder; by default runs/NAME. Only what is missing there is done."""
+    workers: Count | None = None
+    """Cores to use; by default all."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to run on."""
+    dry_run: bool = False
+    """List the work and its environment steps, and do none of it."""

@@ -1,0 +1,158 @@
+"""The settings that define a run, and those that only say where and how it executes."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from maml_analysis.config.base import (
+    Count,
+    Fraction,
+    Index,
+    NonNegative,
+    Positive,
+    Settings,
+    Several,
+)
+from maml_analysis.config.family import FamilySettings
+from maml_analysis.config.methods import ALGORITHMS, is_baseline
+from maml_analysis.errors import unknown_name
+
+StepKind = Literal["vpg", "ppo", "trpo"]
+ALIASES = {"output_folder": "out", "num_workers": "workers"}
+"""pytorch-maml-rl's names for the same flags."""
+
+
+class TrainConfig(FamilySettings):
+    env: str = "navigation"
+    """A family from `maml-analysis envs`, or your own as file.py:callable or module:callable."""
+    algo: str = "maml-trpo"
+    """{maml,anil,boil,cavia,metasgd,multitask,oracle}-{vpg,ppo,trpo}, promp or untrained."""
+    seed: Index = 0
+    """Seeds the first policy, the tasks and the episodes."""
+    num_iterations: Index = 100
+    """Meta-updates to make."""
+    save_every: Count = 10
+    """Iterations between checkpoints."""
+    meta_batch_size: Count = 20
+    """Tasks in an iteration."""
+    adapt_batch_size: Count = 20
+    """Episodes for each task and inner step, and for scoring the adapted policy."""
+    adapt_steps: Count = 1
+    """Inner steps during training."""
+    init_from: Annotated[str, BeforeValidator(str)] | None = None
+    """Start from this run's last checkpoint, or from this checkpoint file."""
+
+    hidden_sizes: Several[Count] = (64, 64)
+    """Widths of the hidden layers."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """Nonlinearity of the hidden layers."""
+    init_std: Positive = 1.0
+    """Standard deviation of continuous actions before training."""
+    context_size: Index = 0
+    """Length of a context vector appended to the observation (CAVIA)."""
+
+    gamma: Fraction = 0.99
+    """Discount."""
+    gae_lambda: Fraction = 1.0
+    """Lambda of generalised advantage estimation."""
+    standardize_advantages: bool = True
+    """Give each task's advantages mean 0 and standard deviation 1."""
+    loss_average: Literal["steps", "episodes"] = "steps"
+    """Whether each step or each episode weighs the same in a task's loss."""
+
+    inner: StepKind = "vpg"
+    """The inner step. Set by --algo unless given."""
+    adapt_layers: Several[str] = ("all",)
+    """What adapts: all, body, head, context, hidden1, hidden2, ... Set by --algo unless given."""
+    inner_lr: NonNegative = 0.1
+    """Rate of vpg and ppo inner steps."""
+    inner_max_kl: Positive = 0.1
+    """KL bound of a trpo inner step."""
+    learn_rates: bool = False
+    """Meta-learn one inner rate for each parameter (Meta-SGD)."""
+    curvature: bool = False
+    """Use ProMP's low-variance curvature estimator in a vpg inner step."""
+    first_order: bool = False
+    """Leave second derivatives out of the meta-gradient."""
+
+    outer: StepKind = "trpo"
+    """The outer step. Set by --algo unless given."""
+    outer_lr: Positive = 1e-3
+    """Adam's rate in vpg and ppo outer steps."""
+    ppo_epochs: Count = 3
+    """Gradient steps in a ppo step, inner or outer."""
+    ppo_clip_ratio: Positive = 0.2
+    """How far the likelihood ratio may move from 1 in a ppo step."""
+    kl_penalty: NonNegative = 0.0
+    """Weight of ProMP's KL penalty on the policy before adaptation."""
+    entropy_bonus: NonNegative = 0.0
+    """Weight of the adapted policy's entropy in the meta-objective."""
+    max_kl: Positive = 0.01
+    """KL bound of a trpo outer step."""
+    fisher_fraction: Annotated[Positive, Field(le=1)] = 0.2
+    """Share of the samples in a trpo outer step's Fisher matrix; 1 is exact."""
+    cg_iters: Count = 10
+    """Conjugate-gradient iterations in a trpo step."""
+    cg_damping: NonNegative = 1e-5
+    """Added to the Fisher matrix's diagonal in a trpo outer step."""
+    ls_max_steps: Count = 15
+    """Tries in a trpo step's line search."""
+    ls_backtrack_ratio: Annotated[Positive, Field(lt=1)] = 0.8
+    """What each try of the line search shrinks the step by."""
+
+    eval_every: Index = 0
+    """Iterations between meta-test evaluations; 0 for none. Training is the same either way."""
+    eval_tasks: Count = 20
+    """Held-out tasks in such an evaluation."""
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (*(f"hidden{n + 1}" for n in range(len(self.hidden_sizes))), "head")
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Everything that could adapt."""
+        return ("context", *self.layers) if self.context_size else self.layers
+
+    @property
+    def adapted_groups(self) -> tuple[str, ...]:
+        """`adapt_layers` with `all` and `body` spelt out, in the network's order."""
+        groups = self.groups
+        meaning = {"all": groups, "body": self.layers[:-1]} | {group: (group,) for group in groups}
+        for name in self.adapt_layers:
+            if name not in meaning:
+                raise unknown_name("layer in adapt_layers", name, meaning)
+        return tuple(g for g in groups if any(g in meaning[name] for name in self.adapt_layers))
+
+    @property
+    def training_steps(self) -> int:
+        """Inner steps taken in training: the baselines adapt only at test time."""
+        return 0 if is_baseline(self.algo) else self.adapt_steps
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.algo not in ALGORITHMS:
+            raise unknown_name("algo", self.algo, ALGORITHMS)
+        if not self.adapted_groups:
+            raise ValueError("adapt_layers names no layer of this network")
+        if self.learn_rates and self.inner == "trpo":
+            raise ValueError("a trpo inner step sets its own size, so its rates cannot be learned")
+        return self
+
+
+class Execution(Settings):
+    """Settings of one invocation. They are not part of the run."""
+
+    out: Path | None = None
+    """The run folder to make. By default a new folder under runs/."""
+    config: Path | None = None
+    """A YAML or JSON file of settings. Flags override it; it overrides the family's preset."""
+    resume: Path | None = None
+    """Continue this run, or extend it with --num-iterations."""
+    workers: Count | None = None
+    """Cores to use; by default all. Results do not depend on it."""
+    device: str = "cpu"
+    """Where the meta-update runs: cpu, cuda or cuda:N. Rollouts stay on the CPU."""
+    tensorboard: bool = False
+    """Also write live curves to the run's tensorboard/ folder."""

@@ -1,0 +1,1 @@
+"""Task families, one module each, behind the interface in `family`."""

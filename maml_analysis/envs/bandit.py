@@ -1,0 +1,61 @@
+"""Multi-armed bandits (Duan et al. 2016, section 3.1)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.errors import InputError
+
+
+@dataclass(kw_only=True)
+class Bandit(Family):
+    """Arm means ~ U[0, 1]. An episode is one pull, paying Bernoulli(mean) or N(mean, 1).
+
+    The observation is the constant 1: with 0 and zero biases only the head's bias would learn.
+    Under pytorch-maml-rl's conventions it is 0, so that its checkpoints act as they were trained.
+    """
+
+    arms: int
+    gaussian: bool
+    max_path_length: int = 1
+    conventions: str = "paper"
+
+    discrete = True
+    episodes_per_job = 2000
+    state_size = 1
+
+    def __post_init__(self) -> None:
+        if self.arms < 2:
+            raise InputError(f"a bandit needs at least 2 arms, not {self.arms}")
+        # An episode is one pull under any limit.
+        self.max_path_length = 1
+
+    @property
+    def action_size(self) -> int:
+        return self.arms
+
+    def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
+        return [self.task_from(means) for means in rng.random((n, self.arms)).tolist()]
+
+    def start(
+        self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Simulation:
+        return _Pulls(self, self._stacked_params(tasks, self.arms), episodes, rngs)
+
+
+class _Pulls(Simulation):
+    def __init__(
+        self, family: Bandit, means: np.ndarray, episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> None:
+        super().__init__(len(means), episodes, 1)
+        self._means, self._gaussian = means, family.gaussian
+        self._noise = np.stack(
+            [rng.normal(size=episodes) if family.gaussian else rng.random(episodes) for rng in rngs]
+        )
+        self.observations = np.full((len(means), episodes, 1), float(family.conventions == "paper"))
+
+    def step(self, time: int, actions: np.ndarray) -> None:
+        means = np.take_along_axis(self._means, actions, axis=1)
+        self.rewards[:, :, time] = means + self._noise if self._gaussian else self._noise < means

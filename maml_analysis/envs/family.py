@@ -1,0 +1,227 @@
+"""The interface of a task family, and the one rollout loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from maml_analysis.errors import InputError, NumericalError, unknown_name
+from maml_analysis.seeding import derive_seed, generator
+
+Act = Callable[[np.ndarray], np.ndarray]
+
+
+class Task(NamedTuple):
+    """Plain data: the task's class, and in built-in families a list of numbers."""
+
+    name: str
+    params: Any
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Whole episodes, shaped [task, episode, time, ...]. Entries outside `mask` are zero."""
+
+    observations: np.ndarray
+    """What each action was chosen from."""
+    actions: np.ndarray
+    """As the policy gave them, before any clipping."""
+    rewards: np.ndarray
+    successes: np.ndarray | None
+    """Each step's own flag, or None where the family has no such notion."""
+    mask: np.ndarray
+
+    def mean_return(self) -> np.ndarray:
+        """[task]: the undiscounted return, averaged over episodes."""
+        return np.where(self.mask, self.rewards, 0.0).sum(axis=2).mean(axis=1)
+
+    def mean_length(self) -> np.ndarray:
+        return np.asarray(self.mask.sum(axis=2).mean(axis=1))
+
+    def success_rate(self) -> np.ndarray:
+        """[task]: the share of episodes in which any step succeeded, or NaN."""
+        if self.successes is None:
+            return np.full(len(self.mask), np.nan)
+        return np.mean((self.successes & self.mask).any(axis=2), axis=1)
+
+
+class Simulation(ABC):
+    """Episodes in progress, all in step with each other."""
+
+    observations: np.ndarray
+    """[task, episode, :] for the coming step."""
+
+    def __init__(self, tasks: int, episodes: int, horizon: int) -> None:
+        self.rewards = np.zeros((tasks, episodes, horizon))
+        self.successes = np.zeros((tasks, episodes, horizon), dtype=bool)
+        self.running = np.ones((tasks, episodes), dtype=bool)
+
+    @abstractmethod
+    def step(self, time: int, actions: np.ndarray) -> None:
+        """Advance the running episodes; update `observations`, `running` and the scores."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Fill in scores that are computed over whole trajectories."""
+
+    def physics(self) -> tuple[Any, Any]:
+        """The MuJoCo model and data of the first episode, for rendering."""
+        raise InputError("only navigation, locomotion and Meta-World can be rendered")
+
+
+@dataclass(kw_only=True)
+class Family(ABC):
+    """A distribution of tasks. Its fields are its settings, and it holds no simulator."""
+
+    name: str
+    max_path_length: int
+    reveal_task: bool = False
+
+    discrete = False
+    has_success = False
+    costly = False
+    """Whether episodes are so dear that analyses should default to fewer tasks."""
+    episodes_per_job: ClassVar[int] = 200
+    """How many episodes are best stepped together. It decides how tasks are grouped into jobs."""
+
+    @property
+    @abstractmethod
+    def state_size(self) -> int:
+        """Length of the simulator's own observation."""
+
+    @property
+    @abstractmethod
+    def action_size(self) -> int:
+        """Length of an action, or the number of discrete actions."""
+
+    @abstractmethod
+    def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]: ...
+
+    @abstractmethod
+    def start(
+        self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Simulation:
+        """Reset `episodes` episodes of each task, with one generator for each task."""
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return ("train", "test")
+
+    @property
+    def observation_size(self) -> int:
+        return self.state_size + len(self._shown(self.sample_tasks(1)[0]))
+
+    def classes(self, split: str) -> tuple[str, ...]:
+        """The task classes of a split, in the family's order."""
+        return (self.name,)
+
+    def sample_tasks(
+        self, n: int, seed: int = 0, split: str = "train", classes: Sequence[str] | None = None
+    ) -> list[Task]:
+        """`n` tasks of a split, spread evenly over its classes or over the named ones."""
+        if split not in ("train", "test"):
+            raise unknown_name("split", split, self.splits)
+        if split not in self.splits:
+            raise InputError(f"with the task revealed, {self.name} has only the train split")
+        if n < 1:
+            raise InputError(f"the number of tasks must be at least 1, not {n}")
+        rng = generator(seed, "tasks", split)
+        if classes is None:
+            return self._draw_tasks(n, rng, split)
+        for name in classes:
+            if name not in self.classes(split):
+                raise unknown_name(f"class of the {split} split", name, self.classes(split))
+        return self._draw_from_classes(n, rng, split, tuple(dict.fromkeys(classes)))
+
+    def _draw_from_classes(
+        self, n: int, rng: np.random.Generator, split: str, classes: Sequence[str]
+    ) -> list[Task]:
+        return self._draw_tasks(n, rng, split)
+
+    def task_from(self, params: Any) -> Task:
+        """The task with these parameters."""
+        return Task(self.name, params)
+
+    def task_vector(self, task: Task) -> np.ndarray:
+        """The task's parameters as numbers."""
+        try:
+            return np.asarray(task.params, dtype=float).ravel()
+        except (TypeError, ValueError):
+            raise InputError(f"a task of {self.name} is a list of numbers: {task.params}") from None
+
+    def _stacked_params(self, tasks: Sequence[Task], size: int) -> np.ndarray:
+        vectors = [self.task_vector(task) for task in tasks]
+        for task, vector in zip(tasks, vectors, strict=True):
+            if len(vector) != size or not np.isfinite(vector).all():
+                raise InputError(
+                    f"a task of {self.name} is {size} finite numbers, not {task.params}"
+                )
+        return np.stack(vectors)
+
+    def _shown(self, task: Task) -> np.ndarray:
+        """What is appended to every observation of this task."""
+        return self.task_vector(task) if self.reveal_task else np.zeros(0)
+
+    def rollout(
+        self,
+        tasks: Sequence[Task],
+        act: Act,
+        episodes: int = 1,
+        seed: int | Sequence[int] = 0,
+        watch: Callable[[Simulation], None] | None = None,
+    ) -> Episodes:
+        """Run `episodes` episodes of each task, with one call of `act` a time step.
+
+        `act` maps observations [task, episode, :] to actions [task, episode, :], or to integers
+        [task, episode] in a discrete family. `seed` is one integer, or one for each task.
+        `watch` sees the simulation before each step.
+        """
+        if not len(tasks) or episodes < 1:
+            raise InputError("a rollout needs at least one task and one episode")
+        if not isinstance(seed, Sequence):
+            seed = [derive_seed(seed, index) for index in range(len(tasks))]
+        return self._run(tasks, seed, act, episodes, watch)
+
+    def _run(
+        self,
+        tasks: Sequence[Task],
+        seeds: Sequence[int],
+        act: Act,
+        episodes: int,
+        watch: Callable[[Simulation], None] | None,
+    ) -> Episodes:
+        simulation = self.start(tasks, episodes, [generator(seed, "world") for seed in seeds])
+        shown = np.stack([self._shown(task) for task in tasks])[:, None]
+        shape, state_size = (len(tasks), episodes, self.max_path_length), self.state_size
+        observations = np.zeros((*shape, state_size + shown.shape[-1]))
+        observations[..., state_size:] = shown[:, None]
+        actions = np.zeros(shape, int) if self.discrete else np.zeros((*shape, self.action_size))
+        mask = np.zeros(shape, dtype=bool)
+        for time in range(self.max_path_length):
+            if watch:
+                watch(simulation)
+            mask[:, :, time] = simulation.running
+            observations[:, :, time, :state_size] = simulation.observations
+            chosen = np.asarray(act(observations[:, :, time].copy()))
+            self._check_actions(chosen, actions[:, :, time].shape, time)
+            actions[:, :, time] = chosen
+            simulation.step(time, actions[:, :, time])
+            if not simulation.running.any():
+                break
+        simulation.finish()
+        padding = ~mask
+        for array in (observations, actions, simulation.rewards, simulation.successes):
+            array[padding] = 0
+        successes = simulation.successes if self.has_success else None
+        return Episodes(observations, actions, simulation.rewards, successes, mask)
+
+    def _check_actions(self, actions: np.ndarray, shape: tuple[int, ...], time: int) -> None:
+        if actions.shape != shape:
+            raise InputError(f"{self.name} expects actions of shape {shape}, not {actions.shape}")
+        if not np.isfinite(actions).all():
+            raise NumericalError(
+                f"the policy gave a non-finite action at step {time} of {self.name}"
+            )
+        if self.discrete and not np.isin(actions, np.arange(self.action_size)).all():
+            raise InputError(f"{self.name} expects whole actions from 0 to {self.action_size - 1}")

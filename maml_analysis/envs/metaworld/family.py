@@ -1,0 +1,113 @@
+"""The ML1, ML10 and ML45 families."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.metaworld.classes import CLASSES
+from maml_analysis.envs.metaworld.fast import FastEpisodes
+from maml_analysis.envs.metaworld.goals import PACKAGED_SEED, class_names, goals
+from maml_analysis.envs.metaworld.stock import StockEpisodes
+from maml_analysis.envs.physics import check_stable
+from maml_analysis.errors import InputError, unknown_name
+
+_LONGEST_EPISODE = 500
+_GOALS = 50
+
+
+@dataclass(kw_only=True)
+class MetaWorld(Family):
+    """A Sawyer arm on a table. A task is a class and one of its 50 `rand_vec`s for the split.
+
+    The goal is zeroed in the 39 observed numbers. Rewards are Meta-World's v2, and an episode
+    succeeds if any step does. `reveal_task` shows the goal and a one-hot of the class.
+    """
+
+    max_path_length: int = _LONGEST_EPISODE
+    one_hot: bool = False
+    stock_stepping: bool = False
+    benchmark_seed: int = PACKAGED_SEED
+    reward_version: str = "v2"
+
+    has_success = True
+    costly = True
+    episodes_per_job = 1
+    state_size = 39
+    action_size = 4
+
+    def __post_init__(self) -> None:
+        self._all_classes = list(dict.fromkeys(self.classes("train") + self.classes("test")))
+        if self.max_path_length > _LONGEST_EPISODE:
+            raise InputError(f"max_path_length is at most {_LONGEST_EPISODE} in Meta-World")
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return ("train",) if self.reveal_task else super().splits
+
+    def classes(self, split: str) -> tuple[str, ...]:
+        return class_names(self.name, split)
+
+    def _draw_from_classes(
+        self, n: int, rng: np.random.Generator, split: str, classes: Sequence[str]
+    ) -> list[Task]:
+        """Classes take turns, and a random few get the turns left over. No goal is drawn twice."""
+        if n > _GOALS * len(classes):
+            most = _GOALS * len(classes)
+            raise InputError(f"{self.name} has {most} such {split} tasks; {n} were asked for")
+        rounds, extra = divmod(n, len(classes))
+        turns = [*range(len(classes))] * rounds + sorted(rng.permutation(len(classes))[:extra])
+        decks = [
+            rng.permutation(goals(self.name, self.benchmark_seed, split, name)).tolist()
+            for name in classes
+        ]
+        return [Task(classes[turn], decks[turn].pop()) for turn in turns]
+
+    def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
+        return self._draw_from_classes(n, rng, split, self.classes(split))
+
+    def task_from(self, params: Any) -> Task:
+        if len(self._all_classes) > 1:
+            raise InputError(f"name a task of {self.name} by its class, such as reach-v3")
+        return Task(self._all_classes[0], params)
+
+    def _shown(self, task: Task) -> np.ndarray:
+        names = self._all_classes if self.one_hot or self.reveal_task else []
+        return np.array([name == task.name for name in names], dtype=float)
+
+    def start(
+        self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Simulation:
+        for task in tasks:
+            if task.name not in self._all_classes:
+                raise unknown_name(f"class of {self.name}", task.name, self._all_classes)
+        return _Tables(self, tasks, episodes)
+
+
+class _Tables(Simulation):
+    def __init__(self, family: MetaWorld, tasks: Sequence[Task], episodes: int) -> None:
+        super().__init__(len(tasks), episodes, family.max_path_length)
+        self._tasks = tasks
+        self._tables: list[FastEpisodes | StockEpisodes] = []
+        for task in tasks:
+            is_fast = task.name in CLASSES and not family.stock_stepping
+            kind = FastEpisodes if is_fast else StockEpisodes
+            self._tables.append(kind(task, episodes, family.max_path_length, family.reveal_task))
+        self.observations = np.stack([table.observations for table in self._tables])
+
+    def step(self, time: int, actions: np.ndarray) -> None:
+        for index, table in enumerate(self._tables):
+            table.step(time, actions[index])
+            self.observations[index] = table.observations
+
+    def finish(self) -> None:
+        for index, table in enumerate(self._tables):
+            check_stable(table.worlds, self._tasks[index].name)
+            self.rewards[index], self.successes[index] = table.scores()
+
+    def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        self._tables[0].layout.apply()
+        return self._tables[0].layout.model, self._tables[0].worlds[0]

@@ -1,0 +1,74 @@
+"""Stock Meta-World environments that share one model for each class.
+
+A task lives in the model's body and site positions, so those are written back before each use.
+"""
+
+import pickle
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+import metaworld
+import mujoco
+import numpy as np
+from metaworld.env_dict import ALL_V3_ENVIRONMENTS
+
+from maml_analysis.envs.family import Task
+from maml_analysis.errors import InputError
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The part of a model that a task changes."""
+
+    model: mujoco.MjModel
+    body_pos: np.ndarray
+    site_pos: np.ndarray
+
+    @classmethod
+    def of(cls, model: mujoco.MjModel) -> Self:
+        return cls(model, model.body_pos.copy(), model.site_pos.copy())
+
+    def apply(self) -> None:
+        self.model.body_pos[:] = self.body_pos
+        self.model.site_pos[:] = self.site_pos
+
+
+@lru_cache(maxsize=15)  # All of ML10, at about 21 MB a model.
+def template(name: str) -> tuple[type, Layout]:
+    """The class's environment type, made to build on one shared model, and that model as loaded."""
+    stock = ALL_V3_ENVIRONMENTS[name]
+    pristine = Layout.of(stock().model)
+
+    class OnSharedModel(stock):  # type: ignore[valid-type,misc]
+        draws = 0
+
+        def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+            pristine.apply()
+            return pristine.model, mujoco.MjData(pristine.model)
+
+        def _get_state_rand_vec(self) -> Any:
+            # A reset redraws until object and goal are apart, which a fixed vector may never be.
+            self.draws += 1
+            if self.draws > 100:
+                raise InputError(f"{name} rejects the goal {self._last_rand_vec}: object too near")
+            return super()._get_state_rand_vec()
+
+    return OnSharedModel, pristine
+
+
+def reset_env(task: Task, goal_visible: bool) -> tuple[Any, np.ndarray]:
+    """A new environment in the task's first state, and its first observation."""
+    kind, _ = template(task.name)
+    env = kind(reward_function_version="v2")
+    rand_vec = np.array(task.params, dtype=float)
+    if rand_vec.shape != env._random_reset_space.shape or not np.isfinite(rand_vec).all():
+        size = env._random_reset_space.shape[0]
+        raise InputError(f"a task of {task.name} is {size} finite numbers, not {task.params}")
+    data = {
+        "env_cls": ALL_V3_ENVIRONMENTS[task.name],
+        "rand_vec": rand_vec,
+        "partially_observable": not goal_visible,
+    }
+    env.set_task(metaworld.Task(task.name, pickle.dumps(data)))
+    return env, env.reset()[0]

@@ -1,0 +1,28 @@
+"""Turning MuJoCo's silent self-resets into errors."""
+
+from collections.abc import Iterable
+
+import mujoco
+
+from maml_analysis.errors import NumericalError
+
+_UNSTABLE = {
+    mujoco.mjtWarning.mjWARN_BADQPOS: "position",
+    mujoco.mjtWarning.mjWARN_BADQVEL: "velocity",
+    mujoco.mjtWarning.mjWARN_BADQACC: "acceleration",
+    mujoco.mjtWarning.mjWARN_BADCTRL: "control",
+}
+
+# Without a handler MuJoCo writes MUJOCO_LOG.TXT into the working folder.
+if mujoco.get_mju_user_warning() is None:
+    mujoco.set_mju_user_warning(lambda message: None)
+
+
+def check_stable(worlds: Iterable[mujoco.MjData], name: str) -> None:
+    for world in worlds:
+        counts = world.warning.number
+        for warning, quantity in _UNSTABLE.items():
+            if counts[int(warning)]:
+                raise NumericalError(
+                    f"the simulation of {name} met a non-finite or huge {quantity}"
+                )

@@ -1,0 +1,61 @@
+"""Random tabular MDPs (Duan et al. 2016, section 3.2)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from maml_analysis.envs.family import Family, Simulation, Task
+
+_STATES, _ACTIONS = 10, 5
+_PAIRS = _STATES * _ACTIONS
+
+
+@dataclass(kw_only=True)
+class TabularMDP(Family):
+    """10 states seen one-hot, 5 actions, and episodes that start in state 0.
+
+    A task's parameters are its mean rewards [state, action] ~ N(1, 1), then its transitions
+    [state, action, next state] ~ flat Dirichlet, both flattened. Rewards are N(mean, 1).
+    """
+
+    max_path_length: int = 10
+
+    discrete = True
+    episodes_per_job = 1000
+    state_size = _STATES
+    action_size = _ACTIONS
+
+    def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
+        means = rng.normal(1.0, 1.0, (n, _PAIRS))
+        transitions = rng.dirichlet(np.ones(_STATES), (n, _PAIRS)).reshape(n, -1)
+        return [self.task_from(params) for params in np.hstack([means, transitions]).tolist()]
+
+    def start(
+        self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Simulation:
+        params = self._stacked_params(tasks, _PAIRS * (1 + _STATES))
+        return _Chains(params, episodes, self.max_path_length, rngs)
+
+
+class _Chains(Simulation):
+    def __init__(
+        self, params: np.ndarray, episodes: int, horizon: int, rngs: Sequence[np.random.Generator]
+    ) -> None:
+        super().__init__(len(params), episodes, horizon)
+        self._task = np.arange(len(params))[:, None]
+        self._means = params[:, :_PAIRS].reshape(-1, _STATES, _ACTIONS)
+        transitions = params[:, _PAIRS:].reshape(-1, _STATES, _ACTIONS, _STATES)
+        self._thresholds = transitions.cumsum(axis=-1)[..., :-1]
+        self._reward_noise = np.stack([rng.normal(size=(episodes, horizon)) for rng in rngs])
+        self._dice = np.stack([rng.random((episodes, horizon, 1)) for rng in rngs])
+        self._enter(np.zeros((len(params), episodes), dtype=int))
+
+    def _enter(self, states: np.ndarray) -> None:
+        self._states = states
+        self.observations = np.eye(_STATES)[states]
+
+    def step(self, time: int, actions: np.ndarray) -> None:
+        pair = (self._task, self._states, actions)
+        self.rewards[:, :, time] = self._means[pair] + self._reward_noise[:, :, time]
+        self._enter((self._dice[:, :, time] >= self._thresholds[pair]).sum(axis=-1))

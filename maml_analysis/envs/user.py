@@ -1,0 +1,233 @@
+"""A user's own Gymnasium environment, named as `file.py:callable` or `module:callable`."""
+
+import importlib
+import random
+import runpy
+import sys
+import traceback
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from maml_analysis.envs.family import Episodes, Family, Simulation, Task
+from maml_analysis.envs.plain_data import from_plain, numbers_in, to_plain
+from maml_analysis.errors import EnvironmentFault, InputError, RunWarning, unknown_name
+from maml_analysis.seeding import generator
+
+
+@dataclass(kw_only=True)
+class UserFamily(Family):
+    """Any environment with `sample_tasks(n)` and `set_task(task)` or `reset_task(task)`.
+
+    Each episode of a job gets its own instance. Discrete observations become one-hot, continuous
+    actions are clipped to their box, and `info["success"]` is used where it is given.
+    """
+
+    max_path_length: int = 0
+    """Zero stands for the environment's own time limit, or 100 without one."""
+
+    episodes_per_job = 1
+
+    def __post_init__(self) -> None:
+        if self.reveal_task:
+            raise InputError(f"an oracle needs to know what a task means; {self.name}'s are opaque")
+        # The token gives each family new instances, so that an edited file is read again.
+        self._source = (self.name, Path.cwd(), uuid.uuid4())
+        (env,) = self._instances(1)
+        self._observations, self._actions = (
+            self._space(env, f"{k}_space") for k in ("observation", "action")
+        )
+        self.discrete = isinstance(self._actions, spaces.Discrete)
+        limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        self.max_path_length = self.max_path_length or limit or 100
+        tasks, again = self.sample_tasks(2), self.sample_tasks(2)
+        if not all(map(np.array_equal, map(self.task_vector, tasks), map(self.task_vector, again))):
+            message = "sample_tasks does not draw from self.np_random, so runs will not repeat"
+            warnings.warn(f"{self.name}: {message}", RunWarning, stacklevel=1)
+        with _seeded_globals(generator(0)):
+            trial = _Instances(self, tasks[:1], 1, [generator(0)])
+            trial.step(0, np.zeros((1, 1) if self.discrete else (1, 1, self.action_size), int))
+        self.has_success = trial.reports_success
+
+    @property
+    def state_size(self) -> int:
+        return spaces.flatdim(self._observations)
+
+    @property
+    def action_size(self) -> int:
+        return spaces.flatdim(self._actions)
+
+    def _space(self, env: Any, attribute: str) -> spaces.Box | spaces.Discrete:
+        space = getattr(env, attribute, None)
+        if not isinstance(space, spaces.Box | spaces.Discrete):
+            raise InputError(
+                f"{self.name}: {attribute} must be a Gymnasium Box or Discrete: {space}"
+            )
+        return space
+
+    def _instances(self, count: int) -> list[Any]:
+        make, made = _load(*self._source)
+        with _blamed(self.name, "while being made"):
+            made.extend(make() for _ in range(count - len(made)))
+        if len({id(env) for env in made}) < len(made):
+            raise InputError(f"{self.name} must return a new environment each time it is called")
+        return made[:count]
+
+    def _method(self, env: Any, *names: str) -> Callable[[Any], Any]:
+        for name in names:
+            if env.has_wrapper_attr(name) if hasattr(env, "unwrapped") else hasattr(env, name):
+                return getattr(env, name, None) or env.get_wrapper_attr(name)  # type: ignore[no-any-return]
+        raise InputError(f"{self.name}: the environment has no method {' or '.join(names)}")
+
+    def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
+        (env,) = self._instances(1)
+        sample = self._method(env, "sample_tasks")
+        getattr(env, "unwrapped", env).np_random = rng
+        with _seeded_globals(rng), _blamed(self.name, "in sample_tasks"):
+            tasks = [Task("task", to_plain(task)) for task in sample(n)]
+        if len(tasks) != n:
+            raise InputError(f"{self.name}: sample_tasks({n}) gave {len(tasks)} tasks")
+        return tasks
+
+    def classes(self, split: str) -> tuple[str, ...]:
+        return ("task",)
+
+    def task_from(self, params: Any) -> Task:
+        return Task("task", to_plain(params))
+
+    def task_vector(self, task: Task) -> np.ndarray:
+        return np.array(list(numbers_in(from_plain(task.params))), dtype=float)
+
+    def start(
+        self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Simulation:
+        return _Instances(self, tasks, episodes, rngs)
+
+    def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
+        with _seeded_globals(generator(seeds[0], "globals")):
+            return super()._run(tasks, seeds, *rest)
+
+    def _observation(self, raw: Any, task: Task) -> np.ndarray:
+        if isinstance(self._observations, spaces.Discrete):
+            if np.ndim(raw) == 0 and self._observations.contains(int(raw)):
+                return np.asarray(spaces.flatten(self._observations, int(raw)))
+            raise InputError(
+                f"{self.name}: the observation {raw!r} is outside {self._observations}"
+            )
+        if np.shape(raw) != self._observations.shape:
+            shapes = f"shape {np.shape(raw)}, but observation_space has {self._observations.shape}"
+            raise InputError(f"{self.name}: an observation has {shapes}")
+        if not np.isfinite(raw).all():
+            raise InputError(f"{self.name}: non-finite observation in the task {task.params}")
+        return np.ravel(raw)
+
+    def _action(self, action: np.ndarray) -> Any:
+        space = self._actions
+        if isinstance(space, spaces.Discrete):
+            return int(action + space.start)
+        return action.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
+
+
+class _Instances(Simulation):
+    def __init__(
+        self,
+        family: UserFamily,
+        tasks: Sequence[Task],
+        episodes: int,
+        rngs: Sequence[np.random.Generator],
+    ) -> None:
+        super().__init__(len(tasks), episodes, family.max_path_length)
+        self._family, self._tasks = family, tasks
+        self._places = [f"in the task {task.params!r:.300}" for task in tasks]
+        self.observations = np.zeros((len(tasks), episodes, family.state_size))
+        self.reports_success = False
+        lanes = list(np.ndindex(len(tasks), episodes))
+        self._envs = dict(zip(lanes, family._instances(len(lanes)), strict=True))
+        for (task, episode), env in self._envs.items():
+            set_task = family._method(env, "set_task", "reset_task")
+            with _blamed(family.name, self._places[task]):
+                set_task(from_plain(tasks[task].params))
+                result = env.reset(seed=int(rngs[task].integers(2**31)))
+            first, _ = self._unpacked(result, "reset", "observation", "info")
+            self.observations[task, episode] = family._observation(first, tasks[task])
+
+    def _unpacked(self, result: Any, method: str, *parts: str) -> tuple[Any, ...]:
+        if not isinstance(result, tuple) or len(result) != len(parts):
+            raise InputError(f"{self._family.name}: {method} must return ({', '.join(parts)})")
+        return result
+
+    def step(self, time: int, actions: np.ndarray) -> None:
+        family = self._family
+        for (task, episode), env in self._envs.items():
+            if not self.running[task, episode]:
+                continue
+            with _blamed(family.name, self._places[task]):
+                result = env.step(family._action(actions[task, episode]))
+            observation, reward, terminated, truncated, info = self._unpacked(
+                result, "step", "observation", "reward", "terminated", "truncated", "info"
+            )
+            if np.size(reward) != 1 or reward is None or not np.isfinite(reward):
+                fault = f"non-finite reward or not one number ({reward}) {self._places[task]}"
+                raise InputError(f"{family.name}: {fault}")
+            self.observations[task, episode] = family._observation(observation, self._tasks[task])
+            self.rewards[task, episode, time] = np.asarray(reward).item()
+            self.running[task, episode] = not (terminated or truncated)
+            success = (info or {}).get("success", (info or {}).get("is_success"))
+            self.reports_success |= success is not None
+            self.successes[task, episode, time] = bool(success)
+
+
+@lru_cache(maxsize=2)
+def _load(name: str, folder: Path, token: uuid.UUID) -> tuple[Callable[[], Any], list[Any]]:
+    """The user's callable, and the list of the instances that this process has made of it."""
+    source, _, attribute = name.rpartition(":")
+    path = folder / Path(source).expanduser() if source.endswith(".py") else None
+    if path and not path.is_file():
+        raise InputError(f"there is no file {source}")
+    # As `python file.py` and `python -m module` would, let the code import its neighbours.
+    if (neighbours := str(path.parent if path else folder)) not in sys.path:
+        sys.path.append(neighbours)
+    with _blamed(name, "while being imported"):
+        try:
+            names = runpy.run_path(str(path)) if path else vars(importlib.import_module(source))
+        except ModuleNotFoundError as error:
+            raise InputError(f"cannot import {source}: {error}") from None
+    if not callable(names.get(attribute)):
+        public = [key for key, value in names.items() if callable(value) and key[0] != "_"]
+        raise unknown_name(f"callable in {source}", attribute, public)
+    return names[attribute], []
+
+
+@contextmanager
+def _blamed(name: str, place: str) -> Iterator[None]:
+    """Put the traceback into the message, where it survives the trip from a worker."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        trace = "".join(traceback.format_exception(type(error), error, frames))
+        raise EnvironmentFault(f"{name} failed {place}:\n{trace}") from error
+
+
+@contextmanager
+def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
+    """Many environments draw from the global generators: seed them, and put them back after."""
+    saved = random.getstate(), np.random.get_state()
+    seed = int(rng.integers(2**32))
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(saved[0])
+        np.random.set_state(saved[1])

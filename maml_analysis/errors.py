@@ -1,0 +1,37 @@
+"""The errors and warnings that reach users."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A setting, file or array that cannot be used. The message names the cause."""
+
+
+class NumericalError(RuntimeError):
+    """A loss, action or simulator state stopped being finite."""
+
+
+class EnvironmentFault(RuntimeError):
+    """A user's environment raised. The message holds its traceback and the task."""
+
+
+class WorkerError(RuntimeError):
+    """Workers kept dying on the same jobs."""
+
+
+class RunWarning(UserWarning):
+    """Something that should be known before a run's numbers are trusted."""
+
+
+class UndefinedMeasureWarning(UserWarning):
+    """A measure has no value for its input."""
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """The error for a name outside `valid`, with the nearest valid name."""
+    names = list(valid)
+    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.0)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = f" Valid: {', '.join(names)}." if 0 < len(names) <= 16 else ""
+    return InputError(f"unknown {kind} {name!r}.{hint}{listing}")

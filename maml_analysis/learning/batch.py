@@ -1,0 +1,99 @@
+"""Episodes made ready for a loss."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maml_analysis.envs.family import Episodes
+from maml_analysis.learning.advantages import (
+    carries_no_signal,
+    discounted_sum,
+    generalized_advantages,
+    linear_baseline,
+    standardized,
+)
+from maml_analysis.learning.policy import Policy
+
+
+class Batch(NamedTuple):
+    """Samples [T, N, ...]. A task's weights sum to 1 and are zero on padding."""
+
+    observations: Tensor
+    actions: Tensor
+    advantages: Tensor
+    weights: Tensor
+    behaviour: Tensor
+    """The outputs of the policy that acted."""
+    behaviour_log_probs: Tensor
+
+    def mean(self, values: Tensor) -> Tensor:
+        """[T, N] -> [T]: the mean over each task's valid steps."""
+        return (values * self.weights).sum(dim=1)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return self._make(map(function, self))
+
+    def of_tasks(self, tasks: slice) -> Self:
+        return self.map(lambda field: field[tasks])
+
+    def subsample(self, size: int, rng: np.random.Generator) -> Self:
+        """`size` samples of each task, without replacement and valid ones first."""
+        if size >= self.weights.shape[1]:
+            return self
+        keys = rng.random(self.weights.shape) + (self.weights == 0).cpu().numpy()
+        chosen = torch.from_numpy(np.argpartition(keys, size, axis=1)[:, :size])
+        tasks = torch.arange(len(chosen))[:, None]
+        part = self.map(lambda field: field[tasks, chosen])
+        return part._replace(weights=part.weights / part.weights.sum(dim=1, keepdim=True))
+
+    def shuffled(self, rngs: Sequence[np.random.Generator]) -> Self:
+        """The same samples with each task's advantages dealt out at random."""
+        advantages = self.advantages.numpy().copy()
+        for row, valid, rng in zip(advantages, self.weights.numpy() > 0, rngs, strict=True):
+            row[valid] = rng.permutation(row[valid])
+        return self._replace(advantages=torch.from_numpy(advantages))
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        return cls._make(torch.cat(fields) for fields in zip(*batches, strict=True))
+
+
+def make_batch(policy: Policy, episodes: Episodes, behaviour: np.ndarray) -> Batch:
+    """From episodes, and the policy's outputs [task, episode, time, K] that drew their actions."""
+    mask = episodes.mask
+    advantages = [
+        _advantages(policy, *task)
+        for task in zip(episodes.observations, episodes.rewards, mask, strict=True)
+    ]
+    weights = mask / (mask.sum(2, keepdims=True) if policy.config.loss_average == "episodes" else 1)
+    weights /= weights.sum(axis=(1, 2), keepdims=True)
+
+    def samples(array: np.ndarray) -> Tensor:
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, order="C")
+        array[~mask] = 0
+        return torch.from_numpy(array).flatten(1, 2)
+
+    actions, outputs = samples(episodes.actions), samples(behaviour)
+    return Batch(
+        samples(episodes.observations),
+        actions,
+        samples(np.stack(advantages)),
+        samples(weights),
+        outputs,
+        policy.distribution.log_prob(outputs, actions),
+    )
+
+
+def _advantages(
+    policy: Policy, observations: np.ndarray, rewards: np.ndarray, mask: np.ndarray
+) -> np.ndarray:
+    config = policy.config
+    if carries_no_signal(rewards, mask):
+        return np.zeros(mask.shape)
+    rewards = np.where(mask, rewards, 0.0)
+    values = linear_baseline(observations, discounted_sum(rewards, config.gamma), mask)
+    advantages = generalized_advantages(rewards, values, config.gamma, config.gae_lambda)
+    return standardized(advantages, mask) if config.standardize_advantages else advantages

@@ -1,0 +1,33 @@
+"""Plain words for a run that is not learning."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.learning.loop import Metrics
+
+_WINDOW = 10
+_CHECK_GAIN_EVERY = 50
+_FAILED_SEARCHES = 5
+
+
+def complaints(config: TrainConfig, history: Sequence[Metrics]) -> Iterator[str]:
+    """What has just become worth saying, given the metrics of all iterations so far."""
+    iteration = int(history[-1]["iteration"])
+    gains = [row["gain"] for row in history[-_WINDOW:]]
+    due = iteration == config.num_iterations or iteration % _CHECK_GAIN_EVERY == 0
+    if config.training_steps and due and len(gains) >= 3:
+        gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
+        if gain <= 2 * error or not history[-1]["inner_step_size"]:
+            yield (
+                f"no gain from adapting at iteration {iteration}: the return changed by "
+                f"{gain:+.3g} (standard error {error:.2g}) over the last {len(gains)} iterations. "
+                "Train for longer, or try another inner_lr or a larger adapt_batch_size."
+            )
+    failed = [row.get("line_search_accepted") == 0 for row in history[-_FAILED_SEARCHES - 1 :]]
+    if failed[-_FAILED_SEARCHES:] == [True] * _FAILED_SEARCHES and sum(failed) == _FAILED_SEARCHES:
+        yield (
+            f"the line search failed {_FAILED_SEARCHES} times in a row at iteration {iteration}, "
+            "so the policy is not changing. Try a smaller inner_lr or a larger cg_damping."
+        )

@@ -1,0 +1,79 @@
+"""Action distributions, as functions of the policy's outputs [..., K]."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Distribution(Protocol):
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """log pi(action), summed over action dimensions: [...]."""
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        """KL(old || new): [...]."""
+
+    def entropy(self, outputs: Tensor) -> Tensor: ...
+
+    def fisher_product(self, outputs: Tensor, tangent: Tensor) -> Tensor:
+        """The Fisher matrix with respect to the outputs, times `tangent` [..., K]."""
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """The randomness that `sample` consumes, drawn ahead so that rollouts can share it."""
+
+    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Actions. Zero noise gives the most likely one."""
+
+
+class Gaussian:
+    """Independent normals. Outputs are the means, then the log standard deviations."""
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        mean, log_std = outputs.chunk(2, dim=-1)
+        z = (actions - mean) * torch.exp(-log_std)
+        return -(0.5 * z * z + log_std).sum(-1) - 0.5 * math.log(2 * math.pi) * mean.shape[-1]
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        shift, log_ratio = (old - new).chunk(2, dim=-1)
+        z = shift * torch.exp(-new.chunk(2, dim=-1)[1])
+        return (0.5 * (z * z + torch.expm1(2 * log_ratio)) - log_ratio).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return (outputs.chunk(2, dim=-1)[1] + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+
+    def fisher_product(self, outputs: Tensor, tangent: Tensor) -> Tensor:
+        of_mean, of_log_std = tangent.chunk(2, dim=-1)
+        precision = torch.exp(-2 * outputs.chunk(2, dim=-1)[1])
+        return torch.cat([of_mean * precision, 2 * of_log_std], dim=-1)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal(shape, dtype=np.float32)
+
+    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        size = noise.shape[-1]
+        return outputs[..., :size] + np.exp(outputs[..., size:]) * noise
+
+
+class Categorical:
+    """One of K actions. Outputs are the logits."""
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return outputs.log_softmax(-1).gather(-1, actions[..., None])[..., 0]
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return (old.softmax(-1) * (old.log_softmax(-1) - new.log_softmax(-1))).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return -(outputs.softmax(-1) * outputs.log_softmax(-1)).sum(-1)
+
+    def fisher_product(self, outputs: Tensor, tangent: Tensor) -> Tensor:
+        p = outputs.softmax(-1)
+        return p * (tangent - (p * tangent).sum(-1, keepdim=True))
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.gumbel(size=shape).astype(np.float32)
+
+    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return np.argmax(outputs + noise, axis=-1)

@@ -1,0 +1,166 @@
+"""The meta-loss of one iteration's episodes, with its gradient and Fisher matrix."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.inner import adapt
+from maml_analysis.learning.natural_gradient import Product, fisher_operator
+from maml_analysis.learning.objectives import clipped_loss, ratio_loss, score_loss
+from maml_analysis.learning.parameters import (
+    Params,
+    detached,
+    flatten,
+    joined,
+    of_tasks,
+    on_device,
+    shifted,
+)
+from maml_analysis.learning.policy import Policy
+from maml_analysis.workers import Workers
+
+# Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the
+# Fisher product keeps the graphs of its first chunks, about 250 MB, and rebuilds the others.
+_CHUNK_ACTIVATIONS = 500_000
+_KEPT_ACTIVATIONS = 8_000_000
+_MIN_FISHER_SAMPLES = 200
+
+
+class Experience(NamedTuple):
+    """What adapting to some tasks left behind."""
+
+    batches: Sequence[Batch]
+    """One for each inner step, then one from the adapted policies."""
+    moves: Sequence[Params]
+    """What each inner step added to the adapted groups [T, ...]."""
+
+    def of_tasks(self, tasks: slice) -> Self:
+        batches = [batch.of_tasks(tasks) for batch in self.batches]
+        return self._make((batches, [of_tasks(move, tasks) for move in self.moves]))
+
+    def to(self, device: str) -> Self:
+        batches = [batch.map(lambda field: field.to(device)) for batch in self.batches]
+        return self._make((batches, [on_device(move, device) for move in self.moves]))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        batches = [Batch.join(step) for step in zip(*(p.batches for p in parts), strict=True)]
+        return cls(batches, [joined(step) for step in zip(*(p.moves for p in parts), strict=True)])
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    kl: float
+    """Mean KL from the adapted policies that acted to those that these parameters lead to."""
+
+
+def task_losses(policy: Policy, params: Params, experience: Experience) -> tuple[Tensor, Tensor]:
+    """Each task's meta-loss and KL [T]: adapt on all batches but the last, and score on that."""
+    config, distribution = policy.config, policy.distribution
+    *supports, query = experience.batches
+    params = policy.for_tasks(params, len(query.weights))
+    loss = query.weights.new_zeros(())
+    for support, move in zip(supports, experience.moves, strict=True):
+        if config.kl_penalty:
+            moved = distribution.kl(support.behaviour, policy.outputs(params, support.observations))
+            loss = loss + config.kl_penalty * support.mean(moved) / len(supports)
+        params = _readapted(policy, params, support, move)
+    outputs = policy.outputs(params, query.observations)
+    log_probs = distribution.log_prob(outputs, query.actions)
+    if config.outer == "ppo":
+        loss = loss + clipped_loss(log_probs, query, config.ppo_clip_ratio)
+    else:
+        loss = loss + (score_loss if config.outer == "vpg" else ratio_loss)(log_probs, query)
+    if config.entropy_bonus:
+        loss = loss - config.entropy_bonus * query.mean(distribution.entropy(outputs))
+    return loss, query.mean(distribution.kl(query.behaviour, outputs.detach()))
+
+
+def _readapted(policy: Policy, params: Params, support: Batch, move: Params) -> Params:
+    # A trust-region step is not smooth in its starting point, so it is replayed as a constant.
+    return (
+        shifted(params, move) if policy.config.inner == "trpo" else adapt(policy, params, support)
+    )
+
+
+class MetaObjective:
+    """The mean of `task_losses`, computed chunk by chunk on threads and summed in task order."""
+
+    def __init__(self, policy: Policy, experience: Experience, workers: Workers) -> None:
+        self.policy, self._experience, self._workers = policy, experience, workers
+        self._tasks, self._samples = experience.batches[0].weights.shape
+
+    def _activations(self, samples: int) -> int:
+        return samples * max(sum(self.policy.config.hidden_sizes), 32)
+
+    def _chunks(self, samples: int) -> list[slice]:
+        count = math.ceil(self._tasks * self._activations(samples) / _CHUNK_ACTIVATIONS)
+        # An even number of equal chunks keeps two threads busy to the end.
+        count = min(self._tasks, count + count % 2 if count > 1 else 1)
+        edges = [self._tasks * index // count for index in range(count + 1)]
+        return [slice(*edges[index : index + 2]) for index in range(count)]
+
+    def _losses(self, params: Params, tasks: slice) -> Tensor:
+        values = task_losses(self.policy, params, self._experience.of_tasks(tasks))
+        return torch.stack(values).sum(dim=1) / self._tasks
+
+    def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
+        return reduce(torch.add, self._workers.on_threads(function, self._chunks(samples)))
+
+    def evaluate(self, params: Params) -> Evaluation:
+        return Evaluation(*self._summed(partial(self._losses, params), self._samples).tolist())
+
+    def gradient(self, params: Params) -> tuple[Evaluation, Tensor]:
+        """The evaluation at `params`, and the flattened meta-gradient."""
+
+        @torch.enable_grad()
+        def of_chunk(tasks: slice) -> Tensor:
+            leaves = _leaves(params)
+            values = self._losses(leaves, tasks)
+            gradients = torch.autograd.grad(values[0], [*leaves.values()], materialize_grads=True)
+            return flatten([values.detach(), *gradients])
+
+        total = self._summed(of_chunk, self._samples)
+        return Evaluation(*total[:2].tolist()), total[2:]
+
+    def fisher(self, params: Params, rng: np.random.Generator) -> Product:
+        """v -> the mean over tasks of J' F J v, at the parameters that gathered the experience.
+
+        A subsample gives the derivatives, but at the points that the whole batches led to.
+        """
+        policy, (batches, moves) = self.policy, self._experience
+        size = max(math.ceil(policy.config.fisher_fraction * self._samples), _MIN_FISHER_SAMPLES)
+        size = min(size, self._samples)
+        subsample = Experience([batch.subsample(size, rng) for batch in batches], moves)
+        kept: dict[int, Product] = {}
+
+        @torch.enable_grad()
+        def build(tasks: slice) -> Product:
+            (*supports, query), moves = subsample.of_tasks(tasks)
+            leaves = _leaves(params)
+            adapted = policy.for_tasks(leaves, len(query.weights))
+            for support, move in zip(supports, moves, strict=True):
+                reached = shifted(detached(adapted), move)
+                adapted = _readapted(policy, adapted, support, move)
+                adapted = shifted(adapted, {k: reached[k] - adapted[k].detach() for k in move})
+            outputs = policy.outputs(adapted, query.observations)
+            weights = query.weights / self._tasks
+            return fisher_operator(policy.distribution, outputs, weights, [*leaves.values()])
+
+        def of_chunk(vector: Tensor, tasks: slice) -> Tensor:
+            product = kept.get(tasks.start) or build(tasks)
+            if tasks.stop * self._activations(size) * len(batches) <= _KEPT_ACTIVATIONS:
+                kept[tasks.start] = product
+            return product(vector)
+
+        return lambda vector: self._summed(partial(of_chunk, vector), size)
+
+
+def _leaves(params: Params) -> Params:
+    return {name: value.requires_grad_() for name, value in detached(params).items()}

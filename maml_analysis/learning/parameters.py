@@ -1,0 +1,59 @@
+"""Parameters are a plain mapping from `group.name` to a tensor, and are never changed in place."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+Params = dict[str, Tensor]
+
+RATES = "rates"
+"""The group of learned inner rates: `rates.head.bias` belongs to `head.bias`."""
+CONTEXT = "context.vector"
+
+
+def group_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def select(params: Params, groups: Collection[str]) -> Params:
+    return {name: value for name, value in params.items() if group_of(name) in groups}
+
+
+def of_tasks(params: Params, tasks: slice) -> Params:
+    return {name: value[tasks] for name, value in params.items()}
+
+
+def detached(params: Params) -> Params:
+    return {name: value.detach() for name, value in params.items()}
+
+
+def joined(parts: Sequence[Params]) -> Params:
+    """Along the task axis."""
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def on_device(params: Params, device: str) -> Params:
+    return {name: value.to(device) for name, value in params.items()}
+
+
+def shifted(params: Params, move: Params) -> Params:
+    """`params` plus `move`, which may name only some of them."""
+    return params | {name: params[name] + change for name, change in move.items()}
+
+
+def flatten(tensors: Iterable[Tensor], keep: int = 0) -> Tensor:
+    """Join tensors into one vector, or into one for each task with `keep=1`."""
+    return torch.cat([tensor.flatten(keep) for tensor in tensors], dim=-1)
+
+
+def unflatten(vector: Tensor, like: Params) -> Params:
+    """The inverse of `flatten`, with the names and shapes of `like`."""
+    sizes = [value.shape[vector.ndim - 1 :].numel() for value in like.values()]
+    pieces = vector.split(sizes, dim=-1)
+    return {name: piece.reshape(like[name].shape) for name, piece in zip(like, pieces, strict=True)}
+
+
+def distance(first: Params, second: Params) -> Tensor:
+    """[T]: the Euclidean distance between two sets of task parameters."""
+    return flatten((first[name] - second[name] for name in first), keep=1).norm(dim=1)

@@ -1,0 +1,86 @@
+"""Rolling out a policy on a job's tasks, each with its own parameters."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from maml_analysis.envs.family import Episodes, Family, Simulation, Task
+from maml_analysis.errors import NumericalError
+from maml_analysis.learning.batch import Batch, make_batch
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import Policy
+from maml_analysis.seeding import derive_seed, generator
+
+
+@dataclass(frozen=True)
+class Rollout:
+    policy: Policy
+    episodes: Episodes
+    behaviour: np.ndarray
+
+    @cached_property
+    def batch(self) -> Batch:
+        return make_batch(self.policy, self.episodes, self.behaviour)
+
+
+@dataclass(frozen=True)
+class TaskGroup:
+    """The tasks of one job. Each has its own seed, from which all its randomness derives."""
+
+    policy: Policy
+    family: Family
+    tasks: Sequence[Task]
+    seeds: Sequence[int]
+    first: int = 0
+    """The first task's number among all the jobs' tasks."""
+
+    def start(self, params: Params) -> Params:
+        return self.policy.for_tasks(params, len(self.tasks))
+
+    def generators(self, *stream: int | str) -> list[np.random.Generator]:
+        return [generator(seed, *stream) for seed in self.seeds]
+
+    def roll_out(
+        self,
+        params: Params,
+        episodes: int,
+        *stream: int | str,
+        mean_actions: bool = False,
+        watch: Callable[[Simulation], None] | None = None,
+    ) -> Rollout:
+        """Episodes under task parameters [T, ...]. Equal `stream` names give equal noise."""
+        policy, distribution = self.policy, self.policy.distribution
+        horizon = self.family.max_path_length
+        shape = (horizon, episodes, policy.action_size)
+        noise = np.stack([distribution.noise(rng, shape) for rng in self.generators(*stream)], 1)
+        if mean_actions:
+            noise[:] = 0
+        history: list[np.ndarray] = []
+
+        def act(observations: np.ndarray) -> np.ndarray:
+            history.append(policy.outputs(params, torch.from_numpy(observations).float()).numpy())
+            return distribution.sample(history[-1], noise[len(history) - 1])
+
+        seeds = [derive_seed(seed, *stream) for seed in self.seeds]
+        with torch.inference_mode(), np.errstate(over="ignore", invalid="ignore"):
+            rolled = self.family.rollout(self.tasks, act, episodes, seeds, watch)
+        behaviour = np.stack(history + history[-1:] * (horizon - len(history)), axis=2)
+        if not np.isfinite(behaviour).all():
+            raise NumericalError("the policy's outputs are not finite; try a smaller inner step")
+        return Rollout(policy, rolled, behaviour)
+
+
+def group_tasks(
+    policy: Policy, family: Family, tasks: Sequence[Task], episodes: int, seed: int
+) -> list[TaskGroup]:
+    """Split tasks into jobs, by the family and the episode count but never by the worker count."""
+    size = math.ceil(family.episodes_per_job / episodes)
+    seeds = [derive_seed(seed, index) for index in range(len(tasks))]
+    return [
+        TaskGroup(policy, family, tasks[first : first + size], seeds[first : first + size], first)
+        for first in range(0, len(tasks), size)
+    ]

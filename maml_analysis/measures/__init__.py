@@ -1,0 +1,1 @@
+"""Arrays in, numbers out: no simulator and no files."""

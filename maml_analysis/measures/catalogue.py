@@ -1,0 +1,96 @@
+"""The measures by name, and `compare`."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from maml_analysis.errors import InputError, UndefinedMeasureWarning, unknown_name
+from maml_analysis.measures import cca, geometry, units
+from maml_analysis.measures.representation import Representation, Undefined
+
+Kind = Literal["similarity", "distance", "statistic", "custom"]
+UserMeasure = Callable[[np.ndarray, np.ndarray], float]
+
+
+class Value(float):
+    """A measure's value. If it is NaN, `reason` says why the measure is undefined."""
+
+    kind: str
+    reason: str | None
+
+    def __new__(cls, value: float, kind: str = "custom", reason: str | None = None) -> Self:
+        self = super().__new__(cls, value)
+        self.kind, self.reason = kind, reason
+        return self
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    kind: Kind
+    function: Callable[[Representation, Representation], float]
+    needs_same_units: bool = False
+
+    def __call__(self, x: Representation, y: Representation, same_units: bool = True) -> Value:
+        if self.needs_same_units and not same_units:
+            return Value(math.nan, self.kind, "the units do not match")
+        try:
+            return Value(self.function(x, y), self.kind)
+        except Undefined as reason:
+            return Value(math.nan, self.kind, str(reason))
+
+
+MEASURES = {
+    measure.name: measure
+    for measure in (
+        Measure("cca", "similarity", cca.cca),
+        Measure("svcca", "similarity", cca.svcca),
+        Measure("pwcca", "similarity", cca.pwcca),
+        Measure("cka_linear", "similarity", geometry.cka_linear),
+        Measure("cka_linear_debiased", "similarity", geometry.cka_linear_debiased),
+        Measure("cka_rbf", "similarity", geometry.cka_rbf),
+        Measure("procrustes", "distance", geometry.procrustes),
+        Measure("rsa", "similarity", geometry.rsa),
+        Measure("relative_change", "distance", units.relative_change, needs_same_units=True),
+        Measure("mean_shift_share", "statistic", units.mean_shift_share, needs_same_units=True),
+        Measure("effective_rank", "statistic", lambda _, y: units.effective_rank(y)),
+        Measure("dormant_units", "statistic", lambda _, y: units.dormant_units(y)),
+    )
+}
+
+
+def look_up(measure: str | UserMeasure) -> Measure:
+    if callable(measure):
+        name = getattr(measure, "__name__", type(measure).__name__)
+        return Measure(
+            name, "custom", lambda x, y: float(measure(x.values.copy(), y.values.copy()))
+        )
+    if measure not in MEASURES:
+        raise unknown_name("measure", measure, MEASURES)
+    return MEASURES[measure]
+
+
+def paired(x: Any, y: Any) -> tuple[Representation, Representation]:
+    first, second = Representation(x, "x"), Representation(y, "y")
+    if len(first.values) != len(second.values):
+        counts = f"x has {len(first.values)} rows and y has {len(second.values)}"
+        raise InputError(f"{counts}; rows must be the same samples")
+    return first, second
+
+
+def compare(x: Any, y: Any, name: str | UserMeasure = "cka_linear") -> Value:
+    """A measure of two arrays or tensors [sample, unit] that hold the same samples.
+
+    `name` is one in docs/measures.md, or a function of two float64 arrays. The result is a float
+    with a `kind`. Where the measure is undefined it is NaN, with a `reason` and a warning.
+    """
+    measure = look_up(name)
+    value = measure(*paired(x, y))
+    if value.reason:
+        message = f"{measure.name} is undefined: {value.reason}"
+        warnings.warn(message, UndefinedMeasureWarning, stacklevel=2)
+    return value

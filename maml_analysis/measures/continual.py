@@ -1,0 +1,53 @@
+"""Summaries of a continual-learning matrix."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from maml_analysis.errors import InputError
+
+
+def continual_metrics(matrix: Any, baseline: Any = None) -> dict[str, float]:
+    """Metrics of R[i][j], the score on task j after training through task i.
+
+    `baseline[j]` is the score before any training; only `fwt` needs it. `acc`, `bwt` and `fwt` are
+    those of Lopez-Paz and Ranzato 2017, `dr_*` of Diaz-Rodriguez et al. 2018, and `forgetting*` of
+    Chaudhry et al. 2018; docs/continual.md has the formulas. An undefined metric is NaN.
+    """
+    scores = _finite(matrix, "matrix")
+    if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or scores.size == 0:
+        raise InputError(f"matrix must be square, tasks by tasks, not of shape {scores.shape}")
+    tasks = len(scores)
+    before = np.full(tasks, np.nan) if baseline is None else _finite(baseline, "baseline")
+    if before.shape != (tasks,):
+        raise InputError(f"baseline must hold {tasks} scores, not have shape {before.shape}")
+    learned, final = scores.diagonal(), scores[-1]
+    dr_bwt = _mean((scores - learned)[np.tril_indices(tasks, -1)])
+    in_unit_range = scores.min() >= 0 and scores.max() <= 1
+    return {
+        "acc": _mean(final),
+        "bwt": _mean((final - learned)[:-1]),
+        "fwt": _mean(scores.diagonal(1) - before[1:]),
+        "dr_accuracy": _mean(scores[np.tril_indices(tasks)]),
+        "dr_bwt": dr_bwt,
+        "dr_rem": float(1 + np.minimum(dr_bwt, 0)) if in_unit_range else math.nan,
+        "dr_bwt_plus": float(np.maximum(dr_bwt, 0)),
+        "dr_fwt": _mean(scores[np.triu_indices(tasks, 1)]),
+        "forgetting": _mean([scores[j:-1, j].max() - final[j] for j in range(tasks - 1)]),
+        "forgetting_all_rows": _mean([scores[:-1, j].max() - final[j] for j in range(tasks - 1)]),
+    }
+
+
+def _finite(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinite values")
+    return array
+
+
+def _mean(values: Any) -> float:
+    return float(np.mean(values)) if len(values) else math.nan

@@ -1,0 +1,81 @@
+"""One layer's activations, checked once, with the decompositions that measures share."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maml_analysis.errors import InputError
+
+
+class Undefined(Exception):
+    """A measure has no value for this input. The message is the reason."""
+
+
+class Spectrum(NamedTuple):
+    basis: np.ndarray
+    """[sample, rank]: orthonormal principal components, strongest first."""
+    singular_values: np.ndarray
+
+
+class Representation:
+    """Activations [sample, unit] in float64. Further axes count as more units."""
+
+    def __init__(self, activations: Any, name: str = "the input") -> None:
+        is_tensor = hasattr(activations, "detach")
+        if is_tensor:
+            activations = activations.detach().cpu()
+        # NumPy has no bfloat16, so its precision is noted before converting.
+        is_bfloat16 = is_tensor and str(activations.dtype) == "torch.bfloat16"
+        try:
+            array = np.asarray(activations.float() if is_bfloat16 else activations)
+        except ValueError as error:
+            raise InputError(f"{name} is not a rectangular array: {error}") from None
+        if array.dtype.kind not in "fiub" or array.ndim == 0 or array.size == 0:
+            raise InputError(f"{name} must be a non-empty array of real numbers, [sample, unit]")
+        if not np.isfinite(array).all():
+            raise InputError(f"{name} holds NaN or infinite values")
+        eps = np.finfo(array.dtype if array.dtype.kind == "f" else float).eps
+        self.eps = 2.0**-7 if is_bfloat16 else float(eps)
+        self.values = array.reshape(len(array), -1).astype(float, copy=False)
+
+    @cached_property
+    def scale(self) -> float:
+        """The largest magnitude. Working in this unit keeps squares from under- or overflowing."""
+        return float(max(self.values.max(), -self.values.min())) or 1.0
+
+    @cached_property
+    def noise_floor(self) -> float:
+        """The norm, in units of `scale`, that rounding in the source's precision could explain."""
+        return 10 * self.eps * float(np.linalg.norm(self.values / self.scale))
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        """Columns minus their means, in units of `scale`."""
+        # Subtracting a row first keeps a large offset out of the sums.
+        centred = self.values - self.values[0]
+        centred /= self.scale
+        centred -= centred.mean(axis=0)
+        if np.linalg.norm(centred) <= self.noise_floor:
+            raise Undefined("the activations are constant across samples")
+        return centred
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The directions of the centred activations that stand above rounding error."""
+        basis, singular_values, _ = np.linalg.svd(self.centred, full_matrices=False)
+        rank = int((singular_values > self.noise_floor).sum())
+        if rank == 0:
+            raise Undefined("the activations are constant across samples")
+        return Spectrum(basis[:, :rank], singular_values[:rank])
+
+    @cached_property
+    def compact(self) -> np.ndarray:
+        """A rotation of `centred` with no more columns than rows, and so the same Gram matrix."""
+        rows, columns = self.centred.shape
+        return self.centred if columns <= rows else np.linalg.qr(self.centred.T, mode="r").T
+
+    @cached_property
+    def gram_norm(self) -> float:
+        """||X' X||_F of the centred activations."""
+        return float(np.linalg.norm(self.compact.T @ self.compact))

@@ -1,0 +1,1 @@
+num_iterations: 40

@@ -1,0 +1,1 @@
+"""From tables to figures, text, LaTeX and HTML. Tables carry `method` and `seed` columns."""

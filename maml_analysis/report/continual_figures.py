@@ -1,0 +1,112 @@
+"""Figures of continual learning. Those that name tasks show the first order's mean over seeds."""
+
+from itertools import cycle
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from maml_analysis.report.estimates import estimates
+from maml_analysis.report.performance_figures import by_method
+from maml_analysis.report.representation_figures import layer_colours
+from maml_analysis.report.style import PALETTE, Colours, bars, curves, finish, heat_map, panels
+
+_METRICS = ("acc", "bwt", "fwt", "forgetting")
+
+
+def _first_order(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """With each task's `name`; and the scores that the family has."""
+    rows = table[table["order"] == 0].drop(columns="order")
+    label = (
+        rows["eval_class"].str.removesuffix("-v3") if rows["eval_class"].nunique() > 1 else "task"
+    )
+    rows["name"] = label + " " + rows["eval_task"].astype(str)
+    return rows, [score for score in ("return", "success") if rows[score].notna().any()]
+
+
+def matrix(table: pd.DataFrame, colours: Colours) -> Figure:
+    rows, scores = _first_order(table)
+    names, groups = list(rows["name"].unique()), rows.groupby(["method", "protocol"], sort=False)
+    figure, axes = panels(groups.ngroups, len(scores), height=max(2.4, 1 + 0.2 * len(names)))
+    for row, ((method, protocol), own) in zip(axes, groups, strict=True):
+        for panel, score in zip(row, scores, strict=True):
+            values = own.groupby(["stage", "eval_task"])[score].mean().unstack()
+            values = values.set_axis(["none", *names]).set_axis(names, axis=1)
+            limits = (0, 1) if score == "success" else (rows[score].min(), rows[score].max())
+            heat_map(panel, values, limits)
+            title = f"{method}, {protocol}: {score}"
+            panel.set(title=title, xlabel="scored on", ylabel="after adapting to")
+    return finish(figure)
+
+
+def sequence(table: pd.DataFrame, colours: Colours) -> Figure:
+    rows, scores = _first_order(table)
+    groups = rows.groupby(["method", "protocol"], sort=False)
+    figure, axes = panels(groups.ngroups, len(scores))
+    task_colours = dict(zip(rows["name"].unique(), cycle(PALETTE)))
+    for row, ((method, protocol), own) in zip(axes, groups, strict=True):
+        for panel, score in zip(row, scores, strict=True):
+            summary = estimates(own, ["name", "eval_task", "stage"], score)
+            curves(panel, summary, "stage", "name", task_colours)
+            learned = summary[summary["stage"] == summary["eval_task"] + 1]
+            ring = {"markersize": 8, "fillstyle": "none", "gid": "just learned"}
+            panel.plot(learned["stage"], learned["value"], "ko", **ring)
+            panel.set(title=f"{method}, {protocol}", xlabel="tasks adapted to", ylabel=score)
+    return finish(figure, summary)
+
+
+def _titled(figure: Figure, title: str) -> Figure:
+    for panel in figure.axes:
+        panel.set_title(title)
+    return figure
+
+
+def progress(table: pd.DataFrame, colours: Colours) -> Figure:
+    protocol = table["protocol"].iloc[0]
+    rows = table[table["protocol"] == protocol]
+    return _titled(by_method(rows, colours, "step", "inner steps on the current task"), protocol)
+
+
+def metrics(table: pd.DataFrame, colours: Colours) -> Figure:
+    rows = table[table["metric"].isin(_METRICS)].dropna(subset="value")
+    protocols, scores = list(rows["protocol"].unique()), list(rows["score"].unique())
+    figure, axes = panels(len(protocols), len(scores))
+    for (protocol, score), own in rows.groupby(["protocol", "score"], sort=False):
+        panel = axes[protocols.index(protocol), scores.index(score)]
+        summary = estimates(own, ["method", "metric"], "value")
+        bars(panel, summary, "metric", "method", colours)
+        panel.set(title=protocol, xlabel="metric", ylabel=str(score).replace("_", " "))
+    return finish(figure, summary)
+
+
+def recovery(table: pd.DataFrame, colours: Colours) -> Figure:
+    moments = {"learned": "just learned", "final": "at the end", "recovered": "one step later"}
+    keys = ["method", "seed", "order", "eval_task"]
+    long = table.melt([*keys, "score"], list(moments), "moment")
+    wide = long.pivot(index=[*keys, "moment"], columns="score", values="value").reset_index()
+    wide = wide.sort_values("moment", key=lambda m: m.map(list(moments).index), kind="stable")
+    wide["moment"] = wide["moment"].map(moments)
+    return _titled(by_method(wide, colours, "moment", "an earlier task", draw=bars), "sequential")
+
+
+def plasticity(table: pd.DataFrame, colours: Colours) -> Figure:
+    values = {
+        "gain": "gain on a fresh task",
+        "return": "its return after adapting",
+        "effective_rank": "effective rank",
+        "dormant_units": "share of dormant units",
+    }
+    return _titled(by_method(table, colours, "stage", "earlier tasks", values), "sequential")
+
+
+def drift(table: pd.DataFrame, colours: Colours) -> Figure:
+    methods, measures = list(table["method"].unique()), list(table["measure"].unique())
+    figure, axes = panels(len(methods), len(measures))
+    for (method, measure, layer), own in table.groupby(["method", "measure", "layer"], sort=False):
+        panel = axes[methods.index(method), measures.index(measure)]
+        colour = layer_colours(table)[str(layer)]
+        panel.scatter(
+            own["value"], own["forgetting"], 9, colour, alpha=0.6, linewidths=0, gid=layer
+        )
+        panel.set(title=f"{method}, sequential", ylabel="return lost on that task")
+        panel.set(xlabel=f"{measure} since the task was learned")
+    return finish(figure)

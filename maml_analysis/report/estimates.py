@@ -1,0 +1,97 @@
+"""From a tidy table to means with intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from maml_analysis.measures import intervals
+from maml_analysis.measures.intervals import Estimate, Statistic
+
+_COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
+_UNITS = ("task", "order")
+
+
+def estimates(
+    table: pd.DataFrame, by: Sequence[str], value: str, statistic: Statistic = intervals.mean
+) -> pd.DataFrame:
+    """One row for each group: `value, low, high, seeds, interval_over`, in order of appearance."""
+    rows = []
+    for key, group in table.dropna(subset=value).groupby(list(by), sort=False):
+        (scores,), classes = score_matrices([group], value)
+        estimate = intervals.estimate(scores, statistic=statistic, classes=classes)
+        rows.append([*key, *_within_range(estimate, value), *_basis(group, scores)])
+    return pd.DataFrame(rows, columns=[*by, *_COLUMNS])
+
+
+def paired_estimate(
+    first: pd.DataFrame, second: pd.DataFrame, value: str, statistic: Statistic
+) -> dict[str, Any]:
+    """`statistic` of two methods on the tasks that both met."""
+    (ours, theirs), classes = score_matrices([first, second], value)
+    estimate = intervals.estimate(ours, theirs, statistic=statistic, classes=classes)
+    if statistic is intervals.probability_of_improvement:
+        estimate = _within_range(estimate, "success")
+    basis = _basis(first, min(ours, theirs, key=len))
+    return dict(zip(_COLUMNS, [*estimate, *basis], strict=True))
+
+
+def score_matrices(
+    tables: Sequence[pd.DataFrame], value: str
+) -> tuple[list[np.ndarray], list[object] | None]:
+    """Each table's mean `value` [seed, unit] on the units they share, and the units' classes."""
+    unit = _unit(tables[0])
+    units = [table[unit].to_numpy() if unit else np.zeros(len(table)) for table in tables]
+    shared, first_rows = np.unique(units[0], return_index=True)
+    keep = np.all([np.isin(shared, own) for own in units], axis=0)
+    shared, matrices = shared[keep], []
+    for table, own in zip(tables, units, strict=True):
+        met = np.isin(own, shared)
+        seeds = np.unique(table["seed"].to_numpy()[met], return_inverse=True)[1]
+        cell = seeds, np.searchsorted(shared, own[met])
+        sums, counts = np.zeros((2, seeds.max() + 1, len(shared)))
+        np.add.at(sums, cell, table[value].to_numpy(dtype=float)[met])
+        np.add.at(counts, cell, 1)
+        matrices.append(sums / np.where(counts > 0, counts, np.nan))
+    classes = tables[0]["task_class"].to_numpy()[first_rows[keep]] if unit == "task" else None
+    return matrices, None if classes is None else classes.tolist()
+
+
+def _unit(table: pd.DataFrame) -> str | None:
+    return next((name for name in _UNITS if name in table), None)
+
+
+def _basis(table: pd.DataFrame, scores: np.ndarray) -> tuple[int, str]:
+    seeds, units = scores.shape
+    sources = ["seeds"] * (seeds > 1) + [f"{_unit(table)}s"] * (units > 1)
+    return seeds, " and ".join(sources) or "none"
+
+
+def _within_range(estimate: Estimate, value: str) -> Estimate:
+    return Estimate(*np.clip(estimate, 0, 1)) if value == "success" else estimate
+
+
+def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:
+    """Add each task's `gain` and `success_gain` over its own step 0."""
+    first = adaptation.sort_values("step").groupby(["method", "seed", "task"])
+    before = first[["return", "success"]].transform("first")
+    return adaptation.assign(
+        gain=adaptation["return"] - before["return"],
+        success_gain=adaptation["success"] - before["success"],
+    )
+
+
+def last_step(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["step"] == table.groupby("method")["step"].transform("max")]
+
+
+def spelled(row: Any) -> str:
+    """`value [low, high]`, with enough digits to tell the three apart."""
+    if np.isnan(row["value"]):
+        return ""
+    width = row["high"] - row["low"]
+    scale = width if width > 1e-9 else abs(row["value"]) / 10 or 10
+    digits = int(np.clip(1 - np.floor(np.log10(scale)), 0, 6))
+    value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
+    return f"{value} [{low}, {high}]" if width > 1e-9 else value

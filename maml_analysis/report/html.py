@@ -1,0 +1,46 @@
+"""The report: one HTML file that loads nothing from elsewhere."""
+
+import base64
+import struct
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jinja2
+
+from maml_analysis.report.catalogue import FIGURES
+from maml_analysis.report.methods_text import analysis_sentence, training_paragraph
+from maml_analysis.report.paper_tables import Summary
+
+
+class Section(NamedTuple):
+    """One family and split."""
+
+    figures: dict[str, bytes]
+    tables: dict[str, Summary]
+
+
+def page(manifest: Mapping[str, Any], sections: Mapping[tuple[str, str], Section]) -> str:
+    methods = defaultdict(list)
+    for run in manifest["runs"]:
+        methods[run["label"], run["settings"]["env"]].append(run["settings"])
+    loader = jinja2.PackageLoader("maml_analysis.report", ".")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    environment.filters["png_width"] = lambda png: struct.unpack(">I", png[16:20])[0]
+    return environment.get_template("report.html.j2").render(
+        title=manifest["title"],
+        failures=manifest.get("failures", {}),
+        sections=sections,
+        captions={name: spec.caption for name, spec in FIGURES.items()},
+        paragraphs=[
+            training_paragraph(label, runs[0], [settings["seed"] for settings in runs])
+            for (label, _), runs in methods.items()
+        ],
+        sentences=dict.fromkeys(map(analysis_sentence, manifest["analyses"])),
+        settings={key: runs[0] for key, runs in methods.items()},
+        analyses=manifest["analyses"],
+        versions=sorted({pair for run in manifest["runs"] for pair in run["versions"].items()}),
+    )

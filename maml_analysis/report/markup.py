@@ -1,0 +1,47 @@
+"""A table of text as Markdown or LaTeX. Every cell stays text, whatever it holds."""
+
+import html
+import re
+
+import pandas as pd
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+_ESTIMATE = re.compile(r"-?[\d.]+( \[-?[\d.]+, -?[\d.]+\])?")
+
+
+def _rows(cells: pd.DataFrame) -> list[list[str]]:
+    rows = [list(cells.columns), *cells.to_numpy().tolist()]
+    return [[" ".join(str(cell).split()) for cell in row] for row in rows]
+
+
+def to_markdown(cells: pd.DataFrame) -> str:
+    def escaped(text: str) -> str:
+        if _ESTIMATE.fullmatch(text):
+            return text
+        return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", html.escape(text, quote=False))
+
+    header, *body = ([escaped(cell) for cell in row] for row in _rows(cells))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
+
+
+def to_latex(cells: pd.DataFrame) -> str:
+    """A `tabular` that needs only the booktabs package."""
+
+    def escaped(text: str) -> str:
+        # The braces keep a leading [ or * from being read as an option of the line break before it.
+        is_number = _ESTIMATE.fullmatch(text)
+        return text.replace("-", "$-$") if is_number else f"{{{text.translate(_LATEX)}}}"
+
+    header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in _rows(cells))
+    lines = [rf"\begin{{tabular}}{{{'l' * cells.shape[1]}}}", r"\toprule", header, r"\midrule"]
+    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", ""])

@@ -1,0 +1,58 @@
+"""A methods paragraph, generated from the settings that were used."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from maml_analysis.config.methods import is_baseline
+
+_INNER = {
+    "vpg": "policy-gradient step(s) at rate {inner_lr:g}",
+    "ppo": "PPO step(s) of {ppo_epochs} epochs at rate {inner_lr:g}, clipped at {ppo_clip_ratio:g}",
+    "trpo": "natural-gradient step(s) with a KL bound of {inner_max_kl:g}",
+}
+_OUTER = {
+    "vpg": "the policy gradient with Adam at rate {outer_lr:g}",
+    "ppo": "{ppo_epochs} epochs of PPO with Adam at rate {outer_lr:g}",
+    "trpo": "TRPO with a KL bound of {max_kl:g} and a Fisher fraction of {fisher_fraction:g}",
+}
+_OPTIONS = {
+    "first_order": "a first-order meta-gradient",
+    "curvature": "the low-variance curvature estimator",
+    "learn_rates": "learned inner rates",
+    "context_size": "a context of {context_size} numbers",
+    "kl_penalty": "a KL penalty of {kl_penalty:g} on the unadapted policy",
+    "entropy_bonus": "an entropy bonus of {entropy_bonus:g}",
+    "reveal_task": "the task shown to the policy",
+    "init_from": "a start from another run's parameters",
+}
+
+
+def training_paragraph(label: str, settings: Mapping[str, Any], seeds: Sequence[int]) -> str:
+    template = (
+        "on {env} (episodes of at most {max_path_length} steps): a policy with {activation} hidden "
+        "layers of {hidden_sizes}"
+    )
+    if settings["num_iterations"]:
+        inner_loop = " with no inner loop" if is_baseline(settings["algo"]) else ""
+        template += ", trained for {num_iterations} iterations of {meta_batch_size} tasks"
+        template += f"{inner_loop} by {_OUTER[settings['outer']]}"
+    else:
+        template += ", left untrained"
+    template += f". Adaptation takes {{adapt_steps}} {_INNER[settings['inner']]}"
+    template += (
+        " on {adapt_batch_size} episodes each, and changes: {adapt_layers}. Advantages use a "
+        "linear baseline and GAE (gamma {gamma:g}, lambda {gae_lambda:g})."
+    )
+    if options := [text for key, text in _OPTIONS.items() if settings.get(key)]:
+        template += f" It uses {', '.join(options)}."
+    lists = {key: ", ".join(map(str, settings[key])) for key in ("hidden_sizes", "adapt_layers")}
+    seeds_text = f"Seeds: {', '.join(map(str, seeds))}."
+    return f"{label} {template.format_map({**settings, **lists})} {seeds_text}"
+
+
+def analysis_sentence(record: Mapping[str, Any]) -> str:
+    return (
+        "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, with "
+        "{adapt_steps} inner step(s) of {adapt_batch_size} episodes, and scored {eval_episodes} "
+        "fresh episodes with {actions} actions."
+    ).format_map(record)

@@ -1,0 +1,130 @@
+"""The summary tables of a paper: numbers with intervals, and the same laid out for reading."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import pandas as pd
+
+from maml_analysis.measures import intervals
+from maml_analysis.report.estimates import (
+    estimates,
+    last_step,
+    paired_estimate,
+    spelled,
+    with_gains,
+)
+
+
+class Summary(NamedTuple):
+    caption: str
+    numbers: pd.DataFrame
+    cells: pd.DataFrame
+    """Text, with one column for each value of the table's last key."""
+
+
+_Summaries = Iterator[tuple[str, Summary]]
+
+
+def paper_tables(name: str, table: pd.DataFrame) -> dict[str, Summary]:
+    found = _BY_TABLE[name](table) if name in _BY_TABLE else iter(())
+    return {key: summary for key, summary in found if len(summary.numbers)}
+
+
+def _laid_out(caption: str, numbers: pd.DataFrame, keys: Sequence[str]) -> Summary:
+    if numbers.empty:
+        return Summary(caption, numbers, numbers)
+    *index, across = keys
+    rows = []
+    for key, group in numbers.groupby(index, sort=False):
+        cells = {str(row[across]): spelled(row) for _, row in group.iterrows()}
+        basis = {"seeds": group["seeds"].min(), "interval over": group["interval_over"].iloc[0]}
+        rows.append(dict(zip(index, key, strict=True)) | cells | basis)
+    columns = [*index, *map(str, numbers[across].unique()), "seeds", "interval over"]
+    return Summary(caption, numbers, pd.DataFrame(rows, columns=columns).fillna("").astype(str))
+
+
+def _mean(caption: str, table: pd.DataFrame, keys: Sequence[str], value: str) -> Summary:
+    return _laid_out(caption, estimates(table, keys, value), keys)
+
+
+def _adaptation(table: pd.DataFrame) -> _Summaries:
+    table = with_gains(table).assign(after="step " + table["step"].astype(str))
+    keys, adapted = ["method", "after"], table[table["step"] > 0]
+    for score, gain in (("return", "gain"), ("success", "success_gain")):
+        yield score, _mean(f"Mean {score}.", table, keys, score)
+        yield gain, _mean(f"Gain in {score} over step 0, task by task.", adapted, keys, gain)
+        yield f"{score}_comparison", _comparison(table.dropna(subset=score), score)
+    middle = estimates(table, keys, "return", intervals.interquartile_mean)
+    yield "return_iqm", _laid_out("Interquartile mean of the return.", middle, keys)
+    if table["task_class"].nunique() > 1:
+        by_class = ["method", "task_class", "after"]
+        for score in ("return", "success"):
+            yield f"{score}_by_class", _mean(f"Mean {score} of each class.", table, by_class, score)
+
+
+def _comparison(table: pd.DataFrame, score: str) -> Summary:
+    statistics = {
+        "difference": intervals.difference,
+        "probability of improvement": intervals.probability_of_improvement,
+    }
+    methods = dict(list(table[table["step"] == 1].groupby("method", sort=False)))
+    rows = [
+        {"method": first, "other": second, "statistic": name}
+        | paired_estimate(methods[first], methods[second], score, statistic)
+        for first, second in combinations(methods, 2)
+        for name, statistic in statistics.items()
+    ]
+    caption = f"One method against another in {score} after one step, on the same tasks."
+    return _laid_out(caption, pd.DataFrame(rows), ["method", "other", "statistic"])
+
+
+def _rep_change(table: pd.DataFrame) -> _Summaries:
+    rows = last_step(table[table["against"] == "initial"])
+    caption = "Each layer after the last step against the initial policy, and the controls."
+    yield "rep_change", _mean(caption, rows, ["method", "measure", "layer", "condition"], "value")
+
+
+def _attribution(table: pd.DataFrame) -> _Summaries:
+    for name, value, unit in (
+        ("attribution", "gain", "return"),
+        ("success_attribution", "success_gain", "success"),
+    ):
+        yield (
+            name,
+            _mean(f"Shapley shares of the gain in {unit}.", table, ["method", "layer"], value),
+        )
+
+
+def _probe(table: pd.DataFrame) -> _Summaries:
+    keys = ["method", "measure", "condition", "layer"]
+    yield "probe", _mean("Held-out score of a linear probe.", table, keys, "value")
+
+
+def _continual_metrics(table: pd.DataFrame) -> _Summaries:
+    keys = ["protocol", "score", "metric", "method"]
+    yield "continual_metrics", _mean("Continual-learning metrics.", table, keys, "value")
+
+
+def _recovery(table: pd.DataFrame) -> _Summaries:
+    changes = table.assign(
+        lost=table["learned"] - table["final"], regained=table["recovered"] - table["final"]
+    )
+    long = changes.melt(
+        ["method", "seed", "order", "protocol", "score"], ["lost", "regained"], "change"
+    )
+    caption = "Score lost on earlier tasks by the end, and regained by one more step."
+    yield (
+        "continual_recovery",
+        _mean(caption, long, ["method", "protocol", "score", "change"], "value"),
+    )
+
+
+_BY_TABLE: dict[str, Callable[[pd.DataFrame], _Summaries]] = {
+    "adaptation": _adaptation,
+    "rep_change": _rep_change,
+    "attribution": _attribution,
+    "probe": _probe,
+    "continual_metrics": _continual_metrics,
+    "continual_recovery": _recovery,
+}

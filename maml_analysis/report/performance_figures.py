@@ -1,0 +1,112 @@
+"""Figures of return and success."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from maml_analysis.report.estimates import estimates, last_step
+from maml_analysis.report.style import PALETTE, Colours, bars, curves, finish, panels
+
+_SCORES = {"return": "return", "success": "success rate"}
+_GAINS = {"gain": "gain in return", "success_gain": "gain in success rate"}
+_CURVE_POINTS = 60
+
+
+def by_method(
+    table: pd.DataFrame,
+    colours: Colours,
+    x: str,
+    x_label: str,
+    values: Mapping[str, str] = _SCORES,
+    draw: Callable[[Axes, pd.DataFrame, str, str, Colours], None] = curves,
+) -> Figure:
+    """One panel for each of `values` that the family has, with every method in it."""
+    present = [name for name in values if table[name].notna().any()]
+    figure, axes = panels(1, len(present))
+    for panel, name in zip(axes[0], present, strict=True):
+        summary = estimates(table, ["method", x], name)
+        draw(panel, summary, x, "method", colours)
+        panel.set(xlabel=x_label, ylabel=values[name])
+    return finish(figure, summary)
+
+
+def learning_curve(metrics: pd.DataFrame, colours: Colours) -> Figure | None:
+    """Long runs are averaged in windows of iterations, so that the bands stay readable."""
+    if metrics.empty:
+        return None
+    window = np.ceil(metrics.groupby("method")["iteration"].transform("max") / _CURVE_POINTS)
+    table = metrics.assign(window=(metrics["iteration"] - 1) // window)
+    table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
+    present = [name for name in _SCORES if table[f"post_{name}"].notna().any()]
+    figure, axes = panels(1, len(present))
+    for panel, name in zip(axes[0], present, strict=True):
+        before, after = (
+            estimates(table, ["method", "steps"], f"{w}_{name}") for w in ("pre", "post")
+        )
+        curves(panel, after, "steps", "method", colours)
+        curves(
+            panel, before.assign(low=np.nan), "steps", "method", colours, linestyle=":", gid=None
+        )
+        panel.plot([], [], color="0.3", linestyle=":", gid="before adapting")
+        panel.set(xlabel="environment steps (millions)", ylabel=f"{_SCORES[name]}, training tasks")
+    return finish(figure, after)
+
+
+def adaptation(table: pd.DataFrame, colours: Colours) -> Figure:
+    return by_method(table, colours, "step", "inner steps")
+
+
+def success_by_class(table: pd.DataFrame, colours: Colours) -> Figure | None:
+    if table["success"].isna().all() or table["task_class"].nunique() < 2:
+        return None
+    figure, axes = panels(1, 2, height=2.4)
+    stages = {"before adapting": table[table["step"] == 0], "after the last step": last_step(table)}
+    for panel, (title, rows) in zip(axes[0], stages.items(), strict=True):
+        summary = estimates(rows, ["method", "task_class"], "success")
+        bars(panel, summary, "task_class", "method", colours)
+        panel.set(title=title, xlabel="task class", ylabel="success rate", ylim=(0, 1.02))
+    return finish(figure, summary)
+
+
+def step_scale(table: pd.DataFrame, colours: Colours) -> Figure:
+    figure = by_method(table, colours, "step_scale", "step scale (one step, training tasks)")
+    scales = np.sort(table["step_scale"].unique())
+    for panel in figure.axes:
+        panel.set_xscale("log" if scales[0] > 0 else "linear")
+        panel.set_xticks(scales, [f"{scale:g}" for scale in scales])
+        panel.minorticks_off()
+    return figure
+
+
+def attribution(table: pd.DataFrame, colours: Colours) -> Figure:
+    shares = {name: f"Shapley share of the {label}" for name, label in _GAINS.items()}
+    return by_method(table, colours, "layer", "layer", shares, bars)
+
+
+def freezing(table: pd.DataFrame, colours: Colours) -> Figure:
+    return by_method(table, colours, "frozen_layers", "layers frozen, from the input up", _GAINS)
+
+
+def training_gain(table: pd.DataFrame, colours: Colours) -> Figure:
+    return by_method(table, colours, "iteration", "training iteration", _GAINS)
+
+
+def trajectories(paths: pd.DataFrame, colours: Colours) -> Figure:
+    figure, axes = panels(1, 2, height=3.0)
+    for panel, when in zip(axes[0], ("before", "after"), strict=True):
+        for number, (_, task) in enumerate(paths[paths["when"] == when].groupby("task")):
+            colour = PALETTE[number % len(PALETTE)]
+            for _, episode in task.groupby("episode"):
+                panel.plot(episode["x"], episode["y"], color=colour, alpha=0.35, linewidth=0.6)
+            goal = task[["goal_x", "goal_y"]].iloc[0]
+            panel.plot(*goal, "*", color=colour, markersize=12, markeredgecolor="black", zorder=3)
+        reach = 1.5 * paths[["goal_x", "goal_y"]].abs().to_numpy().max() + 0.1
+        limits = (-reach, reach)
+        panel.set(
+            title=f"{when} adapting", xlabel="x", ylabel="y", xlim=limits, ylim=limits, aspect=1
+        )
+    axes[0, 0].plot([], [], "*", color="white", markersize=9, markeredgecolor="black", gid="goal")
+    return finish(figure)

@@ -1,0 +1,1 @@
+"""The run folder, its checkpoints, and importers of other tools' files."""

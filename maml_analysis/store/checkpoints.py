@@ -1,0 +1,64 @@
+"""A training state as one safetensors file."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+
+from maml_analysis.errors import InputError
+from maml_analysis.learning.loop import State
+from maml_analysis.learning.parameters import Params
+from maml_analysis.store.files import write_atomically
+
+_OPTIMIZER = "optimizer."
+
+
+class DamagedCheckpointError(InputError):
+    pass
+
+
+def checkpoint_path(run: Path, iteration: int) -> Path:
+    return run / "checkpoints" / f"iter_{iteration:06d}.safetensors"
+
+
+def saved_iterations(run: Path) -> list[int]:
+    names = (re.fullmatch(r"iter_(\d+)\.safetensors", p.name) for p in run.glob("checkpoints/*"))
+    return sorted(int(match[1]) for match in names if match)
+
+
+def save_checkpoint(run: Path, state: State) -> None:
+    tensors = state.params | {_OPTIMIZER + name: value for name, value in state.optimizer.items()}
+    tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
+    record = {
+        "iteration": state.iteration,
+        "env_steps": state.env_steps,
+        "parameters": list(state.params),
+        "sha256": _digest(tensors),
+    }
+    # One metadata entry, because several would be written in an arbitrary order.
+    content = safetensors.torch.save(tensors, {"maml_analysis": json.dumps(record)})
+    write_atomically(checkpoint_path(run, state.iteration), content)
+
+
+def load_checkpoint(path: Path) -> State:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            record = json.loads((file.metadata() or {})["maml_analysis"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if record["sha256"] != _digest(tensors):
+            raise ValueError("its checksum does not match")
+        params = {name: tensors.pop(name) for name in record["parameters"]}
+        optimizer = {name.removeprefix(_OPTIMIZER): value for name, value in tensors.items()}
+        return State(record["iteration"], record["env_steps"], params, optimizer)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise DamagedCheckpointError(f"the checkpoint {path} is damaged: {error}") from None
+
+
+def _digest(tensors: Params) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].numpy().tobytes())
+    return digest.hexdigest()

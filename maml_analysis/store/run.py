@@ -1,0 +1,118 @@
+"""Reading a run folder. docs/run-format.md describes it."""
+
+import os
+import warnings
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from maml_analysis.config.family import names_code
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.errors import InputError, RunWarning, unknown_name
+from maml_analysis.learning.loop import State
+from maml_analysis.store.checkpoints import checkpoint_path, load_checkpoint, saved_iterations
+from maml_analysis.store.files import read_json, read_table
+
+FORMAT_VERSION = 1
+SIMULATORS = ("mujoco", "metaworld", "gymnasium")
+RECORD_KEYS = ("format_version", "versions", "imported")
+"""The entries of config.json that are not settings."""
+
+
+def package_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("maml-analysis", "torch", "numpy", *SIMULATORS)}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. Its checkpoints and tables are read when asked for, so it may be training."""
+
+    path: Path
+    config: TrainConfig = field(repr=False)
+    versions: dict[str, str] = field(repr=False)
+    _allowed_env: str | None = field(default=None, repr=False)
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """The iterations that have a checkpoint."""
+        return saved_iterations(self.path)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """One row for each training iteration."""
+        return read_table(self.path / "metrics.csv")
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table that an analysis stored, such as "continual_metrics"."""
+        stored = {path.stem: path for path in sorted(self.path.glob("analysis/*.csv"))}
+        if name not in stored:
+            raise unknown_name(f"table of {self.path}", name, stored)
+        return read_table(stored[name])
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def load_run(path: str | os.PathLike[str], env: str | None = None) -> Run:
+    """Open a run folder. Code that it names is imported only if `env` repeats the name."""
+    if isinstance(path, Run) and env is None:
+        return path
+    folder = Path(path).expanduser()
+    record = read_record(folder)
+    try:
+        config = TrainConfig.parse({k: v for k, v in record.items() if k not in RECORD_KEYS})
+    except InputError as error:
+        raise InputError(f"{folder / 'config.json'}: {error}") from None
+    return Run(folder, config, record.get("versions", {}), env)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The content of config.json, if this version can read it."""
+    if not (folder / "config.json").is_file():
+        cause = "it has no config.json" if folder.exists() else "it does not exist"
+        nearby = [*folder.glob("*/config.json"), *folder.parent.glob("*/config.json")]
+        nearest = get_close_matches(str(folder), [str(p.parent) for p in nearby], 1, 0.0)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        raise InputError(f"{folder} is not a run folder: {cause}.{hint}")
+    record = read_json(folder / "config.json")
+    found = record.get("format_version")
+    if not isinstance(found, int):
+        hint = "If another tool made it, try `maml-analysis import`"
+        raise InputError(f"{folder} is not a run folder: config.json has no format_version. {hint}")
+    if found > FORMAT_VERSION:
+        newer = f"has format version {found}, and this program reads up to {FORMAT_VERSION}"
+        raise InputError(f"{folder} {newer}. Upgrade maml-analysis.")
+    return record
+
+
+def state_of(run: Run, checkpoint: int | None = None) -> State:
+    """The state at an iteration, by default the last saved."""
+    saved = run.checkpoints
+    if not saved:
+        raise InputError(f"{run.path} has no checkpoint yet")
+    if checkpoint is not None and checkpoint not in saved:
+        nearest = min(saved, key=lambda iteration: abs(iteration - checkpoint))
+        raise InputError(f"{run.path} has no checkpoint {checkpoint}; the nearest is {nearest}")
+    return load_checkpoint(
+        checkpoint_path(run.path, saved[-1] if checkpoint is None else checkpoint)
+    )
+
+
+def env_of(run: Run, requested: str | None) -> str:
+    """The family to open for a run, which may come from a stranger."""
+    name = requested or run._allowed_env
+    if name is None and names_code(run.config.env):
+        trust = f"If you trust it, repeat it: --env {run.config.env}"
+        raise InputError(f"{run.path} names code to run as its environment. {trust}")
+    return name or run.config.env
+
+
+def warn_of_changed_simulators(run: Run) -> None:
+    for name in SIMULATORS:
+        if (then := run.versions.get(name, version(name))) != version(name):
+            message = f"{run.path} was made with {name} {then}, and this is {version(name)}"
+            warnings.warn(f"{message}; episodes may differ", RunWarning, stacklevel=2)

@@ -1,0 +1,142 @@
+"""The runs that a study needs, and what each still lacks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from maml_analysis.api.analyses import destination_of, record_of, subject_for
+from maml_analysis.api.request import complete, differences
+from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.config.methods import algo_name
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.store.checkpoints import saved_iterations
+from maml_analysis.store.files import safe_name
+from maml_analysis.store.run import Run, load_run
+from maml_analysis.store.tables import StoredTable
+from maml_analysis.study.spec import MAX_RUNS, StudySpec
+
+Analysis = tuple[str, dict[str, Any]]
+_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "env"}
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    label: str
+    config: TrainConfig
+    folder: Path
+    analyses: list[Analysis]
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} on {self.config.env}, seed {self.config.seed}"
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "config.json").exists()
+
+    @property
+    def iterations_done(self) -> int:
+        return max(saved_iterations(self.folder), default=0)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.config.num_iterations in saved_iterations(self.folder)
+
+    @property
+    def steps_left(self) -> int:
+        """Environment steps of the training still to do, if no episode ends early."""
+        config = self.config
+        episodes = config.meta_batch_size * config.adapt_batch_size * (config.training_steps + 1)
+        return (
+            (config.num_iterations - self.iterations_done)
+            * episodes
+            * (config.max_path_length or 0)
+        )
+
+    def open(self) -> Run:
+        return load_run(self.folder, env=self.config.env)
+
+    def tables_of(self, analysis: Analysis) -> list[StoredTable]:
+        """The analysis's tables if all are stored, with these settings and this checkpoint."""
+        if not self.is_trained:
+            return []
+        subject = subject_for(analysis[0], self.open(), analysis[1])
+        wanted, stored = record_of(subject), destination_of(subject).stored(analysis[0])
+        current = [table for table in stored if wanted.items() <= table.record.items()]
+        return current if current and len(current) == len(current[0].record["tables"]) else []
+
+    def missing_analyses(self) -> list[Analysis]:
+        return [analysis for analysis in self.analyses if not self.tables_of(analysis)]
+
+
+def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
+    """Every run, checked. One that is already there with other settings is an error."""
+    count = math.prod(map(len, [spec.methods, spec.families, spec.seeds, *spec.sweep.values()]))
+    if count > MAX_RUNS:
+        raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
+    _check_analyses(spec)
+    runs: dict[Path, PlannedRun] = {}
+    for method, label, given in _variants(spec):
+        config, _ = complete(given)
+        analyses = [
+            (name, {key: value for key, value in settings.items() if key != "methods"})
+            for name, settings in spec.analyses
+            if method in settings.get("methods", [method])
+        ]
+        for seed in spec.seeds:
+            folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
+            run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
+            if runs.setdefault(folder, run) is not run:
+                raise InputError(f"the study lists {run.title} twice; give each method a label")
+            _check_unchanged(run)
+    return list(runs.values())
+
+
+def _label(method: dict[str, Any]) -> str:
+    return str(method.get("label") or algo_name(method["algo"]))
+
+
+def _variants(spec: StudySpec) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """The method's label, the same with its swept values, and the settings."""
+    for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values()):
+        swept = dict(zip(spec.sweep, values, strict=True))
+        label = " ".join([_label(method), *(f"{key}={value}" for key, value in swept.items())])
+        given = spec.settings | family | {k: v for k, v in method.items() if k != "label"} | swept
+        if "seed" in given:
+            raise InputError("list seeds under 'seeds', not as a setting")
+        yield _label(method), label, given
+
+
+def _check_analyses(spec: StudySpec) -> None:
+    labels, seen = [_label(method) for method in spec.methods], set()
+    for name, given in spec.analyses:
+        if name not in ANALYSES:
+            raise unknown_name("analysis", name, ANALYSES)
+        settings = dict(given)
+        methods = settings.pop("methods", labels)
+        if not isinstance(methods, list):
+            raise InputError(f"the methods of the {name} analysis must be a list")
+        if decided := _DECIDED_BY_THE_STUDY & settings.keys():
+            raise InputError(f"in a study, the {name} analysis cannot set {min(decided)}")
+        split = ANALYSES[name].parse(settings).split or "test"
+        for label in methods:
+            if label not in labels:
+                raise unknown_name(f"method of the {name} analysis", label, labels)
+        if any((name, split, label) in seen for label in methods):
+            raise InputError(f"the {name} analysis is listed twice for one method and split")
+        seen |= {(name, split, label) for label in methods}
+
+
+def _check_unchanged(run: PlannedRun) -> None:
+    if not run.exists:
+        return
+    changed = differences(run.open().config, run.config)
+    if run.iterations_done > run.config.num_iterations:
+        changed = f"num_iterations is {run.iterations_done}, not {run.config.num_iterations}"
+    if changed:
+        advice = "Use another --out, or remove that run to train it again"
+        raise InputError(f"the settings have changed: in {run.folder}, {changed}. {advice}")

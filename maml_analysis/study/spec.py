@@ -1,0 +1,78 @@
+"""What a study file says."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from maml_analysis.config.base import Index, Settings, with_underscores
+from maml_analysis.config.files import read_settings
+from maml_analysis.config.resolve import PRESETS
+from maml_analysis.errors import InputError, unknown_name
+
+MAX_RUNS = 5000
+_PACKAGED = PRESETS / "studies"
+
+
+def _entries(key: str) -> BeforeValidator:
+    """Each entry is a name, or a mapping that holds the name under `key` beside its settings."""
+
+    def as_mappings(value: Any) -> list[dict[str, Any]]:
+        entries = value if isinstance(value, list) else [value]
+        mappings = [with_underscores(e) if isinstance(e, dict) else {key: e} for e in entries]
+        if any(key not in mapping for mapping in mappings):
+            raise ValueError(f"each entry is a name, or a mapping with the key {key!r}")
+        return mappings
+
+    return BeforeValidator(as_mappings)
+
+
+def _analysis_entries(value: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Names, or `name: settings` pairs, in a list or a mapping."""
+    items = value if isinstance(value, list) else [value]
+    pairs = [pair for i in items for pair in (i.items() if isinstance(i, dict) else [(i, None)])]
+    return [(str(name).replace("-", "_"), _mapping(settings)) for name, settings in pairs]
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise ValueError("expected a mapping of settings")
+    return with_underscores(value or {})
+
+
+def _seed_list(value: Any) -> Any:
+    if isinstance(value, int) and value > MAX_RUNS:
+        raise ValueError(f"more than the limit of {MAX_RUNS} runs")
+    return range(value) if type(value) is int else value
+
+
+_Entries = list[dict[str, Any]]
+
+
+class StudySpec(Settings):
+    name: Annotated[str, BeforeValidator(str)]
+    methods: Annotated[_Entries, _entries("algo"), Field(min_length=1)]
+    families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{"env": "navigation"}]  # noqa: RUF012
+    seeds: Annotated[tuple[Index, ...], BeforeValidator(_seed_list), Field(min_length=1)] = (0,)
+    settings: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}  # noqa: RUF012
+    sweep: Annotated[
+        dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_mapping)
+    ] = {}  # noqa: RUF012
+    analyses: Annotated[list[tuple[str, dict[str, Any]]], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
+        ("adaptation", {})
+    ]
+
+
+def read_study(source: str) -> StudySpec:
+    """From a file, or from the name of a packaged study."""
+    packaged = {path.stem: path for path in _PACKAGED.glob("*.yaml")}
+    path = Path(source).expanduser()
+    if not path.is_file() and not path.suffix:
+        if source not in packaged:
+            raise unknown_name("packaged study or file", source, packaged)
+        path = packaged[source]
+    values = read_settings(path)
+    try:
+        return StudySpec.parse({"name": path.stem} | values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
