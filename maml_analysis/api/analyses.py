@@ -74,7 +74,7 @@ def destination_of(subject: Subject[Any]) -> Destination:
     suffix = "" if subject.split == "test" else f"_{subject.split}"
     if subject.settings.checkpoint not in (None, subject.run.checkpoints[-1]):
         suffix += f"_iter{subject.checkpoint}"
-    return Destination((subject.settings.out or subject.run.path / "analysis").expanduser(), suffix)
+    return Destination(subject.settings.out or subject.run.path / "analysis", suffix)
 
 
 def record_of(subject: Subject[Any]) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def through_training(run: RunLike, **settings: Any) -> pd.DataFrame:
 
 def between_runs(run: RunLike, other: RunLike | None = None, **settings: Any) -> pd.DataFrame:
     """Every layer of `run` against every layer of `other`."""
-    return analyse("between_runs", run, settings | {"other": other and Path(other)}).main_table
+    return analyse("between_runs", run, settings | {"other": other}).main_table
 
 
 def probe(run: RunLike, **settings: Any) -> pd.DataFrame:

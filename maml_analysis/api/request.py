@@ -48,7 +48,7 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
         if value is not None
     }
     if "config" in given:
-        given = _from_file(Path(given["config"]).expanduser(), given) | given
+        given = _from_file(Path(str(given["config"])).expanduser(), given) | given
     for key in given:
         if key not in _KEYS:
             raise unknown_name("setting", key, _KEYS)
@@ -57,13 +57,13 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
     )
     _check_device(execution.device)
     if execution.resume:
-        folder = execution.resume.expanduser()
-        if execution.out and execution.out.expanduser().resolve() != folder.resolve():
+        folder = execution.resume
+        if execution.out and execution.out.resolve() != folder.resolve():
             raise InputError("a resumed run stays in its folder: leave out --out")
         config, family = _continued(folder, given)
     else:
         config, family = complete({**(defaults or {}), **given})
-        folder = execution.out.expanduser() if execution.out else _new_folder(config)
+        folder = execution.out if execution.out else _new_folder(config)
         check_unused(folder)
     policy = Policy.for_family(config, family)
     check_fits(

@@ -69,8 +69,7 @@ def carry_out(request: Request, observe: Observer = lambda metrics: None) -> Run
 def _first_state(policy: Policy) -> State:
     config = policy.config
     params = policy.initial_params(generator(config.seed, "init"))
-    if config.init_from:
-        source = Path(config.init_from).expanduser()
+    if source := config.init_from:
         if source.is_file():
             loaded = load_checkpoint(source).params
         else:

@@ -8,9 +8,11 @@ from typing import Any, NoReturn, get_args, get_origin
 from maml_analysis.config.analyses import ANALYSES, RenderSettings
 from maml_analysis.config.base import Settings, choices
 from maml_analysis.config.commands import ImportSettings, StudyExecution
+from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.training import ALIASES, Execution, TrainConfig
 from maml_analysis.errors import InputError, unknown_name
 
+_USAGE: dict[str | None, list[str]] = {"--run": ["--run RUN"], "source": ["SOURCE"]}
 _RUN = ("--run", "The run folder.")
 _COMMANDS: dict[str, tuple[str | None, tuple[str, str] | None, tuple[type[Settings], ...]]] = {
     "train": (
@@ -59,15 +61,14 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     for name, (about, target, models) in _COMMANDS.items():
         command = commands.add_parser(
             name,
+            usage=" ".join(["%(prog)s", *_USAGE.get(target and target[0], []), "[options]"]),
             help=about,
             description=about,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
         actions = [command.add_argument(target[0], help=target[1])] if target else []
-        actions += [
-            _add_flag(command, model, key) for model in models for key in model.model_fields
-        ]
+        actions += [_add_flag(command, model, key) for model in models for key in _in_order(model)]
         known[name] = [flag for action in actions for flag in action.option_strings]
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
@@ -77,6 +78,11 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     if _COMMANDS[name][1] == _RUN and "run" not in flags:
         raise InputError(f"{name} needs a run folder: --run runs/x")
     return name.replace("-", "_"), flags
+
+
+def _in_order(model: type[Settings]) -> list[str]:
+    """A family's own settings are the least used, so they go last."""
+    return sorted(model.model_fields, key=lambda key: key in FamilySettings.model_fields)
 
 
 def _add_flag(command: argparse.ArgumentParser, model: type[Settings], key: str) -> argparse.Action:

@@ -18,7 +18,7 @@ from maml_analysis.study.spec import read_study
 
 def study(source: str, flags: Mapping[str, Any]) -> int:
     execution, spec = StudyExecution.parse(flags), read_study(source)
-    out = (execution.out or Path("runs", safe_name(spec.name))).expanduser()
+    out = execution.out or Path("runs", safe_name(Path(source).stem))
     runs = plan(spec, out.absolute())
     waiting = pending(runs)
     steps = sum(run.steps_left for run in waiting)

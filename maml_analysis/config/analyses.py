@@ -1,11 +1,10 @@
 """The settings of each analysis. A class's docstring is its command's description."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from maml_analysis.config.base import Count, Index, NonNegative, Settings, Several
+from maml_analysis.config.base import Count, Index, Location, NonNegative, Settings, Several
 from maml_analysis.config.family import Bounds
 
 Measures = Annotated[Several[Any], Field(min_length=1)]
@@ -31,8 +30,8 @@ class AnalysisSettings(Settings):
     """Fresh episodes that each score is the mean of."""
     step_scale: NonNegative = 1.0
     """Multiplies every inner step; 0 changes nothing."""
-    halve_rate: bool = False
-    """Halve the inner rate after a task's first step, as the MAML paper does."""
+    halve_rate: bool = True
+    """Halve the inner rate after a task's first step, as the MAML paper does. On by default."""
     actions: Literal["sampled", "mean"] = "sampled"
     """How actions are chosen in scored episodes. Adaptation always samples."""
     seed: Index = 0
@@ -47,7 +46,7 @@ class AnalysisSettings(Settings):
     """Use Meta-World's own step function for every class."""
     workers: Count | None = None
     """Cores to use; by default all. Results do not depend on it."""
-    out: Path | None = None
+    out: Location | None = None
     """The folder to write to; by default the run's analysis/ folder."""
 
     @model_validator(mode="after")
@@ -110,7 +109,7 @@ class ThroughTrainingSettings(LayerSettings):
 class BetweenRunsSettings(LayerSettings):
     """The similarity of every layer of one run or checkpoint to every layer of another."""
 
-    other: Path | None = None
+    other: Location | None = None
     """The second run; by default the same run."""
     other_checkpoint: Index | None = None
     """The second run's iteration; by default its last saved."""
@@ -173,7 +172,7 @@ class RenderSettings(AnalysisSettings):
     """The video's format. Navigation is drawn as a figure."""
     size: Annotated[Count, Field(ge=32, le=1024)] = 256
     """Height and width of each side, in pixels."""
-    out: Path | None = None
+    out: Location | None = None
     """The folder or file to write; by default the run's analysis/ folder."""
 
 

@@ -1,6 +1,8 @@
 """What all settings share: one check at the door, with errors that name the setting."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -27,6 +29,11 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _as_path(value: object) -> object:
+    return Path(value).expanduser() if isinstance(value, str | os.PathLike) else value
+
+
+Location = Annotated[Path, BeforeValidator(_as_path)]
 Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 Index = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]

@@ -1,15 +1,14 @@
 """The settings of the commands that neither train nor analyse one run."""
 
-from pathlib import Path
 from typing import Literal
 
-from maml_analysis.config.base import Count, NonNegative, Settings
+from maml_analysis.config.base import Count, Location, NonNegative, Settings
 
 
 class ImportSettings(Settings):
     """Turn a pytorch-maml-rl or exploring_meta folder, or a learn2learn state dict, into a run."""
 
-    out: Path
+    out: Location
     """The run folder to make."""
     env: str | None = None
     """The family it was trained on, where its files do not say."""
@@ -26,7 +25,7 @@ class ImportSettings(Settings):
 class StudyExecution(Settings):
     """Train and analyse everything that a study file lists, and write its report."""
 
-    out: Path | None = None
+    out: Location | None = None
     """The study's folder; by default runs/NAME. Only what is missing there is done."""
     workers: Count | None = None
     """Cores to use; by default all."""

@@ -1,14 +1,14 @@
 """The settings that define a run, and those that only say where and how it executes."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from maml_analysis.config.base import (
     Count,
     Fraction,
     Index,
+    Location,
     NonNegative,
     Positive,
     Settings,
@@ -40,7 +40,7 @@ class TrainConfig(FamilySettings):
     """Episodes for each task and inner step, and for scoring the adapted policy."""
     adapt_steps: Count = 1
     """Inner steps during training."""
-    init_from: Annotated[str, BeforeValidator(str)] | None = None
+    init_from: Location | None = None
     """Start from this run's last checkpoint, or from this checkpoint file."""
 
     hidden_sizes: Several[Count] = (64, 64)
@@ -144,11 +144,11 @@ class TrainConfig(FamilySettings):
 class Execution(Settings):
     """Settings of one invocation. They are not part of the run."""
 
-    out: Path | None = None
+    out: Location | None = None
     """The run folder to make. By default a new folder under runs/."""
-    config: Path | None = None
+    config: Location | None = None
     """A YAML or JSON file of settings. Flags override it; it overrides the family's preset."""
-    resume: Path | None = None
+    resume: Location | None = None
     """Continue this run, or extend it with --num-iterations."""
     workers: Count | None = None
     """Cores to use; by default all. Results do not depend on it."""

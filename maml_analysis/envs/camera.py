@@ -5,7 +5,6 @@ import importlib
 import os
 import sys
 from contextlib import ExitStack
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -24,30 +23,41 @@ class Camera(ExitStack):
     def __init__(self, size: int) -> None:
         super().__init__()
         self._size = size
-        self._renderer: Any = None
+        self._context: mujoco.MjrContext | None = None
 
     def picture(self, model: mujoco.MjModel, world: mujoco.MjData) -> np.ndarray:
         """[size, size, 3] bytes."""
-        if self._renderer is None:
-            self._renderer = self._open(model)
-        follows = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track") >= 0
+        self._context = self._context or self._open(model)
+        tracking = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+        view, scene = mujoco.MjvCamera(), mujoco.MjvScene(model, maxgeom=1000)
+        if tracking >= 0:
+            view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, tracking
+        else:
+            view.lookat, view.distance, view.azimuth, view.elevation = (0, 0.7, 0.1), 1.3, -140, -25
         # A copy, because bringing the picture up to date must not disturb the episode.
         world = copy.copy(world)
         mujoco.mj_forward(model, world)
-        self._renderer.update_scene(world, "track" if follows else "corner")
-        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
-        pixels: np.ndarray = self._renderer.render()
-        # The corner camera is mounted upside down.
-        return pixels if follows else pixels[::-1, ::-1]
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, world, mujoco.MjvOption(), None, view, everything, scene)
+        scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+        viewport = mujoco.MjrRect(0, 0, self._size, self._size)
+        pixels = np.empty((self._size, self._size, 3), dtype=np.uint8)
+        mujoco.mjr_render(viewport, scene, self._context)
+        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
+        return pixels[::-1]
 
-    def _open(self, model: mujoco.MjModel) -> Any:
+    def _open(self, model: mujoco.MjModel) -> mujoco.MjrContext:
         model.vis.global_.offwidth = model.vis.global_.offheight = self._size
+        # MuJoCo's own default on Linux needs a display.
         backend = os.environ.get("MUJOCO_GL") or ("egl" if sys.platform == "linux" else None)
         try:
-            # MuJoCo chose its backend when it was imported; without a display that one cannot work.
-            if backend in ("egl", "osmesa"):
-                chosen = importlib.import_module(f"mujoco.{backend}")
-                importlib.import_module("mujoco.gl_context").GLContext = chosen.GLContext  # type: ignore[attr-defined]
-            return self.enter_context(mujoco.Renderer(model, self._size, self._size))
-        except Exception as error:
+            module = importlib.import_module(f"mujoco.{backend}") if backend else mujoco
+            gl = module.GLContext(self._size, self._size)
+            self.callback(gl.free)
+            gl.make_current()
+            context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        except Exception as error:  # Each backend fails in its own way.
             raise InputError(f"{_NO_GL} ({error})") from None
+        self.callback(context.free)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+        return context

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 
 from maml_analysis.envs.family import Episodes, Family, Simulation, Task
 from maml_analysis.envs.plain_data import from_plain, numbers_in, to_plain
@@ -46,8 +46,7 @@ class UserFamily(Family):
             self._space(env, f"{k}_space") for k in ("observation", "action")
         )
         self.discrete = isinstance(self._actions, spaces.Discrete)
-        limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-        self.max_path_length = self.max_path_length or limit or 100
+        self.max_path_length = self.max_path_length or _attribute(env, "_max_episode_steps") or 100
         tasks, again = self.sample_tasks(2), self.sample_tasks(2)
         if not all(map(np.array_equal, map(self.task_vector, tasks), map(self.task_vector, again))):
             message = "sample_tasks does not draw from self.np_random, so runs will not repeat"
@@ -83,8 +82,8 @@ class UserFamily(Family):
 
     def _method(self, env: Any, *names: str) -> Callable[[Any], Any]:
         for name in names:
-            if env.has_wrapper_attr(name) if hasattr(env, "unwrapped") else hasattr(env, name):
-                return getattr(env, name, None) or env.get_wrapper_attr(name)  # type: ignore[no-any-return]
+            if callable(method := _attribute(env, name)):
+                return method
         raise InputError(f"{self.name}: the environment has no method {' or '.join(names)}")
 
     def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
@@ -183,6 +182,13 @@ class _Instances(Simulation):
             success = (info or {}).get("success", (info or {}).get("is_success"))
             self.reports_success |= success is not None
             self.successes[task, episode, time] = bool(success)
+
+
+def _attribute(env: Any, name: str) -> Any:
+    """An attribute of the environment or of any wrapper around it, or None."""
+    if isinstance(env, Env) and env.has_wrapper_attr(name):
+        return env.get_wrapper_attr(name)
+    return getattr(env, name, None)
 
 
 @lru_cache(maxsize=2)

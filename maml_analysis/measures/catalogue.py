@@ -42,6 +42,11 @@ class Measure:
             return Value(self.function(x, y), self.kind)
         except Undefined as reason:
             return Value(math.nan, self.kind, str(reason))
+        except (ValueError, RuntimeError):
+            # A user's function may need matching units, which a control need not have.
+            if self.kind == "custom" and not same_units:
+                return Value(math.nan, self.kind, "the units do not match")
+            raise
 
 
 MEASURES = {

@@ -51,8 +51,11 @@ def training_paragraph(label: str, settings: Mapping[str, Any], seeds: Sequence[
 
 
 def analysis_sentence(record: Mapping[str, Any]) -> str:
+    halved = ", the rate halved after the first" * (
+        record["halve_rate"] and record["adapt_steps"] > 1
+    )
     return (
         "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, with "
-        "{adapt_steps} inner step(s) of {adapt_batch_size} episodes, and scored {eval_episodes} "
+        "{adapt_steps} inner step(s) of {adapt_batch_size} episodes{halved}, and scored {eval_episodes} "
         "fresh episodes with {actions} actions."
-    ).format_map(record)
+    ).format_map({**record, "halved": halved})

@@ -82,7 +82,7 @@ def step_scale(table: pd.DataFrame, colours: Colours) -> Figure:
 
 
 def attribution(table: pd.DataFrame, colours: Colours) -> Figure:
-    shares = {name: f"Shapley share of the {label}" for name, label in _GAINS.items()}
+    shares = {name: f"{label} (Shapley)" for name, label in _GAINS.items()}
     return by_method(table, colours, "layer", "layer", shares, bars)
 
 

@@ -80,7 +80,7 @@ def through_training(table: pd.DataFrame, colours: Colours) -> Figure:
     ):
         panel = axes[row, column]
         rows = summary[
-            (summary[["method", "measure", "against"]] == (method, measure, against)).all(axis=1)
+            (summary[["method", "measure", "against"]] == [method, measure, against]).all(axis=1)
         ]
         panel.set(title=f"{method}\nagainst the {against}", xlabel="iteration", ylabel=measure)
         if rows.empty:
@@ -121,6 +121,6 @@ def probe(table: pd.DataFrame, colours: Colours) -> Figure:
     faded = {f"{method}, shuffled": f"{colour}55" for method, colour in colours.items()}
     summary = estimates(table, ["series", "layer"], "value")
     bars(axes[0, 0], summary, "layer", "series", {**colours, **faded})
-    score = "R² of the task's parameters" if table["measure"].iloc[0] == "r2" else "class accuracy"
+    score = "R² of the task" if table["measure"].iloc[0] == "r2" else "class accuracy"
     axes[0, 0].set(xlabel="layer", ylabel=f"held-out {score}")
     return finish(figure, summary)

@@ -118,7 +118,7 @@ def bars(axes: Axes, estimates: pd.DataFrame, x: str, series: str, colours: Colo
 def name_ticks(axes: Axes, names: Sequence[object]) -> None:
     labels = [str(name).removesuffix("-v3") for name in names]
     slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(labels)), labels, **slanted if len("".join(labels)) > 26 else {})
+    axes.set_xticks(range(len(labels)), labels, **slanted if len("".join(labels)) > 34 else {})
 
 
 def heat_map(axes: Axes, values: pd.DataFrame, limits: tuple[float, float]) -> None:

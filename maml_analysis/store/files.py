@@ -20,7 +20,11 @@ _TEXT_COLUMNS = ("method", "other", "family", "task_class", "eval_class", "layer
 def safe_name(label: str) -> str:
     """A folder name for any text. A label that had to change gets a hash, so no two collide."""
     plain = re.sub(r"[^a-z0-9_=.-]+", "-", label.lower()).strip(".-")[:60]
-    return plain if plain == label else f"{plain}-{zlib.crc32(label.encode()):08x}".lstrip("-")
+    return (
+        plain
+        if label and plain == label
+        else f"{plain}-{zlib.crc32(label.encode()):08x}".lstrip("-")
+    )
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -67,7 +71,6 @@ def read_table(path: Path) -> pd.DataFrame:
             dtype=dict.fromkeys(_TEXT_COLUMNS, "str"),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None

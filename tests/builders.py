@@ -1,0 +1,65 @@
+"""Small policies, batches and flags that several test modules need."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from maml_analysis.api.request import complete
+from maml_analysis.learning.loop import gather
+from maml_analysis.learning.meta_objective import Experience
+from maml_analysis.learning.policy import Policy
+from maml_analysis.workers import Workers
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+TINY = {
+    "num_iterations": 2,
+    "meta_batch_size": 3,
+    "adapt_batch_size": 4,
+    "max_path_length": 8,
+    "hidden_sizes": (8, 8),
+    "workers": 1,
+}
+SMALL = {"n_tasks": 3, "eval_episodes": 3, "workers": 1}
+
+
+def flags(**settings):
+    """Keywords as command-line words."""
+    values = {k: v if isinstance(v, tuple) else (v,) for k, v in settings.items()}
+    return [str(word) for key, parts in values.items() for word in (f"--{key}", *parts)]
+
+
+def problem(double=True, **settings):
+    """A tanh policy, its meta-parameters, and the experience that they gathered."""
+    given = {k: v for k, v in TINY.items() if k != "workers"} | {"activation": "tanh"}
+    given |= {"hidden_sizes": (5, 4), "inner_lr": 0.3, "curvature": False, "ppo_epochs": 3}
+    if settings.get("algo") == "promp":
+        del given["curvature"]
+    config, family = complete(given | settings)
+    policy = Policy.for_family(config, family)
+    rng = np.random.default_rng(0)
+    params = {
+        name: value + torch.tensor(rng.normal(0, 0.05, value.shape), dtype=torch.float32)
+        for name, value in policy.initial_params(rng).items()
+    }
+    tasks = family.sample_tasks(config.meta_batch_size)
+    with Workers(1) as workers:
+        experience, _ = gather(policy, family, params, tasks, 0, config.training_steps, workers)
+    if not double:
+        return policy, params, experience
+
+    def widen(x):
+        return x.double() if x.is_floating_point() else x
+
+    moves = [{k: widen(v) for k, v in move.items()} for move in experience.moves]
+    experience = Experience([batch.map(widen) for batch in experience.batches], moves)
+    return policy, {k: widen(v) for k, v in params.items()}, experience
+
+
+def checkpoint_bytes(run):
+    return {path.name: path.read_bytes() for path in Path(run).glob("checkpoints/iter_*")}
+
+
+def timeless(metrics):
+    return metrics.drop(columns=[name for name in metrics if "seconds" in name])

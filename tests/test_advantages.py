@@ -1,0 +1,113 @@
+"""Returns, baselines, batches and action distributions."""
+
+import numpy as np
+import pytest
+import torch
+from torch import distributions as reference
+
+from maml_analysis.config.resolve import resolve
+from maml_analysis.envs.family import Episodes
+from maml_analysis.learning.advantages import (
+    discounted_sum,
+    generalized_advantages,
+    linear_baseline,
+)
+from maml_analysis.learning.batch import make_batch
+from maml_analysis.learning.distributions import Categorical, Gaussian
+from maml_analysis.learning.inner import inner_loss
+from maml_analysis.learning.policy import Policy
+
+
+def uneven_batch(padding=0.0, horizon=6, lengths=(6, 2, 4), reward=None, **settings):
+    rng = np.random.default_rng(0)
+    mask = np.arange(horizon) < np.array([lengths])[..., None]
+
+    def padded(*width):
+        array = np.full((*mask.shape, *width), padding)
+        array[mask] = rng.normal(size=(mask.sum(), *width))
+        return array
+
+    rewards = padded() if reward is None else np.where(mask, reward, padding)
+    policy = Policy(resolve(settings), 2, 2, False)
+    return policy, make_batch(
+        policy, Episodes(padded(2), padded(2), rewards, None, mask), padded(4)
+    )
+
+
+def test_returns_and_advantages_match_their_closed_forms():
+    rewards, values = np.array([[1.0, 2.0, 4.0]]), np.array([[3.0, 1.0, 2.0]])
+    np.testing.assert_allclose(discounted_sum(rewards, 0.5), [[3, 4, 4]])
+    np.testing.assert_allclose(generalized_advantages(rewards, values, 0.5, 1), [[0, 3, 2]])
+    np.testing.assert_allclose(generalized_advantages(rewards, values, 0.5, 0), [[-1.5, 2, 2]])
+    np.testing.assert_allclose(
+        generalized_advantages(rewards, values, 0.5, 0.5), [[-0.875, 2.5, 2]]
+    )
+
+
+def test_baseline_fits_time_within_the_episode_on_valid_steps():
+    states = np.random.default_rng(0).normal(size=(5, 100, 3))
+    states[..., 2] = 7.0
+    mask = np.arange(100) < np.array([100, 30, 80, 55, 100])[:, None]
+    returns = 2 * states[..., 0] - states[..., 1] ** 2 + 0.05 * np.arange(100) + 3
+    fitted = linear_baseline(states, np.where(mask, returns, 1e9), mask)
+    np.testing.assert_allclose(fitted[mask], returns[mask], atol=1e-3)
+
+
+@pytest.mark.parametrize("inner", ["vpg", "ppo"])
+def test_loss_is_the_same_whatever_the_padding_holds(inner):
+    losses = []
+    for padding, horizon in ((0.0, 6), (1e9, 6), (np.nan, 6), (-np.inf, 11)):
+        policy, batch = uneven_batch(padding, horizon, inner=inner)
+        params = policy.for_tasks(policy.initial_params(np.random.default_rng(0)), 1)
+        losses.append(inner_loss(policy, policy.outputs(params, batch.observations), batch).item())
+    assert abs(losses[0]) > 1e-3
+    assert losses == pytest.approx(losses[:1] * 4, rel=1e-5)
+
+
+def test_steps_or_episodes_weigh_the_same():
+    by_step = uneven_batch()[1].weights.view(3, 6).sum(1)
+    by_episode = uneven_batch(loss_average="episodes")[1].weights.view(3, 6).sum(1)
+    assert by_step.tolist() == pytest.approx([6 / 12, 2 / 12, 4 / 12])
+    assert by_episode.tolist() == pytest.approx([1 / 3] * 3)
+
+
+def test_equal_rewards_give_no_signal_unless_lengths_differ():
+    assert not uneven_batch(lengths=(6, 6, 6), reward=1.0)[1].advantages.any()
+    assert uneven_batch(reward=1.0)[1].advantages.any()
+
+
+def test_shuffling_and_subsampling_use_valid_steps_only():
+    batch = uneven_batch()[1]
+    valid = batch.weights > 0
+    shuffled = batch.shuffled([np.random.default_rng(0)]).advantages
+    assert sorted(shuffled[valid]) == sorted(batch.advantages[valid])
+    assert not torch.equal(shuffled, batch.advantages)
+    assert batch.subsample(10, np.random.default_rng(0)).weights[0].tolist() == pytest.approx(
+        [0.1] * 10
+    )
+
+
+def test_success_counts_once_for_each_episode():
+    flags = np.array([[[0, 1, 1], [0, 0, 0]]], dtype=bool)
+    assert Episodes(None, None, None, flags, np.ones_like(flags)).success_rate() == [0.5]
+
+
+def as_normal(outputs):
+    return reference.Independent(reference.Normal(outputs[..., :2], outputs[..., 2:].exp()), 1)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "width"),
+    [(Gaussian(), as_normal, 2), (Categorical(), lambda x: reference.Categorical(logits=x), 4)],
+)
+def test_distributions_match_torch(ours, theirs, width):
+    rng = np.random.default_rng(0)
+    old, new, tangent = torch.tensor(rng.normal(size=(3, 7, 4)))
+    actions = torch.tensor(ours.sample(old.numpy(), ours.noise(rng, (7, width))))
+    torch.testing.assert_close(ours.log_prob(new, actions), theirs(new).log_prob(actions))
+    torch.testing.assert_close(ours.entropy(new), theirs(new).entropy())
+    torch.testing.assert_close(ours.kl(old, new), reference.kl_divergence(theirs(old), theirs(new)))
+    _, curved = torch.autograd.functional.hvp(lambda x: ours.kl(old, x).sum(), old, tangent)
+    torch.testing.assert_close(ours.fisher_product(old, tangent), curved)
+    many = torch.tensor(ours.sample(old[0].numpy(), ours.noise(rng, (20000, width))))
+    assert abs(theirs(old[0]).log_prob(many).mean() + theirs(old[0]).entropy()) < 0.03

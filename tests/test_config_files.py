@@ -1,0 +1,112 @@
+"""Settings files as people save them, and the order in which settings apply."""
+
+import pytest
+
+import maml_analysis as ma
+from maml_analysis.api.request import read_request
+
+CLEAN = "inner_lr: 0.001\nhidden_sizes: [8, 4]\nfirst_order: true\n"
+THEIRS = """\
+env-name: "AntVel-v2"
+env-kwargs: {low: 0.5, high: 2.0, normalization_scale: 10.0, max_episode_steps: 100}
+gae-lambda: 1.0
+hidden-sizes: [64, 64]
+nonlinearity: "tanh"
+fast-batch-size: 7
+num-steps: 2
+fast-lr: 0.3
+num-batches: 500
+max-kl: 1.0e-2
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def config_of(content, **given):
+        path = tmp_path / "settings.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_request({"config": path, **given}).config
+
+    return config_of
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("0.001", "1e-3").replace("_", "-"),
+        "# naïve comment\n---\n" + CLEAN.replace("true", "Yes").replace("[8, 4]", "8, 4"),
+        '\ufeff{\r\n\t"inner-lr": 1e-3,\r\n\t"hidden_sizes": [8, 4],\r\n\t"first_order": true\r\n}',
+    ],
+    ids=range(6),
+)
+def test_ordinary_variants_read_the_same(content, read):
+    assert read(content) == read(CLEAN)
+    assert read(content).inner_lr == 0.001
+
+
+BOMB = "a0: &a0 [1, 1, 1]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("iner_lr: 1", "'iner_lr'. Did you mean 'inner_lr'"),
+        ("seed: 1\nseed: 2", 'duplicate key "seed"'),
+        ("inner_lr: 1\ninner-lr: 2", "repeated key 'inner_lr'"),
+        ("inner_lr: 0,1", "inner_lr = '0,1'"),
+        ("inner_lr: .nan", "finite"),
+        ("seed: true", "expected a number"),
+        ("", "name: value"),
+        ("seed: [1", "line 1"),
+        (b"seed: \xff\xfe\xfd", "settings.yaml"),
+        ("seed: !!python/name:math.pi", "constructor"),
+        ("#" * 300_000, "limit of 256 KB"),
+        ("seed: " + "[" * 100, "nested deeper"),
+        (BOMB, "aliases are expanded"),
+        ("seed: &a [*a]", "contains itself"),
+        ("meta_batch_size: 100000000", "memory"),
+        ("hidden_sizes: [1000000, 1000000]", "memory"),
+        ("env-name: Hopper-v2", "unknown env-name"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_file_is_refused_with_the_cause(content, message, read):
+    with pytest.raises(ma.InputError, match=message):
+        read(content)
+
+
+def test_flags_override_the_file_which_overrides_the_preset(read):
+    config = read("env: bandit-k4-n7\nseed: 1\nmeta_batch_size: 2", seed=3)
+    assert (config.seed, config.meta_batch_size) == (3, 2)
+    assert (config.inner_lr, config.adapt_batch_size, config.gamma) == (0.5, 7, 0.99)
+
+
+def test_a_runs_own_config_repeats_it_or_takes_another_method(tiny, read):
+    run = tiny()
+    content = (run.path / "config.json").read_text()
+    assert read(content) == run.config
+    assert read(content, algo="anil-ppo").adapted_groups == ("head",)
+
+
+def test_pytorch_maml_rl_files_keep_that_tools_conventions(read):
+    expected = {
+        "env": "ant-vel",
+        "task_range": (0.5, 2.0),
+        "action_scale": 0.1,
+        "control_step": 0.05,
+        "max_path_length": 100,
+        "alive_bonus": 0.05,
+        "adapt_batch_size": 7,
+        "adapt_steps": 2,
+        "inner_lr": 0.3,
+        "num_iterations": 500,
+        "loss_average": "episodes",
+        "curvature": False,
+    }
+    assert read(THEIRS).model_dump(include=set(expected)) == expected
+    assert read("env-name: Bandit-K50-v0\nfast-batch-size: 100").env == "bandit-k50-n100"

@@ -1,0 +1,171 @@
+"""Signals, crashes, full disks and damaged files: nothing is lost."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+import maml_analysis as ma
+from maml_analysis.errors import RunWarning, WorkerError
+from maml_analysis.store.run import state_of
+from maml_analysis.store.writer import locked
+from maml_analysis.workers import Workers
+from tests.builders import DATA, ROOT, SMALL, TINY, checkpoint_bytes, flags, timeless
+from tests.processes import is_gone, logged_iterations, start, wait_for
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+FAULTY = f"{ROOT}/tests/user_envs.py:Faulty"
+KILLS = int(os.environ.get("KILLS", "2"))
+
+
+def assert_same(run, reference):
+    assert checkpoint_bytes(run) == checkpoint_bytes(reference)
+    assert timeless(run.metrics).equals(timeless(reference.metrics))
+
+
+@pytest.mark.parametrize("algo", ["maml-trpo", "anil-ppo"])
+def test_kill_9_at_random_moments(algo, tiny, tmp_path):
+    settings = TINY | {"algo": algo, "num_iterations": 25 * KILLS, "save_every": 3}
+    folder, rng = tmp_path / "killed", np.random.default_rng(0)
+    words = flags(**settings, out=folder)
+    for _ in range(KILLS):
+        goal = logged_iterations(folder) + rng.integers(1, 8)
+        with start("train", *words) as process:
+            wait_for(lambda goal=goal: logged_iterations(folder) >= goal)
+            time.sleep(rng.uniform(0, 0.03))
+            process.kill()
+        assert process.wait() == -signal.SIGKILL
+        words = flags(resume=folder, workers=1)
+    assert_same(ma.train(resume=folder, workers=1), tiny(**settings))
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_last_iteration_and_says_how_to_go_on(sign, tiny, tmp_path):
+    folder = tmp_path / "my run"
+    with start(
+        "train", *flags(**TINY | {"num_iterations": 9999}, save_every=9999, out=folder)
+    ) as process:
+        wait_for(lambda: logged_iterations(folder) >= 3)
+        with pytest.raises(ma.InputError, match="another process is writing"):
+            ma.train(resume=folder)
+        assert set(ma.adaptation(folder, **SMALL)["checkpoint"]) == {0}
+        process.send_signal(sign)
+        output = process.communicate()[0]
+    assert (process.returncode, "Traceback" in output) == (130, False)
+    assert f"train --resume '{folder}'" in output
+    saved = ma.load_run(folder).checkpoints[-1]
+    assert saved >= max(2, logged_iterations(folder) - 1)
+    resumed = ma.train(resume=folder, num_iterations=saved + 1, workers=1)
+    assert timeless(resumed.metrics).equals(timeless(tiny(num_iterations=saved + 1).metrics))
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_its_parent_while_an_environment_hangs(sign, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULTS", str(tmp_path))
+    (tmp_path / "hang").touch()
+    with start(
+        "train", *flags(**TINY | {"workers": 2}, env=FAULTY, out=tmp_path / "run")
+    ) as process:
+        wait_for((tmp_path / "hanging").exists)
+        children = process.children(recursive=True)
+        # A terminal sends Ctrl-C to the whole group.
+        (os.killpg if sign == signal.SIGINT else os.kill)(process.pid, sign)
+        output = process.communicate(timeout=60)[0]
+    assert len(children) >= 2
+    wait_for(lambda: all(map(is_gone, children)), seconds=30)
+    if sign == signal.SIGINT:
+        assert (process.returncode, "Traceback" in output) == (130, False), output
+
+
+def test_a_dead_workers_job_is_retried(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULTS", str(tmp_path))
+    reference = tiny("calm", env=FAULTY)
+    (tmp_path / "die").touch()
+    assert_same(tiny(env=FAULTY, workers=2), reference)
+    assert (tmp_path / "died").exists()
+
+
+def test_a_job_that_always_kills_its_worker_is_given_up():
+    with Workers(2) as workers, pytest.raises(WorkerError, match="3 times"):
+        workers.run([partial(os._exit, 1)] * 2)
+
+
+@pytest.mark.parametrize("writes", range(1, 8))
+def test_a_full_disk_at_any_write(writes, tiny, tmp_path, monkeypatch, command):
+    settings, real, calls = (
+        TINY | {"num_iterations": 4, "save_every": 2},
+        os.fsync,
+        iter(range(writes)),
+    )
+
+    def filling(descriptor):
+        if next(calls, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", filling)
+        status, output = command("train", *flags(**settings, out=tmp_path / "full"))
+    assert (status, "No space left" in output) == (1, True)
+    assert_same(ma.train(resume=tmp_path / "full", workers=1), tiny(**settings))
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:100], lambda b: b"", lambda b: b[:-1] + b"\x01"])
+def test_a_damaged_checkpoint_is_named_and_resume_goes_back(damage, tiny):
+    run, reference = tiny("run", save_every=1), tiny(save_every=1)
+    last = run.path / "checkpoints/iter_000002.safetensors"
+    last.write_bytes(damage(last.read_bytes()))
+    with pytest.raises(ma.InputError, match=r"iter_000002.*damaged"):
+        ma.adaptation(run)
+    with pytest.warns(RunWarning, match="iter_000002"):
+        ma.train(resume=run, workers=1)
+    last.with_suffix(".damaged").unlink()
+    assert_same(run, reference)
+
+
+def edit_record(run, **changes):
+    path = run.path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_resume_refuses_changes_and_warns_of_another_simulator(tiny):
+    run = tiny()
+    with pytest.raises(ma.InputError, match=r"inner_lr is 0\.1, not 0\.3"):
+        ma.train(resume=run, inner_lr=0.3)
+    with pytest.raises(ma.InputError, match="already has 2"):
+        ma.train(resume=run, num_iterations=1)
+    with locked(run.path), pytest.raises(ma.InputError, match="another process"):
+        ma.train(resume=run)
+    edit_record(run, versions={"mujoco": "2.0"})
+    with pytest.warns(RunWarning, match="mujoco 2.0"):
+        ma.train(resume=run, **TINY)
+    edit_record(run, format_version=2)
+    with pytest.raises(ma.InputError, match="format version 2"):
+        ma.load_run(run.path)
+
+
+def test_two_analyses_at_once_and_one_that_leaves_the_run_untouched(run, tmp_path):
+    before = sorted(run.path.rglob("*"))
+    expected = ma.adaptation(run, out=tmp_path / "elsewhere", **SMALL)
+    assert sorted(run.path.rglob("*")) == before
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: ma.adaptation(run, **SMALL), range(4)))
+    assert run.table("adaptation").equals(expected)
+    with pytest.raises(ma.InputError, match="--out"):
+        ma.adaptation(run, out=run.path / "config.json" / "below")
+
+
+def test_a_run_of_format_version_1_opens_analyses_and_resumes(tmp_path):
+    run = ma.load_run(shutil.copytree(DATA / "run_v1", tmp_path / "run"))
+    stored = run.table("adaptation")
+    np.testing.assert_allclose(ma.adaptation(run, **SMALL)["return"], stored["return"], rtol=1e-3)
+    resumed = ma.train(resume=run, num_iterations=3, workers=1)
+    assert resumed.metrics["iteration"].tolist() == [1, 2, 3]
+    assert state_of(resumed).optimizer["count"] == 3

@@ -1,0 +1,111 @@
+"""Figures, tables and the report, from tables alone."""
+
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+import maml_analysis as ma
+from maml_analysis.api.analyses import analyse
+from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.report.catalogue import FIGURES
+from maml_analysis.report.estimates import spelled
+from maml_analysis.report.markup import to_latex, to_markdown
+from maml_analysis.report.style import colours_for
+from maml_analysis.store.files import read_table, safe_name, write_table
+from tests.builders import SMALL, flags
+
+HOSTILE = [
+    "a_b & <i>50%</i> $x$",
+    "=1+1",
+    "@x",
+    "-2",
+    "'quoted",
+    "../../up",
+    "[x]|\\#~^{}",
+    "NA",
+    "007",
+]
+
+
+def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, command):
+    extras = {"between_runs": {"other_checkpoint": 0}, "probe": {"n_tasks": 6}}
+    extras["adaptation"] = {"step_scales": [0.5, 1]}
+    for name in ANALYSES:
+        analyse(name, run, SMALL | extras.get(name, {}))
+    assert command("render", *flags(run=run.path, eval_episodes=2))[0] == 0
+    before = {path: path.read_bytes() for path in run.path.glob("analysis/*.png")}
+    shutil.rmtree(run.path / "checkpoints")
+    for path in before:
+        path.unlink()
+    assert command("figures", run.path)[0] == 0
+    assert {path.stem for path in run.path.glob("analysis/*.png")} == set(FIGURES) - {
+        "success_by_class"
+    }
+    assert all(path.read_bytes() == content for path, content in before.items())
+    pdf = (run.path / "analysis/adaptation.pdf").read_bytes()
+    assert b"/FontFile2" in pdf
+    assert b"/Type3" not in pdf
+
+
+def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):
+    for name, settings in {"a": {}, "b": {"seed": 1}, "c": {"algo": "untrained"}}.items():
+        ma.adaptation(tiny(name, **settings), **SMALL)
+    assert command("figures", tmp_path)[0] == 0
+    returns = read_table(tmp_path / "comparison/summary/navigation/return.csv")
+    assert returns.groupby("method")["interval_over"].first().to_dict() == {
+        "maml-trpo": "seeds and tasks",
+        "untrained": "tasks",
+    }
+
+
+def test_labels_stay_text_in_csv_and_paths(tmp_path):
+    table = pd.DataFrame({"method": HOSTILE, "value": -1.5})
+    write_table(tmp_path / "t.csv", table)
+    lines = (tmp_path / "t.csv").read_text().splitlines()
+    assert not any(line.lstrip('"').startswith(tuple("=+-@")) for line in lines)
+    assert read_table(tmp_path / "t.csv").equals(table)
+    names = {safe_name(label) for label in [*HOSTILE, "..", "", "na"]}
+    assert len(names) == len(HOSTILE) + 3
+    assert all(re.fullmatch(r"[\w=][\w=.-]*", name) for name in names)
+
+
+def test_labels_stay_text_in_markdown():
+    from markdown_it import MarkdownIt
+
+    tokens = MarkdownIt().enable("table").parse(to_markdown(pd.DataFrame({"method": HOSTILE})))
+    cells = [token.children for token in tokens if token.type == "inline"][1:]
+    assert [[(part.type, part.content) for part in cell] for cell in cells] == [
+        [("text", x)] for x in HOSTILE
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_latex_tables_compile(tmp_path):
+    table = to_latex(pd.DataFrame({"a_b": HOSTILE, "step 1": "-1.5 [-2.0, -1.0]"}))
+    assert r"a\_b \& \textless{}i\textgreater{}50\%" in table
+    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
+    (tmp_path / "t.tex").write_text(document)
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True
+    )
+
+
+def test_a_method_keeps_its_colour():
+    together = colours_for(["mine", "anil-trpo", "maml-trpo"])
+    assert together["anil-trpo"] == colours_for(["anil-trpo"])["anil-trpo"]
+    assert len(set(together.values())) == 3
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((-11.68, -13.7, -9.66), "-11.7 [-13.7, -9.7]"),
+        ((0.99973, 0.9997, 0.99976), "0.999730 [0.999700, 0.999760]"),
+        ((0, 0, 0), "0"),
+    ],
+)
+def test_numbers_get_the_digits_that_their_interval_needs(numbers, text):
+    assert spelled(dict(zip(("value", "low", "high"), numbers, strict=True))) == text

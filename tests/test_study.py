@@ -1,0 +1,162 @@
+"""Studies, on one machine and on a cluster."""
+
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import maml_analysis as ma
+from maml_analysis.api import figures
+from maml_analysis.store.files import read_table
+from tests.builders import ROOT, TINY, checkpoint_bytes
+from tests.processes import logged_iterations, wait_for
+
+SETTINGS = {key: value for key, value in TINY.items() if key != "workers"}
+ADAPTATION = {"n_tasks": 3, "adapt_steps": 1}
+LABEL = "_a_b & <i>50%</i> $x^$"
+
+
+@pytest.fixture
+def study(tmp_path, command, no_figures):
+    def call(*words, out="out", **changes):
+        spec = {"methods": ["maml-trpo", "anil-vpg"], "seeds": 2, "settings": SETTINGS}
+        spec["analyses"] = {"adaptation": ADAPTATION}
+        (tmp_path / "s.json").write_text(json.dumps(spec | changes))
+        return command(
+            "study", tmp_path / "s.json", "--out", tmp_path / out, "--workers", 1, *words
+        )
+
+    return call
+
+
+@pytest.fixture
+def no_comparison_figures(monkeypatch):
+    monkeypatch.setattr(figures, "render_figures", lambda *_: {})
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.glob("runs/**/*.*")}
+
+
+def test_a_study_ends_in_a_self_contained_report(study, tmp_path, command):
+    methods = [
+        "maml-trpo",
+        {"algo": "anil-trpo", "label": LABEL},
+        {"algo": "untrained", "label": "../../x"},
+    ]
+    assert study(methods=methods, name="<script>")[0] == 0
+    out = tmp_path / "out"
+    assert {path.name for path in tmp_path.iterdir()} == {"out", "s.json"}
+    page = (out / "report.html").read_text()
+    assert "_a_b &amp; &lt;i&gt;50%&lt;/i&gt; $x^$" in page
+    assert not any(text in page for text in ("<i>", "<script>", "http", str(tmp_path)))
+    assert "trained for 2 iterations of 3 tasks" in page
+
+    table = read_table(out / "tables/adaptation.csv").query("step == 1")
+    means = table.groupby("method")["return"].mean()
+    compared = read_table(out / "summary/navigation/return_comparison.csv").iloc[0]
+    assert compared["value"] == pytest.approx(means["maml-trpo"] - means[LABEL])
+    assert (compared["seeds"], compared["other"]) == (2, LABEL)
+
+    (out / "runs").rename(tmp_path / "gone")
+    (out / "report.html").unlink()
+    assert command("figures", tmp_path / "out")[0] == 0
+    assert (out / "report.html").read_text() == page
+
+
+def test_running_again_does_only_what_is_missing(study, tmp_path, no_comparison_figures):
+    out = tmp_path / "out"
+    assert f"{4 * 2 * 3 * 4 * 8 * 2:,} environment steps" in study("--dry-run")[1]
+    assert not out.exists()
+    study()
+    before = stamps(out)
+    assert "4 runs, 0 with work" in study()[1]
+    assert "6 runs, 2 with work" in study(seeds=3)[1]
+    assert before.items() <= stamps(out).items()
+
+    study(analyses=[{"adaptation": ADAPTATION | {"n_tasks": 2}}])
+    table = read_table(out / "tables/adaptation.csv")
+    assert (set(table["task"]), set(table["seed"])) == ({0, 1}, {0, 1})
+    study(settings=SETTINGS | {"num_iterations": 3})
+    assert set(read_table(out / "tables/adaptation.csv")["checkpoint"]) == {3}
+    status, output = study(settings=SETTINGS | {"num_iterations": 3, "gamma": 0.5})
+    assert (status, "gamma is 0.99, not 0.5" in output) == (2, True)
+
+
+def test_sweeps_and_analyses_of_some_methods(study, tmp_path, no_comparison_figures):
+    analyses = [
+        {"adaptation": ADAPTATION | {"split": "train"}},
+        {"attribution": {"methods": ["anil-vpg"]}},
+    ]
+    assert study(sweep={"inner-lr": [0.1, 0.3]}, seeds=[7], analyses=analyses)[0] == 0
+    run = ma.load_run(
+        tmp_path
+        / "out/runs/navigation"
+        / next((tmp_path / "out/runs/navigation").glob("anil*0.3*"))
+        / "seed7"
+    )
+    assert (run.config.inner_lr, run.config.seed) == (0.3, 7)
+    methods = set(read_table(tmp_path / "out/tables/attribution.csv")["method"])
+    assert methods == {"anil-vpg inner_lr=0.1", "anil-vpg inner_lr=0.3"}
+    assert (tmp_path / "out/summary/navigation/return_train.tex").exists()
+
+
+def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figures):
+    status, output = study(families=[f"{ROOT}/tests/user_envs.py:Raises", "navigation"], seeds=1)
+    assert (status, "the wheel came off" in output) == (1, True)
+    assert set(read_table(tmp_path / "out/tables/adaptation.csv")["family"]) == {"navigation"}
+    assert "failed and is left out" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"method": []}, "Did you mean 'methods'"),
+        ({"methods": ["maml-trpo", "MAML_TRPO"]}, "twice"),
+        ({"analyses": ["rep-chang"]}, "Did you mean 'rep_change'"),
+        ({"analyses": {"probe": {"n_task": 1}}}, "Did you mean 'n_tasks'"),
+        ({"sweep": {"iner_lr": [1]}}, "Did you mean 'inner_lr'"),
+        ({"seeds": 10**9}, "limit of 5000"),
+        ({"sweep": {key: list(range(100)) for key in "abcd"}}, "limit of 5000"),
+    ],
+)
+def test_a_bad_study_is_refused_before_any_work(changes, message, study, tmp_path):
+    status, output = study(**changes)
+    assert (status, message in output) == (2, True), output
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_cluster_gives_the_same_bits_though_a_worker_is_killed(
+    study, tmp_path, no_comparison_figures
+):
+    from distributed import LocalCluster
+
+    longer = {"settings": SETTINGS | {"num_iterations": 40, "save_every": 4}, "seeds": 1}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        2, 1, processes=True, worker_dashboard_address="127.0.0.1:0", **loopback
+    ) as cluster:
+
+        def kill_midway():
+            first = tmp_path / "dask/runs/navigation/maml-trpo/seed0"
+            wait_for(lambda: logged_iterations(first) >= 6)
+            for nanny in cluster.workers.values():
+                os.kill(nanny.pid, signal.SIGKILL)
+            return logged_iterations(first)
+
+        with ThreadPoolExecutor(1) as threads:
+            killed_at = threads.submit(kill_midway)
+            status, output = study("--scheduler", cluster.scheduler_address, out="dask", **longer)
+    assert (status, killed_at.result() < 40) == (0, True), output
+    study(out="local", **longer)
+    for run in ("maml-trpo", "anil-vpg"):
+        ours, theirs = (
+            checkpoint_bytes(tmp_path / x / "runs/navigation" / run / "seed0")
+            for x in ("dask", "local")
+        )
+        assert ours == theirs != {}
+    assert (
+        len({(tmp_path / x / "tables/adaptation.csv").read_bytes() for x in ("dask", "local")}) == 1
+    )
