@@ -86,7 +86,8 @@ def test_labels_stay_text_in_markdown():
 def test_latex_tables_compile(tmp_path):
     table = to_latex(pd.DataFrame({"a_b": HOSTILE, "step 1": "-1.5 [-2.0, -1.0]"}))
     assert r"a\_b \& \textless{}i\textgreater{}50\%" in table
-    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    document = preamble + table + r"\end{document}"
     (tmp_path / "t.tex").write_text(document)
     subprocess.run(
         ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True

@@ -119,7 +119,7 @@ class Subject(Generic[Options]):
         return rows.assign(split=self.split, checkpoint=self.checkpoint)
 
 
-def open_subject(run: Run, settings: Options) -> Subject[Options]:
+def open_subject(run: Run, settings: AnalysisSettings) -> Subject[Any]:
     state = state_of(run, settings.checkpoint)
     family = _family_for(run, settings)
     policy = Policy.for_family(run.config, family)

@@ -12,6 +12,7 @@ from maml_analysis.analyses.layers import (
 from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
 from maml_analysis.config.analyses import ThroughTrainingSettings
 from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.measures.representation import Representation
 from maml_analysis.store.run import state_of
 from maml_analysis.workers import Workers
 
@@ -39,7 +40,7 @@ def _job(subject: _Subject, group: TaskGroup, iterations: list[int]) -> tuple[li
     ]
     similarity: list[Row] = []
     gains: list[Row] = []
-    references = {}
+    references: dict[str, list[dict[str, Representation]]] = {}
     for iteration in iterations:
         start = group.start(state_of(subject.run, iteration).params)
         before, after = (subject.score(group, p) for p in (start, subject.adapted(group, start)))

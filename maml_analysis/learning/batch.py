@@ -34,7 +34,7 @@ class Batch(NamedTuple):
         return (values * self.weights).sum(dim=1)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
-        return self._make(map(function, self))
+        return type(self)(*map(function, self))
 
     def of_tasks(self, tasks: slice) -> Self:
         return self.map(lambda field: field[tasks])

@@ -42,11 +42,11 @@ class Experience(NamedTuple):
 
     def of_tasks(self, tasks: slice) -> Self:
         batches = [batch.of_tasks(tasks) for batch in self.batches]
-        return self._make((batches, [of_tasks(move, tasks) for move in self.moves]))
+        return type(self)(batches, [of_tasks(move, tasks) for move in self.moves])
 
     def to(self, device: str) -> Self:
         batches = [batch.map(lambda field: field.to(device)) for batch in self.batches]
-        return self._make((batches, [on_device(move, device) for move in self.moves]))
+        return type(self)(batches, [on_device(move, device) for move in self.moves])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

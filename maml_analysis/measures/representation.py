@@ -73,7 +73,9 @@ class Representation:
     def compact(self) -> np.ndarray:
         """A rotation of `centred` with no more columns than rows, and so the same Gram matrix."""
         rows, columns = self.centred.shape
-        return self.centred if columns <= rows else np.linalg.qr(self.centred.T, mode="r").T
+        if columns <= rows:
+            return self.centred
+        return np.transpose(np.linalg.qr(self.centred.T, mode="r"))
 
     @cached_property
     def gram_norm(self) -> float:

@@ -56,6 +56,6 @@ def analysis_sentence(record: Mapping[str, Any]) -> str:
     )
     return (
         "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, with "
-        "{adapt_steps} inner step(s) of {adapt_batch_size} episodes{halved}, and scored {eval_episodes} "
-        "fresh episodes with {actions} actions."
+        "{adapt_steps} inner step(s) of {adapt_batch_size} episodes{halved}, and scored "
+        "{eval_episodes} fresh episodes with {actions} actions."
     ).format_map({**record, "halved": halved})

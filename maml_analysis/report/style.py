@@ -61,7 +61,7 @@ def panels(rows: int, columns: int, height: float = _ROW_HEIGHT) -> tuple[Figure
 def finish(figure: Figure, intervals: pd.DataFrame | None = None) -> Figure:
     """Add one legend for all panels, and say what the intervals are over."""
     entries = {
-        artist.get_gid(): artist
+        str(artist.get_gid()): artist
         for axes in figure.axes
         for artist in (*axes.lines, *axes.patches, *axes.collections)
         if artist.get_gid()
@@ -94,9 +94,8 @@ def curves(
         marker = (
             _MARKERS[list(colours).index(str(label)) % len(_MARKERS)] if len(rows) <= 12 else ""
         )
-        axes.plot(
-            rows[x], rows["value"], color=colour, marker=marker, **{"gid": str(label)} | style
-        )
+        look: dict[str, Any] = {"color": colour, "marker": marker, "gid": str(label)}
+        axes.plot(rows[x], rows["value"], **look | style)
         axes.fill_between(rows[x], rows["low"], rows["high"], color=colour, alpha=0.18, linewidth=0)
     if pd.api.types.is_integer_dtype(estimates[x]):
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -30,5 +30,5 @@ def encode(frames: Sequence[np.ndarray], seconds_per_frame: float, kind: str) ->
     mp4 = {"fps": 1 / seconds_per_frame, "macro_block_size": 2, "plugin": "FFMPEG"}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"video.{kind}")
-        imageio.imwrite(path, np.stack(frames), **gif if kind == "gif" else mp4)  # type: ignore[call-overload]
+        imageio.imwrite(path, np.stack(frames), **gif if kind == "gif" else mp4)
         return path.read_bytes()

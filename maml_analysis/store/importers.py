@@ -11,6 +11,7 @@ import torch
 from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import with_underscores
 from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.resolve import resolve
 from maml_analysis.errors import InputError
 from maml_analysis.learning.parameters import Params
 from maml_analysis.store.files import read_json
@@ -80,7 +81,7 @@ def _pytorch_maml_rl(folder: Path) -> Foreign:
         raise InputError(f"{folder} has no config.json: import {folder / 'policy.th'} with flags")
     theirs = with_underscores(read_json(folder / "config.json"))
     settings = {"algo": "maml-trpo"} | pytorch_maml_rl.translate(theirs)
-    iteration = settings.get("num_iterations", 0)
+    iteration = resolve(settings).num_iterations
     assumed = [
         f"policy.th is from the last of {iteration} iterations",
         "the environment follows pytorch-maml-rl's conventions, on today's simulators",

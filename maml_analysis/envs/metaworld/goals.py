@@ -20,7 +20,8 @@ def class_names(benchmark: str, split: str) -> tuple[str, ...]:
         raise unknown_name("family", benchmark, _BENCHMARKS)
     if benchmark.startswith("ml1-"):
         return (benchmark.removeprefix("ml1-"),)
-    return tuple((ML10_V3 if benchmark == "ml10" else ML45_V3)[split])
+    classes = ML10_V3 if benchmark == "ml10" else ML45_V3
+    return tuple(classes["train" if split == "train" else "test"])
 
 
 @cache
@@ -36,6 +37,7 @@ def goals(benchmark: str, seed: int, split: str, name: str) -> np.ndarray:
 @cache
 def build(benchmark: str, seed: int) -> dict[str, np.ndarray]:
     """Ask Meta-World for the goals, which takes it up to a minute."""
+    made: metaworld.Benchmark
     if benchmark.startswith("ml1-"):
         made = metaworld.ML1(benchmark.removeprefix("ml1-"), seed=seed)
     else:

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-parity/bin
+INSTALL := -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint parity bench figures wheel-check
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/maml-analysis study demo --out runs/demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+parity: .venv-parity/installed
+	$(PEERS)/pytest tests/parity/test_parity.py
+
+bench: .venv-parity/installed
+	$(PEERS)/python -m benchmarks $(if $(ONLY),--only $(ONLY))
+
+figures: install
+	$(BIN)/maml-analysis figures results
+
+wheel-check: install
+	bash .ci/check-wheel $(BIN)/python
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) --editable '.[dev]'
+	touch $@
+
+# learn2learn's shipped C sources do not compile on Python 3.11, so Cython must write them again.
+.venv-parity/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-parity
+	$(PEERS)/python $(INSTALL) --editable . pytest cherry-rl==0.2.0 gym==0.25.2 six
+	CYTHON_FORCE_REGEN=1 CFLAGS=-O0 $(PEERS)/python $(INSTALL) --no-deps --use-pep517 \
+		-C--build-option=build_ext learn2learn==0.2.0
+	touch $@

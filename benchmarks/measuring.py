@@ -1,0 +1,88 @@
+"""Timing, memory, and a row of the table."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import psutil
+
+from maml_analysis.api.request import complete
+from maml_analysis.envs.family import Family
+from maml_analysis.learning import loop
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import Policy
+from maml_analysis.seeding import generator
+from maml_analysis.workers import Workers
+
+# The MAML paper's plain update, whatever the presets say.
+_PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False}
+NAVIGATION = _PLAIN | {"meta_batch_size": 20, "adapt_batch_size": 20, "hidden_sizes": (64, 64)}
+ML10 = _PLAIN | {"env": "ml10", "meta_batch_size": 20, "adapt_batch_size": 10}
+ML10 |= {"max_path_length": 150, "hidden_sizes": (100, 100)}
+
+
+@dataclass
+class Row:
+    work: str
+    value: float
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        if self.at_least is not None:
+            target, met = f"≥ {self.at_least:g}", self.value >= self.at_least
+        else:
+            target, met = f"≤ {self.at_most:g}", self.value <= self.at_most
+        cells = self.work, f"{self.value:.3g}{self.unit}", target + self.unit
+        return f"| {' | '.join(cells)} | {'yes' if met else 'NO'} | {self.detail} |"
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median time of a call."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def resident_gb(process: psutil.Process) -> float:
+    """Of a process and its children. Shared pages count for each, so this is an upper bound."""
+    return sum(p.memory_info().rss for p in (process, *process.children(recursive=True))) / 1e9
+
+
+def learner(settings: dict[str, Any]) -> tuple[Policy, Family, Params]:
+    config, family = complete(settings)
+    policy = Policy.for_family(config, family)
+    return policy, family, policy.initial_params(generator(0))
+
+
+def iterations(settings: dict[str, Any], count: int, workers: int) -> Iterator[loop.Metrics]:
+    policy, family, params = learner(settings | {"num_iterations": count})
+    with Workers(workers) as pool:
+        for _, metrics in loop.train(policy, family, loop.State(0, 0, params, {}), pool):
+            yield metrics
+
+
+class Iteration(NamedTuple):
+    sampling: float
+    update: float
+
+    @property
+    def total(self) -> float:
+        return self.sampling + self.update
+
+    def __str__(self) -> str:
+        return f"{self.total:.2f} s (sampling {self.sampling:.2f}, update {self.update:.2f})"
+
+
+def iteration_time(settings: dict[str, Any], timed: int, workers: int = 2) -> Iteration:
+    """Medians over `timed` iterations, after one that starts the workers."""
+    rows = list(iterations(settings, timed + 1, workers))[1:]
+    parts = ("sampling_seconds", "update_seconds")
+    return Iteration(*(statistics.median(row[part] for row in rows) for part in parts))

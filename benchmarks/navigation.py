@@ -1,0 +1,53 @@
+"""The engine on navigation: against the peers, against plain autograd, and as batches grow."""
+
+from collections.abc import Iterator
+
+from benchmarks import textbook
+from benchmarks.measuring import NAVIGATION, Row, iteration_time, learner, seconds
+from maml_analysis.learning.loop import gather
+from maml_analysis.learning.meta_objective import MetaObjective
+from maml_analysis.learning.outer import outer_step
+from maml_analysis.seeding import generator
+from maml_analysis.workers import Workers
+from tests import plain_autograd
+
+
+def rows() -> Iterator[Row]:
+    policy, _, params = learner(NAVIGATION)
+    ours = iteration_time(NAVIGATION, 9)
+    theirs = seconds(lambda: textbook.iteration(policy.config, params))
+    detail = f"{ours} against {theirs:.0f} s"
+    yield Row(
+        "navigation iteration, against learn2learn + cherry",
+        theirs / ours.total,
+        "x",
+        75,
+        detail=detail,
+    )
+    for label, changes, target in (("default", {}, 8), ("exact Fisher", {"fisher_fraction": 1}, 3)):
+        structured, plain = _update_times(changes)
+        detail = f"{structured:.2f} s against {plain:.2f} s"
+        yield Row(
+            f"its update ({label}), against plain autograd",
+            plain / structured,
+            "x",
+            target,
+            detail=detail,
+        )
+    for label, key in (("tasks", "meta_batch_size"), ("episodes", "adapt_batch_size")):
+        larger = iteration_time(NAVIGATION | {key: 200}, 3)
+        yield Row(
+            f"ten times the {label}", larger.total / ours.total, "x", at_most=11, detail=str(larger)
+        )
+
+
+def _update_times(changes: dict[str, float]) -> tuple[float, float]:
+    """Ours on two threads, and plain autograd on one, on the same episodes."""
+    policy, family, params = learner(NAVIGATION | changes)
+    with Workers(1) as alone:
+        experience, _ = gather(policy, family, params, family.sample_tasks(20), 0, 1, alone)
+    with Workers(2) as workers:
+        objective = MetaObjective(policy, experience, workers)
+        structured = seconds(lambda: outer_step(objective, params, {}, generator(0)), 5)
+        plain = seconds(lambda: plain_autograd.update(policy.config, params, experience.batches), 2)
+    return structured, plain
