@@ -51,6 +51,12 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(times)
 
 
+def alternating(*works: Callable[[], float], repeats: int) -> list[float]:
+    """Medians of timings taken in turn, so that a machine's changing speed touches all alike."""
+    times = [[work() for work in works] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
 def resident_gb(process: psutil.Process) -> float:
     """Of a process and its children. Shared pages count for each, so this is an upper bound."""
     return sum(p.memory_info().rss for p in (process, *process.children(recursive=True))) / 1e9

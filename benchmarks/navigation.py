@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks import textbook
-from benchmarks.measuring import NAVIGATION, Row, iteration_time, learner, seconds
+from benchmarks.measuring import NAVIGATION, Row, alternating, iteration_time, learner, seconds
 from maml_analysis.learning.loop import gather
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.outer import outer_step
@@ -41,13 +41,15 @@ def rows() -> Iterator[Row]:
         )
 
 
-def _update_times(changes: dict[str, float]) -> tuple[float, float]:
+def _update_times(changes: dict[str, float]) -> list[float]:
     """Ours on two threads, and plain autograd on one, on the same episodes."""
     policy, family, params = learner(NAVIGATION | changes)
     with Workers(1) as alone:
         experience, _ = gather(policy, family, params, family.sample_tasks(20), 0, 1, alone)
     with Workers(2) as workers:
-        objective = MetaObjective(policy, experience, workers)
-        structured = seconds(lambda: outer_step(objective, params, {}, generator(0)), 5)
-        plain = seconds(lambda: plain_autograd.update(policy.config, params, experience.batches), 2)
-    return structured, plain
+        objective, config = MetaObjective(policy, experience, workers), policy.config
+        return alternating(
+            lambda: seconds(lambda: outer_step(objective, params, {}, generator(0))),
+            lambda: seconds(lambda: plain_autograd.update(config, params, experience.batches)),
+            repeats=3,
+        )

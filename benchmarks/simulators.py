@@ -4,12 +4,14 @@ import copy
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import mujoco
 import numpy as np
 
-from benchmarks.measuring import ML10, Row, learner, seconds
+from benchmarks.measuring import ML10, Row, alternating, learner, seconds
 from maml_analysis.envs.family import Simulation
+from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.workers import Workers
 
@@ -26,16 +28,7 @@ def _metaworld() -> Iterator[Row]:
     tasks = family.sample_tasks(10) + family.sample_tasks(5, split="test")
     times = np.zeros(3)
     for group in group_tasks(policy, family, tasks, 10, 0):
-        start, stock = (
-            group.start(params),
-            replace(group, family=replace(family, stock_stepping=True)),
-        )
-        actions = group.roll_out(start, 10).episodes.actions[0]
-        times += (
-            seconds(lambda g=group, p=start: g.roll_out(p, 10), 3),
-            _stock_steps(stock, actions),
-            np.median([_bare_arm(group, actions) for _ in range(3)]),
-        )
+        times += _class_times(group, group.start(params))
     fast, stock, bare = times / (15 * 10 * family.max_path_length) * 1e6
     detail = f"{fast:.0f} µs a step against"
     yield Row(
@@ -51,6 +44,17 @@ def _metaworld() -> Iterator[Row]:
         "x",
         at_most=1.3,
         detail=f"{detail} {bare:.0f}",
+    )
+
+
+def _class_times(group: TaskGroup, params: Params) -> list[float]:
+    actions = group.roll_out(params, 10).episodes.actions[0]
+    stock = replace(group, family=replace(group.family, stock_stepping=True))
+    return alternating(
+        lambda: seconds(lambda: group.roll_out(params, 10)),
+        lambda: _stock_steps(stock, actions),
+        lambda: _bare_arm(group, actions),
+        repeats=3,
     )
 
 
@@ -102,8 +106,9 @@ def _locomotion(env: str) -> Row:
                 motors[:] = control
                 mujoco.mj_step(model, world)
 
-    times = [(seconds(lambda: group.roll_out(start, episodes)), seconds(bare)) for _ in range(5)]
-    ours, physics = np.median(times, axis=0) / rolled.mask.sum() * 1e6
+    whole = partial(group.roll_out, start, episodes)
+    times = alternating(partial(seconds, whole), partial(seconds, bare), repeats=7)
+    ours, physics = np.array(times) / rolled.mask.sum() * 1e6
     detail = f"{ours:.1f} µs a step against {physics:.1f}"
     return Row(
         f"{env} rollouts, over bare physics", ours / physics, "x", at_most=1.4, detail=detail

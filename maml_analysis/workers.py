@@ -43,6 +43,7 @@ class Workers:
         self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         self._cleanup.enter_context(threadpool_limits(1))
         torch.set_num_threads(1)
+        _keep_freed_memory()
         self._threads = ThreadPoolExecutor(
             self.count, initializer=torch.set_num_threads, initargs=(1,)
         )
@@ -111,6 +112,12 @@ class Workers:
             self._pool = None
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands freed arrays back to the system, to be faulted in again page by page, until it
+    has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). Elsewhere this does nothing."""
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 def _follow_parent(lifeline: Connection) -> None:
     """Leave Ctrl-C to the parent, and exit when it does, even if it was killed."""
 
@@ -119,6 +126,7 @@ def _follow_parent(lifeline: Connection) -> None:
             lifeline.recv()
         os._exit(1)
 
+    _keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_when_cut, daemon=True).start()
 

@@ -103,11 +103,12 @@ def as_normal(outputs):
 def test_distributions_match_torch(ours, theirs, width):
     rng = np.random.default_rng(0)
     old, new, tangent = torch.tensor(rng.normal(size=(3, 7, 4)))
-    actions = torch.tensor(ours.sample(old.numpy(), ours.noise(rng, (7, width))))
+    actions = theirs(old).sample()
     torch.testing.assert_close(ours.log_prob(new, actions), theirs(new).log_prob(actions))
     torch.testing.assert_close(ours.entropy(new), theirs(new).entropy())
     torch.testing.assert_close(ours.kl(old, new), reference.kl_divergence(theirs(old), theirs(new)))
     _, curved = torch.autograd.functional.hvp(lambda x: ours.kl(old, x).sum(), old, tangent)
     torch.testing.assert_close(ours.fisher_product(old, tangent), curved)
-    many = torch.tensor(ours.sample(old[0].numpy(), ours.noise(rng, (20000, width))))
+    head, scale = old[0, :width].numpy(), old[0, 2:].exp().numpy() if width == 2 else 1
+    many = torch.tensor(ours.sample(head, scale * ours.noise(rng, (20000, width))))
     assert abs(theirs(old[0]).log_prob(many).mean() + theirs(old[0]).entropy()) < 0.03

@@ -21,10 +21,10 @@ class Distribution(Protocol):
         """The Fisher matrix with respect to the outputs, times `tangent` [..., K]."""
 
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """The randomness that `sample` consumes, drawn ahead so that rollouts can share it."""
+        """Unit noise for `sample`, drawn ahead so that rollouts can share it."""
 
-    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Actions. Zero noise gives the most likely one."""
+    def sample(self, head: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Actions from the means or logits, and scaled noise. Zero noise gives the most likely."""
 
 
 class Gaussian:
@@ -51,9 +51,8 @@ class Gaussian:
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.standard_normal(shape, dtype=np.float32)
 
-    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        size = noise.shape[-1]
-        return outputs[..., :size] + np.exp(outputs[..., size:]) * noise
+    def sample(self, head: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return head + noise
 
 
 class Categorical:
@@ -75,5 +74,5 @@ class Categorical:
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.gumbel(size=shape).astype(np.float32)
 
-    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return np.argmax(outputs + noise, axis=-1)
+    def sample(self, head: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return np.argmax(head + noise, axis=-1)

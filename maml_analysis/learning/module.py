@@ -41,9 +41,6 @@ class PolicyModule(nn.Module):
     @torch.no_grad()
     def act(self, observations: Any, sample: bool = False) -> np.ndarray:
         """The most likely actions, or sampled ones. It serves as `act` in `family.rollout`."""
-        outputs = self(observations)
-        distribution = self._policy.distribution
-        noise = distribution.noise(self._rng, tuple(outputs.shape)) * sample
-        if not self._policy.discrete:
-            outputs = torch.cat([outputs, self.log_std.expand_as(outputs)], dim=-1)
-        return distribution.sample(outputs.cpu().numpy(), noise)
+        head, distribution = self(observations).cpu().numpy(), self._policy.distribution
+        scale = 1.0 if self._policy.discrete else self.log_std.exp().cpu().numpy()
+        return distribution.sample(head, sample * scale * distribution.noise(self._rng, head.shape))

@@ -64,10 +64,11 @@ def _trust_region(objective: MetaObjective, params: Params, rng: np.random.Gener
     step = trust_region_step(fisher, gradient, config.max_kl, config.cg_iters, config.cg_damping)
     start = flatten(params.values())
     for tries in range(1, config.ls_max_steps + 1):
-        candidate = unflatten(start + config.ls_backtrack_ratio ** (tries - 1) * step, params)
+        candidate = unflatten(start + step, params)
         after = objective.evaluate(candidate)
         if after.loss < before.loss and after.kl <= config.max_kl:
             return Update(candidate, {}, _search_metrics(before, after.kl, tries, accepted=True))
+        step = step * config.ls_backtrack_ratio
     return Update(params, {}, _search_metrics(before, 0.0, config.ls_max_steps, accepted=False))
 
 

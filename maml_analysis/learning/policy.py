@@ -1,7 +1,9 @@
 """The policy: a multilayer perceptron, as a function of its parameters."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -81,23 +83,47 @@ class Policy:
         size = self.config.context_size
         return {CONTEXT: params["head.bias"].new_zeros(size)} if size else {}
 
+    def network(self, params: Params) -> Callable[[Tensor], list[Tensor]]:
+        """Observations [T, N, :] -> each layer's output. A rollout binds it once for all steps."""
+        config = self.config
+        layers = [
+            _affine(params[f"{name}.weight"], params[f"{name}.bias"]) for name in config.layers
+        ]
+        activate = torch.tanh_ if config.activation == "tanh" else torch.relu_
+
+        def forward(x: Tensor) -> list[Tensor]:
+            if config.context_size:
+                x = torch.cat([x, params[CONTEXT][:, None].expand(-1, x.shape[1], -1)], dim=-1)
+            hidden = []
+            for layer in layers[:-1]:
+                hidden.append(x := activate(layer(x)))
+            return [*hidden, layers[-1](x)]
+
+        return forward
+
     def activations(self, params: Params, observations: Tensor) -> dict[str, Tensor]:
         """Each layer's output [T, N, units]. The head's is the action mean or the logits."""
-        x = observations
-        if self.config.context_size:
-            x = torch.cat([x, params[CONTEXT][:, None].expand(-1, x.shape[1], -1)], dim=-1)
-        layers = {}
-        for layer in self.config.layers:
-            x = torch.baddbmm(params[f"{layer}.bias"][:, None], x, params[f"{layer}.weight"].mT)
-            if layer != "head":
-                x = x.tanh_() if self.config.activation == "tanh" else x.relu_()
-            layers[layer] = x
-        return layers
+        return dict(zip(self.config.layers, self.network(params)(observations), strict=True))
 
     def outputs(self, params: Params, observations: Tensor) -> Tensor:
         """The action distribution's parameters [T, N, K], for observations [T, N, :]."""
-        head = self.activations(params, observations)["head"]
+        return self.outputs_from(params, self.network(params)(observations)[-1])
+
+    def outputs_from(self, params: Params, head: Tensor) -> Tensor:
         if self.discrete:
             return head
-        log_std = params["head.log_std"].clamp(min=_MIN_LOG_STD)
-        return torch.cat([head, log_std[:, None].expand_as(head)], dim=-1)
+        return torch.cat([head, _log_std(params)[:, None].expand_as(head)], dim=-1)
+
+    def noise_scale(self, params: Params) -> np.ndarray:
+        """[T, 1, action]: what the distribution's unit noise is multiplied by."""
+        if self.discrete:
+            return np.ones((1, 1, 1), dtype=np.float32)
+        return _log_std(params).detach().exp()[:, None].cpu().numpy()
+
+
+def _log_std(params: Params) -> Tensor:
+    return params["head.log_std"].clamp(min=_MIN_LOG_STD)
+
+
+def _affine(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    return partial(torch.baddbmm, bias[:, None], batch2=weight.mT)

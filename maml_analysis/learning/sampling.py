@@ -57,18 +57,20 @@ class TaskGroup:
         horizon = self.family.max_path_length
         shape = (horizon, episodes, policy.action_size)
         noise = np.stack([distribution.noise(rng, shape) for rng in self.generators(*stream)], 1)
-        if mean_actions:
-            noise[:] = 0
-        history: list[np.ndarray] = []
+        network = policy.network(params)
+        heads: list[np.ndarray] = []
 
         def act(observations: np.ndarray) -> np.ndarray:
-            history.append(policy.outputs(params, torch.from_numpy(observations).float()).numpy())
-            return distribution.sample(history[-1], noise[len(history) - 1])
+            heads.append(network(torch.from_numpy(observations.astype(np.float32)))[-1].numpy())
+            return distribution.sample(heads[-1], noise[len(heads) - 1])
 
         seeds = [derive_seed(seed, *stream) for seed in self.seeds]
         with torch.inference_mode(), np.errstate(over="ignore", invalid="ignore"):
+            noise[:] *= 0 if mean_actions else policy.noise_scale(params)
             rolled = self.family.rollout(self.tasks, act, episodes, seeds, watch)
-        behaviour = np.stack(history + history[-1:] * (horizon - len(history)), axis=2)
+        head = torch.from_numpy(np.stack(heads + heads[-1:] * (horizon - len(heads)), axis=2))
+        outputs = policy.outputs_from(params, head.flatten(1, 2))
+        behaviour = outputs.unflatten(1, (episodes, horizon)).numpy()
         if not np.isfinite(behaviour).all():
             raise NumericalError("the policy's outputs are not finite; try a smaller inner step")
         return Rollout(policy, rolled, behaviour)

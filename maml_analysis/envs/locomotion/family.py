@@ -32,7 +32,7 @@ class Locomotion(Family):
     reset_noise: float = 1.0
     conventions: str = "paper"
 
-    episodes_per_job = 80
+    episodes_per_job = 40
     task_size = 1
 
     def __post_init__(self) -> None:
@@ -136,7 +136,7 @@ class _Walk(Simulation):
     def step(self, time: int, actions: np.ndarray) -> None:
         family, robots = self._family, self._robots
         controls = (family.action_scale * actions).clip(-1.0, 1.0).reshape(self.running.size, -1)
-        robots.advance(controls, np.flatnonzero(self.running).tolist())
+        robots.advance(controls, self.running.ravel().tolist())
         self.observations = self._by_task(robots.observe())
         speed, place = self._by_task(robots.speed), self._by_task(robots.centre[:, :2])
         earned = family.task_reward(self._goals, speed, place) + family.alive_bonus

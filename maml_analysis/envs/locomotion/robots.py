@@ -1,9 +1,10 @@
 """The two robots, and many copies of one stepped side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
+from itertools import compress
 
 import mujoco
 import numpy as np
@@ -45,6 +46,16 @@ def load_model(xml: str, timestep: float) -> mujoco.MjModel:
     return model
 
 
+def _stages(robot: Robot, substeps: int, paper: bool) -> list[Callable[..., None]]:
+    """The MuJoCo calls that take one control step and bring what is sensed up to date."""
+    if paper and substeps == 1 and not robot.walks_in_3d:
+        # An Euler step splits in two, and the first half of the next one is all that is needed.
+        return [mujoco.mj_step2, mujoco.mj_step1, mujoco.mj_subtreeVel]
+    contacts = [mujoco.mj_rnePostConstraint] if robot.walks_in_3d else []
+    centre = [mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel, mujoco.mj_subtreeVel]
+    return [mujoco.mj_step] * substeps + contacts + (centre if paper else [])
+
+
 class Robots:
     """One robot for each generator in `rngs`. Arrays have one row for each.
 
@@ -62,11 +73,10 @@ class Robots:
     ) -> None:
         self._robot, self._control_step, self._paper = robot, control_step, paper
         is_long = control_step > robot.control_step
-        self._substeps = round(control_step / _GYMNASIUM_TIMESTEP) if is_long else 1
-        self.model = load_model(robot.xml, control_step / self._substeps)
+        substeps = round(control_step / _GYMNASIUM_TIMESTEP) if is_long else 1
+        self.model = load_model(robot.xml, control_step / substeps)
         self.worlds = [self._reset(rng, reset_noise) for rng in rngs]
-        # An Euler step splits in two, and the first half brings the sensed quantities up to date.
-        self._splits = paper and self._substeps == 1 and not robot.walks_in_3d
+        self._stages = _stages(robot, substeps, paper)
 
         # Views into each world: concatenating them reads all worlds in one call.
         self._controls = [world.ctrl for world in self.worlds]
@@ -101,30 +111,17 @@ class Robots:
     def _progress(self) -> np.ndarray:
         return self.centre[:, 0] if self._robot.walks_in_3d else self._readings[:, 0]
 
-    def advance(self, controls: np.ndarray, which: Sequence[int]) -> None:
-        """Apply `controls` [robot, motor] for one control step, to the robots in `which`."""
+    def advance(self, controls: np.ndarray, which: Sequence[bool]) -> None:
+        """Apply `controls` [robot, motor] for one control step, where `which` is true."""
         model, before = self.model, self._progress()
-        for index in which:
-            world = self.worlds[index]
-            self._controls[index][:] = controls[index]
-            if self._splits:
-                mujoco.mj_step2(model, world)
-                mujoco.mj_step1(model, world)
-            else:
-                self._step_and_refresh(world)
-            mujoco.mj_subtreeVel(model, world)
+        lanes = zip(self.worlds, self._controls, controls, strict=True)
+        for world, motors, control in compress(lanes, which):
+            motors[...] = control
+            for stage in self._stages:
+                stage(model, world)
         self._read()
         if not self._paper:
             self.speed = (self._progress() - before) / self._control_step
-
-    def _step_and_refresh(self, world: mujoco.MjData) -> None:
-        mujoco.mj_step(self.model, world, self._substeps)
-        if self._robot.walks_in_3d:
-            mujoco.mj_rnePostConstraint(self.model, world)
-        if self._paper:
-            mujoco.mj_kinematics(self.model, world)
-            mujoco.mj_comPos(self.model, world)
-            mujoco.mj_comVel(self.model, world)
 
     def observe(self) -> np.ndarray:
         """The cheetah does not see its root's x; the ant sees all of `qpos`."""

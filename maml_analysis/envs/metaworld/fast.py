@@ -10,9 +10,9 @@ from maml_analysis.envs.family import Task
 from maml_analysis.envs.metaworld.classes import CLASSES
 from maml_analysis.envs.metaworld.scene import Layout, reset_env, template
 from maml_analysis.envs.metaworld.sensors import Sensors
-from maml_analysis.envs.metaworld.terms import Start, Trajectory
+from maml_analysis.envs.metaworld.terms import Number, Start, Trajectory
 
-_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 _FRAME = 18
 """An observation is this many numbers for now, as many for the step before, and the goal."""
 _SUBSTEPS, _METRES_PER_ACTION = 5, 0.01
@@ -56,46 +56,60 @@ class FastEpisodes:
         self._class = CLASSES[task.name]
         model = template(task.name)[1].model
         self.layout = Layout(model, reset.body_pos, reset.site_pos)
-        self.worlds = [mujoco.MjData(model) for _ in range(episodes)]
-        for world in self.worlds:
-            mujoco.mj_setState(model, world, reset.state, _STATE)
-        self._inputs = [(world, world.mocap_pos[0], world.ctrl) for world in self.worlds]
-        self._mocap = np.stack([world.mocap_pos[0] for world in self.worlds])
-        self._sensors = Sensors(self._class, self.worlds)
-        self.observations = np.tile(reset.observation, (episodes, 1))
-        self._unclipped = self.observations.copy()
-        self._unclipped[:, 2 * _FRAME :] = reset.start.target if goal_visible else 0.0
-        self._readings = np.zeros((episodes, horizon, self._sensors.size))
-        self._seen = np.zeros((episodes, horizon, 7))
-        self._grips = np.zeros((episodes, horizon))
+        # The episodes take turns in one MjData, which then stays in the processor's cache.
+        self.worlds = [mujoco.MjData(model)]
+        mujoco.mj_setState(model, self.worlds[0], reset.state, _STATE)
+        self._sensors = Sensors(self._class, self.worlds[0])
+        self._states = np.tile(reset.state, (episodes, 1))
+        self._mocap = self._states[:, _within_state(model, mujoco.mjtState.mjSTATE_MOCAP_POS)]
+        self._fingers = self._states[:, _within_state(model, mujoco.mjtState.mjSTATE_CTRL)]
+        self._readings = np.zeros((horizon, episodes, self._sensors.size))
+        self._grips = np.zeros((horizon, episodes))
+        self._frames = np.zeros((horizon + 1, episodes, len(reset.observation)))
+        self._frames[0] = reset.observation
+        self._frames[1:, :, 2 * _FRAME :] = reset.start.target if goal_visible else 0.0
+        self.observations = self._frames[0]
 
     def step(self, time: int, actions: np.ndarray) -> None:
-        model = self.layout.model
+        model, (world,), sensors = self.layout.model, self.worlds, self._sensors
         self.layout.apply()
-        self._mocap += actions[:, :3].clip(-1, 1) * _METRES_PER_ACTION
-        self._mocap.clip(*self._reset.mocap_bounds, out=self._mocap)
-        fingers = actions[:, 3:] * (1.0, -1.0)
-        for episode, (world, mocap, controls) in enumerate(self._inputs):
-            mocap[:] = self._mocap[episode]
-            controls[:] = fingers[episode]
+        self._mocap += _clip(actions[:, :3], -1.0, 1.0) * _METRES_PER_ACTION
+        _clip(self._mocap, *self._reset.mocap_bounds, out=self._mocap)
+        self._fingers[:, 0] = self._grips[time] = actions[:, 3]
+        np.negative(actions[:, 3], out=self._fingers[:, 1])
+        for state, reading in zip(self._states, self._readings[time], strict=True):
+            mujoco.mj_setState(model, world, state, _STATE)
             mujoco.mj_step(model, world, _SUBSTEPS)
             mujoco.mj_forward(model, world)
-        self._readings[:, time] = readings = self._sensors.read()
-        self._unclipped[:, _FRAME : 2 * _FRAME] = self._unclipped[:, :_FRAME]
-        self._sensors.write_frame(readings, self._unclipped)
-        self.observations = self._unclipped.clip(*self._reset.observation_bounds)
-        self._seen[:, time], self._grips[:, time] = self.observations[:, :7], actions[:, 3]
+            mujoco.mj_getState(model, world, state, _STATE)
+            sensors.read_into(reading)
+        self.observations = now = self._frames[time + 1]
+        now[:, _FRAME : 2 * _FRAME] = self._frames[time, :, :_FRAME]
+        sensors.write_frame(self._readings[time], now)
+        _clip(now, *self._reset.observation_bounds, out=now)
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
-        parts = self._sensors.split(self._readings)
+        parts = self._sensors.split(self._readings.swapaxes(0, 1))
+        seen = self._frames[1:].swapaxes(0, 1)
         trajectory = Trajectory(
-            hand=self._seen[..., :3],
-            opening=self._seen[..., 3],
-            obj=self._seen[..., 4:],
-            grip=self._grips,
+            hand=seen[..., :3],
+            opening=seen[..., 3],
+            obj=seen[..., 4:7],
+            grip=self._grips.T,
             tcp=(parts["right_tip"] + parts["left_tip"]) / 2,
             left_pad_y=parts["left_pad"][..., 1],
             right_pad_y=parts["right_pad"][..., 1],
             extra=parts,
         )
         return self._class.score(trajectory, self._reset.start)
+
+
+def _within_state(model: mujoco.MjModel, part: mujoco.mjtState) -> slice:
+    """A state lists its parts in the order of their bits."""
+    first = mujoco.mj_stateSize(model, _STATE & (int(part) - 1))
+    return slice(first, first + mujoco.mj_stateSize(model, int(part)))
+
+
+def _clip(x: np.ndarray, low: Number, high: Number, out: np.ndarray | None = None) -> np.ndarray:
+    """`np.clip` without its Python-level checks, which cost more than the work does here."""
+    return np.minimum(np.maximum(x, low), high, out=out)

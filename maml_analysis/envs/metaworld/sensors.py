@@ -1,6 +1,5 @@
-"""Reading many Meta-World simulations at once, and building their observations."""
+"""Reading a Meta-World simulation, and building many episodes' observations at once."""
 
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import mujoco
@@ -20,36 +19,35 @@ _ARM = {
 
 
 class Sensors:
-    def __init__(self, task_class: TaskClass, worlds: Sequence[mujoco.MjData]) -> None:
-        self._class = task_class
+    def __init__(self, task_class: TaskClass, world: mujoco.MjData) -> None:
         sources = _ARM | {"position": task_class.position} | dict(task_class.extra)
         if task_class.rotation:
             sources["rotation"] = task_class.rotation
-        # Views into each world: concatenating them reads all worlds in one call.
+        # Views into the world: concatenating them reads everything in one call.
         self._views = [
             getattr(getattr(world, kind)(name), quantity)
-            for world in worlds
             for kind, name, quantity in sources.values()
         ]
-        edges = list(accumulate((len(view) for view in self._views[: len(sources)]), initial=0))
+        edges = list(accumulate(map(len, self._views), initial=0))
         self._columns = dict(zip(sources, (slice(*pair) for pair in pairwise(edges)), strict=True))
+        self._offset = np.array(task_class.offset)
         self.size = edges[-1]
 
-    def read(self) -> np.ndarray:
-        """[world, size]."""
-        return np.concatenate(self._views).reshape(-1, self.size)
+    def read_into(self, reading: np.ndarray) -> None:
+        np.concatenate(self._views, out=reading)
 
     def split(self, readings: np.ndarray) -> dict[str, np.ndarray]:
         return {name: readings[..., columns] for name, columns in self._columns.items()}
 
     def write_frame(self, readings: np.ndarray, observations: np.ndarray) -> None:
-        """Set the hand, the gripper's opening, and the object's position and rotation."""
-        parts = self.split(readings)
-        gap = parts["right_claw"] - parts["left_claw"]
-        observations[:, :3] = parts["hand"]
-        observations[:, 3] = np.minimum(np.sqrt((gap * gap).sum(axis=1)) / 0.1, 1.0)
-        observations[:, 4:7] = parts["position"] + self._class.offset
-        if (rotation := parts.get("rotation")) is not None:
+        """Set the hand, the gripper's opening (not yet capped at 1), and the object's pose."""
+        at = self._columns
+        gap = readings[:, at["right_claw"]] - readings[:, at["left_claw"]]
+        observations[:, :3] = readings[:, at["hand"]]
+        np.divide(np.sqrt(np.vecdot(gap, gap)), 0.1, out=observations[:, 3])
+        np.add(readings[:, at["position"]], self._offset, out=observations[:, 4:7])
+        if "rotation" in at:
+            rotation = readings[:, at["rotation"]]
             observations[:, 7:11] = quaternions(rotation) if rotation.shape[1] == 9 else rotation
 
 
@@ -73,8 +71,9 @@ def quaternions(matrices: np.ndarray) -> np.ndarray:
 
     The pivot is chosen as SciPy does, which fixes the sign that Meta-World's observations have.
     """
-    pivots = matrices[:, (0, 4, 8, 0)]
-    pivots[:, 3] = matrices[:, 0] + matrices[:, 4] + matrices[:, 8]
-    outer = (matrices @ _OUTER_PRODUCT + _IDENTITY).reshape(-1, 4, 4)
-    rows = outer[np.arange(len(outer)), pivots.argmax(axis=1)]
-    return rows / np.sqrt((rows * rows).sum(axis=1, keepdims=True))
+    pivots = matrices.take((0, 4, 8, 0), axis=1)
+    pivots[:, 3] += pivots[:, 1]
+    pivots[:, 3] += pivots[:, 2]
+    outer = (matrices @ _OUTER_PRODUCT + _IDENTITY).reshape(-1, 4)
+    rows = outer.take(pivots.argmax(axis=1) + np.arange(0, len(outer), 4), axis=0)
+    return rows / np.sqrt(np.vecdot(rows, rows))[:, None]
