@@ -27,7 +27,7 @@ from maml_analysis.workers import Workers
 
 # Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the
 # Fisher product keeps the graphs of its first chunks, about 400 MB, and rebuilds the others.
-_CHUNK_ACTIVATIONS = 300_000
+_CHUNK_ACTIVATIONS = 600_000
 _KEPT_ACTIVATIONS = 12_000_000
 _MIN_FISHER_SAMPLES = 200
 

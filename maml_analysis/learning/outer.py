@@ -68,8 +68,13 @@ def _trust_region(objective: MetaObjective, params: Params, rng: np.random.Gener
         after = objective.evaluate(candidate)
         if after.loss < before.loss and after.kl <= config.max_kl:
             return Update(candidate, {}, _search_metrics(before, after.kl, tries, accepted=True))
-        step = step * config.ls_backtrack_ratio
+        step = step * _shrinkage(after.kl, config.max_kl, config.ls_backtrack_ratio)
     return Update(params, {}, _search_metrics(before, 0.0, config.ls_max_steps, accepted=False))
+
+
+def _shrinkage(kl: float, max_kl: float, ratio: float) -> float:
+    """KL grows as the step's square, so skip the backtracks that would still be too long."""
+    return next((ratio**k for k in range(1, 4) if kl * ratio ** (2 * k) <= max_kl), ratio**4)
 
 
 def _search_metrics(before: Evaluation, kl: float, tries: int, accepted: bool) -> dict[str, float]:

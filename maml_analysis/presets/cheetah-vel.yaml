@@ -1,4 +1,4 @@
-num_iterations: 150
+num_iterations: 300
 save_every: 25
 meta_batch_size: 16
 adapt_batch_size: 10
@@ -9,4 +9,4 @@ curvature: true
 max_kl: 0.03
 fisher_fraction: 0.15
 when:
-  anil: {inner_lr: 0.2}
+  anil: {inner_lr: 0.2, num_iterations: 125}

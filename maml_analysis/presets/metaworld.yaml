@@ -1,4 +1,4 @@
-# The sizes of the Meta-World maintainers' MAML baseline, on a smaller network: 20M steps.
+# Not tuned: the batch of the Meta-World maintainers' MAML baseline, a smaller network, 20M steps.
 num_iterations: 100
 meta_batch_size: 20
 adapt_batch_size: 10

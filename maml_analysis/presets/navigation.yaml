@@ -1,5 +1,5 @@
 num_iterations: 40
-gae_lambda: 0.9
+gae_lambda: 0.8
 when:
   inner-ppo:
     # Clipping bounds how far one step can move the actions, in standard deviations.

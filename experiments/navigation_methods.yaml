@@ -1,0 +1,7 @@
+name: Methods and baselines on 2-D navigation
+methods:
+  [maml-trpo, anil-trpo, maml-vpg, anil-vpg, maml-ppo, anil-ppo, boil-trpo, cavia-trpo,
+   metasgd-trpo, promp, untrained, multitask-trpo, oracle-trpo]
+settings: {save_every: 100}
+analyses:
+  adaptation: {n_tasks: 200, adapt_steps: 1, step_scales: [0, 0.3, 1, 3]}

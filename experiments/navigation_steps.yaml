@@ -1,0 +1,8 @@
+name: Every pair of inner and outer step on 2-D navigation
+methods: [maml-trpo]
+sweep:
+  inner: [vpg, ppo, trpo]
+  outer: [vpg, ppo, trpo]
+settings: {num_iterations: 20, meta_batch_size: 10, save_every: 100}
+analyses:
+  adaptation: {n_tasks: 100, adapt_steps: 1, step_scales: [0.3, 1, 3]}
