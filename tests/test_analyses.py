@@ -92,7 +92,7 @@ def test_halved_rate_and_mean_actions(run):
 
 
 def test_step_scale_is_tuned_on_training_tasks(run):
-    table = ma.adaptation(run, step_scales=[0, 1, 30], n_tasks=10, workers=1)
+    table = ma.adaptation(run, step_scales=np.array([0, 1, 30]), n_tasks=10, workers=1)
     sweep = run.table("step_scale")
     assert set(table["step_scale"]) == set(sweep.query("chosen")["step_scale"]) == {1}
     assert (set(sweep["split"]), set(table["split"])) == ({"train"}, {"test"})
@@ -182,6 +182,11 @@ def test_a_bias_shift_escapes_cka_but_not_the_other_two(tiny):
     shares = ma.attribution(run, **SMALL)
     assert shares.query("layer == 'hidden1'")["gain"].min() > 0.03
     assert mean(shares, "layer == 'head'", "gain") == 0
+
+
+def test_another_bandit_brings_its_own_number_of_pulls(tiny):
+    subject = subject_for("adaptation", tiny(env="bandit-k3-n4"), {"env": "bandit-k3-n100"})
+    assert subject.adapt_episodes == 100
 
 
 def test_bandit_similarity_is_undefined_with_its_reason(tiny):

@@ -56,14 +56,18 @@ def test_ml10_from_training_to_figures(script, tmp_path):
 
 def test_metaworld_selections(tiny, no_figures):
     run = tiny(env="ml10", algo="untrained", max_path_length=2)
-    table = ma.adaptation(run, metaworld_protocol=True, classes="door-close-v3", workers=1)
+    table = ma.adaptation(
+        run, metaworld_protocol=True, classes="door-close-v3", max_path_length=2, workers=1
+    )
     assert table.groupby(["task_class", "step"]).size().to_dict() == {
         ("door-close-v3", n): 40 for n in (0, 1)
     }
     table = ma.continual(
-        run, tasks=["reach-v3", "door-close-v3:2", "reach-v3"], adapt_steps=1, workers=1
+        run, tasks=["lever-pull-v3", "door-close-v3:2", "lever-pull-v3"], adapt_steps=1, workers=1
     )
     assert table.query("stage == 0")["task_id"].tolist() == [0, 1, 0]
+    with pytest.raises(ma.InputError, match="--split train"):
+        ma.continual(run, tasks=["reach-v3"])
     oracle = tiny("oracle", env="ml10", algo="oracle-trpo", num_iterations=1)
     assert set(ma.attribution(oracle, **SMALL)["split"]) == {"train"}
 

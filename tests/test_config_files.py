@@ -4,6 +4,7 @@ import pytest
 
 import maml_analysis as ma
 from maml_analysis.api.request import read_request
+from maml_analysis.config.resolve import resolve
 
 CLEAN = "inner_lr: 0.001\nhidden_sizes: [8, 4]\nfirst_order: true\n"
 THEIRS = """\
@@ -91,6 +92,16 @@ def test_a_runs_own_config_repeats_it_or_takes_another_method(tiny, read):
     content = (run.path / "config.json").read_text()
     assert read(content) == run.config
     assert read(content, algo="anil-ppo").adapted_groups == ("head",)
+
+
+def test_a_flag_changes_the_files_method_and_nothing_else(read):
+    config = read("algo: anil-trpo\nadapt_layers: head\ncurvature: true", algo="maml-trpo")
+    assert (config.adapt_layers, config.curvature) == (("all",), True)
+    assert read(THEIRS, algo="promp").curvature
+
+
+def test_a_users_file_gets_no_preset():
+    assert resolve({"env": "ml_env.py:make"}).hidden_sizes == (64, 64)
 
 
 def test_pytorch_maml_rl_files_keep_that_tools_conventions(read):

@@ -59,6 +59,9 @@ def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):
         "maml-trpo": "seeds and tasks",
         "untrained": "tasks",
     }
+    ma.adaptation(tmp_path / "b", task_range=(5, 6), **SMALL)
+    assert "differ in task_range" in command("figures", tmp_path)[1]
+    assert not (tmp_path / "comparison/summary/navigation/return.csv").exists()
 
 
 def test_labels_stay_text_in_csv_and_paths(tmp_path):

@@ -75,6 +75,10 @@ def test_running_again_does_only_what_is_missing(study, tmp_path, no_comparison_
     assert "4 runs, 0 with work" in study()[1]
     assert "6 runs, 2 with work" in study(seeds=3)[1]
     assert before.items() <= stamps(out).items()
+    last = out / "runs/navigation/maml-trpo/seed0/checkpoints/iter_000002.safetensors"
+    sound = last.read_bytes()
+    last.write_bytes(b"")
+    assert (study()[0], last.read_bytes()) == (0, sound)
 
     study(analyses=[{"adaptation": ADAPTATION | {"n_tasks": 2}}])
     table = read_table(out / "tables/adaptation.csv")
@@ -103,6 +107,21 @@ def test_sweeps_and_analyses_of_some_methods(study, tmp_path, no_comparison_figu
     assert (tmp_path / "out/summary/navigation/return_train.tex").exists()
 
 
+def test_a_tagged_analysis_is_a_method_of_its_own(study, tmp_path, no_comparison_figures):
+    plain = {"n_tasks": 2, "orders": 1}
+    analyses = [{"continual": plain}, {"continual": plain | {"remedy": "ewc", "tag": "ewc"}}]
+    assert study(methods="maml-trpo", seeds=1, analyses=analyses)[0] == 0
+    table = read_table(tmp_path / "out/tables/continual_metrics.csv")
+    remedies = table.groupby("method")["remedy"].first().to_dict()
+    assert remedies == {"maml-trpo": "none", "maml-trpo ewc": "ewc"}
+
+
+def test_a_users_own_study_json_is_never_overwritten(study, tmp_path):
+    (tmp_path / "study.json").write_text('{"methods": ["promp"]}')
+    status, output = study(out=".")
+    assert (status, "would be overwritten" in output) == (2, True)
+
+
 def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figures):
     status, output = study(families=[f"{ROOT}/tests/user_envs.py:Raises", "navigation"], seeds=1)
     assert (status, "the wheel came off" in output) == (1, True)
@@ -118,6 +137,9 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"analyses": ["rep-chang"]}, "Did you mean 'rep_change'"),
         ({"analyses": {"probe": {"n_task": 1}}}, "Did you mean 'n_tasks'"),
         ({"sweep": {"iner_lr": [1]}}, "Did you mean 'inner_lr'"),
+        ({"analyses": {"rep_change": {"measures": "ccaa"}}}, "Did you mean 'cca'"),
+        ({"analyses": {"probe": {"layers": "hed"}}}, "Did you mean 'head'"),
+        ({"analyses": ["between_runs"]}, "--other"),
         ({"seeds": 10**9}, "limit of 5000"),
         ({"sweep": {key: list(range(100)) for key in "abcd"}}, "limit of 5000"),
     ],

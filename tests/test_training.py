@@ -104,6 +104,10 @@ def test_init_from_starts_at_the_other_runs_last_checkpoint(tiny):
     with pytest.raises(ma.InputError, match="does not fit"):
         tiny("wide", init_from=source.path, hidden_sizes=(9, 8))
     assert not (source.path.parent / "wide").exists()
+    with pytest.raises(ma.InputError, match="more than 1 hidden"):
+        tiny("shallow", init_from=source, hidden_sizes=(8,))
+    with pytest.raises(ma.InputError, match="needs --activation relu"):
+        tiny("tanh", init_from=next(source.path.glob("checkpoints/*")), activation="tanh")
 
 
 def test_baselines_take_no_inner_step_in_training(tiny):

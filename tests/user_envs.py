@@ -52,7 +52,7 @@ class Doors(gym.Env):
 
     def step(self, action):
         found = action == self.door
-        return 7, float(found), found, False, {"success": found}
+        return 7, float(found), found, False, {"success": True} if found else {}
 
 
 class NoTasks(gym.Env):

@@ -25,8 +25,6 @@ _Subject = Subject[BetweenRunsSettings]
 
 def analyse(subject: _Subject, workers: Workers) -> Tables:
     settings = subject.settings
-    if settings.other is None and settings.other_checkpoint is None:
-        raise InputError("name what to compare with: --other RUN, or --other-checkpoint N")
     chosen_layers(subject), chosen_measures(settings.measures)
     other = load_run(settings.other or subject.run)
     state, policy = (

@@ -23,7 +23,7 @@ _PENALTIES = np.logspace(-4, 4, 9)
 
 
 def analyse(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
-    layers, tasks = chosen_layers(subject), subject.draw_tasks(100)
+    layers, tasks = chosen_layers(subject), subject.draw_tasks(100, fewest_per_class=3)
     if len(tasks) < _FOLDS:
         raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
     targets = _targets(subject, tasks)

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import pandas as pd
 
 from maml_analysis.config.analyses import AnalysisSettings
-from maml_analysis.config.resolve import env_name
+from maml_analysis.config.resolve import BANDIT_NAME, env_name
 from maml_analysis.envs.family import Episodes, Family, Task
 from maml_analysis.envs.registry import make_family, settings_of
 from maml_analysis.errors import InputError
@@ -58,17 +58,19 @@ class Subject(Generic[Options]):
 
     @property
     def adapt_episodes(self) -> int:
-        return self.settings.adapt_batch_size or self.policy.config.adapt_batch_size
+        config, bandit = self.policy.config, BANDIT_NAME.fullmatch(self.family.name)
+        pulls = int(bandit[3]) if bandit and self.family.name != config.env else None
+        return self.settings.adapt_batch_size or pulls or config.adapt_batch_size
 
     @property
     def classes(self) -> Sequence[str]:
         return self.settings.classes or self.family.classes(self.split)
 
-    def draw_tasks(self, default: int = 20) -> list[Task]:
+    def draw_tasks(self, default: int = 20, fewest_per_class: int = 1) -> list[Task]:
         """The tasks that the settings ask for. Meta-World's are dear, so its default is halved."""
         settings, classes = self.settings, len(self.classes)
         if self.family.costly:
-            default = classes * max(1, default // 2 // classes)
+            default = classes * max(fewest_per_class, default // 2 // classes)
         n = settings.n_tasks or classes * (settings.goals_per_class or 0) or default
         seed = derive_seed(settings.seed, "analysis")
         return self.family.sample_tasks(n, seed, self.split, settings.classes)

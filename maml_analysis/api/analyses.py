@@ -74,6 +74,8 @@ def destination_of(subject: Subject[Any]) -> Destination:
     suffix = "" if subject.split == "test" else f"_{subject.split}"
     if subject.settings.checkpoint not in (None, subject.run.checkpoints[-1]):
         suffix += f"_iter{subject.checkpoint}"
+    if subject.settings.tag:
+        suffix += f"_{subject.settings.tag}"
     return Destination(subject.settings.out or subject.run.path / "analysis", suffix)
 
 
@@ -82,6 +84,8 @@ def record_of(subject: Subject[Any]) -> dict[str, Any]:
     record = subject.settings.model_dump(
         mode="json", exclude={"workers", "out"}, fallback=lambda f: getattr(f, "__name__", repr(f))
     )
+    if record.get("step_scales"):
+        del record["step_scale"]  # The sweep chooses it, and the table holds it.
     return dict(record) | {
         "checkpoint": subject.checkpoint,
         "split": subject.split,

@@ -1,12 +1,12 @@
 """Drawing figures and writing summary tables, from stored tables alone."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from maml_analysis.api.gathering import MANIFEST, Member, gather, is_gathered, labelled, labels_for
 from maml_analysis.errors import InputError
 from maml_analysis.report import html
 from maml_analysis.report.catalogue import FIGURES, render_figures
@@ -24,29 +24,24 @@ from maml_analysis.store.files import (
 from maml_analysis.store.run import Run, load_run
 from maml_analysis.store.tables import Destination, StoredTable, stored_tables
 
-MANIFEST = "study.json"
-Member = tuple[str, Run, Sequence[StoredTable]]
-"""A run in a comparison: its method's label, the run, and which of its tables count."""
-
-
-def labelled(table: pd.DataFrame, run: Run, label: str | None = None) -> pd.DataFrame:
-    return table.assign(
-        method=label or run.config.algo, family=run.config.env, seed=run.config.seed
-    )
+_COMPARISON = "comparison"
 
 
 def draw_run_table(run: Run, name: str, table: pd.DataFrame, place: Destination) -> list[Path]:
-    figures = render_figures(name, labelled(table, run), colours_for([run.config.algo]))
+    remedies = set(table.get("remedy", ())) - {"none"}
+    label = " + ".join([run.config.algo, *remedies])
+    figures = render_figures(name, labelled(table, run, label), colours_for([label]))
     return [path for figure, files in figures.items() for path in place.write(figure, files)]
 
 
 def redraw(folder: Path) -> list[Path]:
     """Redraw a run, a study, or every run and study below a folder. Loose runs are compared."""
-    if (folder / MANIFEST).is_file():
+    if is_gathered(folder):
         return draw_comparison(folder)
     if (folder / "config.json").is_file():
         return _redraw_run(load_run(folder))
-    studies = sorted(path.parent for path in folder.rglob(MANIFEST) if not _is_comparison(path))
+    below = (path.parent for path in sorted(folder.rglob(MANIFEST)))
+    studies = [path for path in below if is_gathered(path) and path != folder / _COMPARISON]
     loose = [
         load_run(path.parent)
         for path in sorted(folder.rglob("config.json"))
@@ -58,38 +53,14 @@ def redraw(folder: Path) -> list[Path]:
     files = [path for study in studies for path in draw_comparison(study)]
     files += [path for run in loose for path in _redraw_run(run)]
     if len(loose) > 1:
-        labels = _labels(folder, loose)
-        members = [(labels[run.path], run, _plain_tables(run)) for run in loose]
-        gather(folder / _COMPARISON, folder.resolve().name, members)
+        members = map(Member, labels_for(folder, loose), loose, map(_at_one_checkpoint, loose))
+        gather(folder / _COMPARISON, folder.resolve().name, list(members))
         files += draw_comparison(folder / _COMPARISON)
     return files
 
 
-_COMPARISON = "comparison"
-
-
-def _is_comparison(manifest: Path) -> bool:
-    return manifest.parent.name == _COMPARISON and not (manifest.parent / "runs").exists()
-
-
-def _plain_tables(run: Run) -> list[StoredTable]:
-    return [t for t in stored_tables(run.path / "analysis") if t.place.suffix in ("", "_train")]
-
-
-def _labels(folder: Path, runs: Sequence[Run]) -> dict[Path, str]:
-    """The method's name where runs differ only in their seed, or else the run's folder."""
-    variants = defaultdict(set)
-    for run in runs:
-        variants[run.config.algo, run.config.env].add(run.config.model_dump_json(exclude={"seed"}))
-    repeats = Counter((run.config.algo, run.config.env, run.config.seed) for run in runs)
-    mixed = {key for key, configs in variants.items() if len(configs) > 1}
-    mixed |= {key[:2] for key, count in repeats.items() if count > 1}
-    return {
-        run.path: run.path.relative_to(folder).as_posix()
-        if (run.config.algo, run.config.env) in mixed
-        else run.config.algo
-        for run in runs
-    }
+def _at_one_checkpoint(run: Run) -> list[StoredTable]:
+    return [t for t in stored_tables(run.path / "analysis") if "_iter" not in t.place.suffix]
 
 
 def _redraw_run(run: Run) -> list[Path]:
@@ -100,35 +71,10 @@ def _redraw_run(run: Run) -> list[Path]:
     return files
 
 
-def gather(folder: Path, title: str, members: Iterable[Member], **notes: Any) -> None:
-    """Join the runs' tables under tables/, and record how they were made."""
-    parts, runs, analyses = defaultdict(list), [], []
-    for label, run, tables in members:
-        parts["metrics"].append(labelled(run.metrics, run, label))
-        runs.append(
-            {
-                "label": label,
-                "settings": run.config.model_dump(mode="json"),
-                "versions": run.versions,
-            }
-        )
-        for stored in tables:
-            parts[stored.name].append(labelled(stored.read(), run, label))
-            record = {k: v for k, v in stored.record.items() if k not in ("table", "versions")}
-            if record not in analyses:
-                analyses.append(record)
-    for name in {spec.table for spec in FIGURES.values()}:
-        if filled := [part for part in parts[name] if len(part)]:
-            write_table(folder / "tables" / f"{name}.csv", pd.concat(filled, ignore_index=True))
-        else:
-            (folder / "tables" / f"{name}.csv").unlink(missing_ok=True)
-    write_json(folder / MANIFEST, {"title": title, "runs": runs, "analyses": analyses, **notes})
-
-
 def draw_comparison(folder: Path) -> list[Path]:
     """Figures, summary tables and the report of a study, from its tables/ folder."""
     manifest = read_json(folder / MANIFEST)
-    colours = colours_for(run["label"] for run in manifest["runs"])
+    colours = colours_for(manifest["labels"])
     sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}))
     files = []
     for name in dict.fromkeys(spec.table for spec in FIGURES.values()):

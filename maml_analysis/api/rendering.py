@@ -26,6 +26,8 @@ def render(run: Run, given: Mapping[str, Any]) -> list[Path]:
     place.check_writable()
     with Workers(1):
         if subject.family.name == "navigation":
+            if name != "render" and kind in ("gif", "mp4"):
+                raise InputError("navigation is drawn as a figure: name a .png or .pdf file")
             paths = filming.paths(subject)
             if name != "render":
                 return place.write(name, render_figures("render", paths, {})["render"])

@@ -13,7 +13,7 @@ from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import with_underscores
 from maml_analysis.config.family import names_code
 from maml_analysis.config.files import read_settings
-from maml_analysis.config.methods import METHOD_SETTINGS, algo_name
+from maml_analysis.config.methods import ALGORITHMS, algo_name
 from maml_analysis.config.resolve import env_name, resolve
 from maml_analysis.config.training import ALIASES, Execution, TrainConfig
 from maml_analysis.envs.family import Family
@@ -91,16 +91,18 @@ def differences(stored: TrainConfig, wanted: TrainConfig) -> str:
 
 def _from_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     values = read_settings(path)
-    if pytorch_maml_rl.is_its_file(values):
-        return pytorch_maml_rl.translate(values)
-    if "format_version" in values and names_code(str(values.get("env"))) and "env" not in flags:
+    is_record = "format_version" in values
+    if is_record and names_code(str(values.get("env"))) and "env" not in flags:
         trust = f"If you trust it, repeat it: --env {values['env']}"
         raise InputError(f"{path} names code to run as its environment. {trust}")
-    dropped = set(RECORD_KEYS) if "format_version" in values else set()
-    if "algo" in values and algo_name(flags.get("algo", values["algo"])) != algo_name(
-        values["algo"]
-    ):
-        dropped |= METHOD_SETTINGS  # They would turn the method asked for back into the file's.
+    dropped = set(RECORD_KEYS) if is_record else set()
+    if pytorch_maml_rl.is_its_file(values):
+        values = pytorch_maml_rl.translate(values)
+        values.setdefault("algo", "maml-trpo")
+    if values.get("algo") and "algo" in flags:
+        old, new = (ALGORITHMS[algo_name(given["algo"])] for given in (values, flags))
+        # These would turn the method that was asked for back into the file's.
+        dropped |= {key for key in old | new if old.get(key) != new.get(key)}
     values = with_underscores(values, ALIASES)
     return {key: value for key, value in values.items() if key not in dropped and value is not None}
 

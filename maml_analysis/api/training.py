@@ -70,13 +70,11 @@ def _first_state(policy: Policy) -> State:
     config = policy.config
     params = policy.initial_params(generator(config.seed, "init"))
     if source := config.init_from:
-        if source.is_file():
-            loaded = load_checkpoint(source).params
-        else:
-            run = load_run(source)
-            if run.config.activation != config.activation:
-                raise InputError(f"init_from: {source} needs --activation {run.config.activation}")
-            loaded = state_of(run).params
+        is_file = source.is_file()
+        run = load_run(source.resolve().parent.parent if is_file else source)
+        if run.config.activation != config.activation:
+            raise InputError(f"init_from: {source} needs --activation {run.config.activation}")
+        loaded = (load_checkpoint(source) if is_file else state_of(run)).params
         if misfit := policy.misfit(loaded):
             raise InputError(f"init_from: the policy of {source} does not fit: {misfit}")
         params = {name: loaded.get(name, fresh) for name, fresh in params.items()}

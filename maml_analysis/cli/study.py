@@ -57,9 +57,9 @@ def _watching(name: str, runs: Sequence[PlannedRun]) -> Iterator[None]:
 
     def follow(update: Callable[..., None]) -> None:
         while not stop.wait(1.0):
-            trained = sum(run.is_trained for run in runs)
-            status = f"{trained} of {len(runs)} runs trained"
-            update(completed=sum(run.iterations_done for run in runs), status=status)
+            done = [run.iterations_done for run in runs]
+            trained = sum(n == run.config.num_iterations for n, run in zip(done, runs, strict=True))
+            update(completed=sum(done), status=f"{trained} of {len(runs)} runs trained")
 
     total, done = (
         sum(run.config.num_iterations for run in runs),

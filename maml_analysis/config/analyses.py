@@ -18,7 +18,7 @@ class AnalysisSettings(Settings):
     """Where tasks come from; by default the test split."""
     n_tasks: Count | None = None
     """Tasks to draw, spread evenly over the classes; by default 20 (10 in Meta-World)."""
-    classes: Several[str] | None = None
+    classes: Annotated[Several[str], Field(min_length=1)] | None = None
     """Draw from these task classes only."""
     goals_per_class: Count | None = None
     """Draw this many tasks of each class, in place of --n-tasks."""
@@ -44,6 +44,8 @@ class AnalysisSettings(Settings):
     """Low and high end of the goals, to test outside the training range."""
     stock_stepping: bool | None = None
     """Use Meta-World's own step function for every class."""
+    tag: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,39}$")] | None = None
+    """Added to the file names, to keep this result beside one with other settings."""
     workers: Count | None = None
     """Cores to use; by default all. Results do not depend on it."""
     out: Location | None = None
@@ -74,7 +76,8 @@ class AdaptationSettings(AnalysisSettings):
         if not values.get("metaworld_protocol"):
             return values
         goals = {} if values.get("n_tasks") else {"goals_per_class": 40}
-        return goals | {"adapt_steps": 1, "adapt_batch_size": 10, "eval_episodes": 3} | values
+        sizes = {"adapt_steps": 1, "adapt_batch_size": 10, "eval_episodes": 3}
+        return goals | sizes | {"max_path_length": 500} | values
 
 
 class LayerSettings(AnalysisSettings):
@@ -116,6 +119,12 @@ class BetweenRunsSettings(LayerSettings):
     measures: Measures = ("cka_linear",)
     """Any of docs/measures.md."""
 
+    @model_validator(mode="after")
+    def _names_the_other(self) -> Self:
+        if self.other is None and self.other_checkpoint is None:
+            raise ValueError("name what to compare with: --other RUN, or --other-checkpoint N")
+        return self
+
 
 class ProbeSettings(LayerSettings):
     """How well a linear model reads the task from each adapted layer."""
@@ -142,7 +151,7 @@ class ContinualSettings(AnalysisSettings):
     tasks: Annotated[tuple[Any, ...], BeforeValidator(_one_or_more), Field(min_length=1)] | None = (
         None
     )
-    """The sequence itself: classes (reach-v3, or reach-v3:2 for its third goal) or [0.4,-0.4]."""
+    """The sequence itself: [0.4,-0.4], a class, or door-close-v3:2 for its third goal."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (
         "sequential",
     )

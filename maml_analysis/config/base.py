@@ -14,7 +14,8 @@ Item = TypeVar("Item")
 
 def _as_list(value: object) -> object:
     """Let `64,64` and a lone value stand for a list."""
-    parts = value if isinstance(value, list | tuple) else [value]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    parts = value if isinstance(value, list | tuple | range) else [value]
     return [
         item
         for part in parts

@@ -28,8 +28,6 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "promp": {"inner": "vpg", "outer": "ppo", "curvature": True, "kl_penalty": 5e-4},
     "untrained": {"inner": "vpg", "outer": "trpo"},
 }
-METHOD_SETTINGS = {name for settings in ALGORITHMS.values() for name in settings}
-"""The settings that a method's name decides."""
 
 
 def algo_name(name: object) -> str:

@@ -25,6 +25,8 @@ def env_name(name: object) -> str:
 
 def preset_name(env: str) -> str | None:
     """The preset that a family's name selects, if any."""
+    if names_code(env):
+        return None
     name = "bandit" if BANDIT_NAME.fullmatch(env) else "metaworld" if env.startswith("ml") else env
     return name if name in (path.stem for path in PRESETS.glob("*.yaml")) else None
 

@@ -41,7 +41,7 @@ class TrainConfig(FamilySettings):
     adapt_steps: Count = 1
     """Inner steps during training."""
     init_from: Location | None = None
-    """Start from this run's last checkpoint, or from this checkpoint file."""
+    """Start from this run's last checkpoint, or from this checkpoint file in a run."""
 
     hidden_sizes: Several[Count] = (64, 64)
     """Widths of the hidden layers."""

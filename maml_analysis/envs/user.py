@@ -53,7 +53,9 @@ class UserFamily(Family):
             warnings.warn(f"{self.name}: {message}", RunWarning, stacklevel=1)
         with _seeded_globals(generator(0)):
             trial = _Instances(self, tasks[:1], 1, [generator(0)])
-            trial.step(0, np.zeros((1, 1) if self.discrete else (1, 1, self.action_size), int))
+            idle = np.zeros((1, 1) if self.discrete else (1, 1, self.action_size), int)
+            for time in range(self.max_path_length):
+                trial.step(time, idle)
         self.has_success = trial.reports_success
 
     @property
@@ -157,6 +159,11 @@ class _Instances(Simulation):
                 result = env.reset(seed=int(rngs[task].integers(2**31)))
             first, _ = self._unpacked(result, "reset", "observation", "info")
             self.observations[task, episode] = family._observation(first, tasks[task])
+
+    def finish(self) -> None:
+        if self.reports_success and not self._family.has_success:
+            cause = "reports success in some episodes only; put it into every step's info"
+            warnings.warn(f"{self._family.name} {cause}", RunWarning, stacklevel=1)
 
     def _unpacked(self, result: Any, method: str, *parts: str) -> tuple[Any, ...]:
         if not isinstance(result, tuple) or len(result) != len(parts):

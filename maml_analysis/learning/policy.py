@@ -49,6 +49,8 @@ class Policy:
         for layer, shape in self.layer_shapes.items():
             if (given := tuple(found.get(f"{layer}.weight", ()))) != shape:
                 return f"{layer} has (inputs, outputs) = {given or 'none'} where {shape} is needed"
+        if f"hidden{len(self.config.layers)}.weight" in params:
+            return f"it has more than {len(self.config.hidden_sizes)} hidden layers"
         if ("head.log_std" in params) == self.discrete:
             return "one has discrete actions and the other continuous ones"
         return None

@@ -1,4 +1,4 @@
-num_iterations: 300
+num_iterations: 250
 save_every: 25
 meta_batch_size: 16
 adapt_batch_size: 10

@@ -102,6 +102,8 @@ def _attribution(tables: Tables) -> Lines:
 
 def _continual(tables: Tables) -> Lines:
     metrics = tables["continual_metrics"].dropna(subset="value")
+    if (remedy := metrics["remedy"].iloc[0]) != "none":
+        yield f"With the remedy {remedy}:"
     headline = metrics[metrics["metric"].isin(["acc", "bwt", "fwt", "forgetting"])]
     for (protocol, score), rows in headline.groupby(["protocol", "score"], sort=False):
         yield f"  {protocol}, {score}: {_listed(rows, 'metric')}"

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maml_analysis.api.analyses import analyse
-from maml_analysis.api.figures import draw_comparison, gather
+from maml_analysis.api.figures import draw_comparison
+from maml_analysis.api.gathering import Member, gather
 from maml_analysis.api.training import train
 from maml_analysis.errors import RunWarning, WorkerError
 from maml_analysis.study.plan import PlannedRun
@@ -60,7 +61,9 @@ def _complete(run: PlannedRun, workers: int) -> Finished:
 
 def report(title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]) -> Path:
     members = [
-        (run.label, run.open(), [table for each in run.analyses for table in run.tables_of(each)])
+        Member(
+            run.label, run.open(), [table for each in run.analyses for table in run.tables_of(each)]
+        )
         for run in runs
         if run.title not in failures
     ]

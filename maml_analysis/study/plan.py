@@ -7,13 +7,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from maml_analysis.analyses.layers import chosen_measures
 from maml_analysis.api.analyses import destination_of, record_of, subject_for
+from maml_analysis.api.gathering import check_manifest_is_ours
 from maml_analysis.api.request import complete, differences
 from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.config.methods import algo_name
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.store.checkpoints import saved_iterations
+from maml_analysis.store.checkpoints import (
+    DamagedCheckpointError,
+    checkpoint_path,
+    load_checkpoint,
+    saved_iterations,
+)
 from maml_analysis.store.files import safe_name
 from maml_analysis.store.run import Run, load_run
 from maml_analysis.store.tables import StoredTable
@@ -44,7 +51,11 @@ class PlannedRun:
 
     @property
     def is_trained(self) -> bool:
-        return self.config.num_iterations in saved_iterations(self.folder)
+        try:
+            load_checkpoint(checkpoint_path(self.folder, self.config.num_iterations))
+        except (FileNotFoundError, DamagedCheckpointError):
+            return False
+        return True
 
     @property
     def steps_left(self) -> int:
@@ -78,6 +89,7 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     count = math.prod(map(len, [spec.methods, spec.families, spec.seeds, *spec.sweep.values()]))
     if count > MAX_RUNS:
         raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
+    check_manifest_is_ours(out)
     _check_analyses(spec)
     runs: dict[Path, PlannedRun] = {}
     for method, label, given in _variants(spec):
@@ -87,6 +99,10 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
             for name, settings in spec.analyses
             if method in settings.get("methods", [method])
         ]
+        for name, settings in analyses:
+            for layer in getattr(ANALYSES[name].parse(settings), "layers", None) or ():
+                if layer not in config.layers:
+                    raise unknown_name(f"layer of {label}", layer, config.layers)
         for seed in spec.seeds:
             folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
             run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
@@ -122,13 +138,15 @@ def _check_analyses(spec: StudySpec) -> None:
             raise InputError(f"the methods of the {name} analysis must be a list")
         if decided := _DECIDED_BY_THE_STUDY & settings.keys():
             raise InputError(f"in a study, the {name} analysis cannot set {min(decided)}")
-        split = ANALYSES[name].parse(settings).split or "test"
+        parsed = ANALYSES[name].parse(settings)
+        chosen_measures([measure for measure in getattr(parsed, "measures", ()) if measure != "kl"])
+        kind = name, parsed.split or "test", parsed.tag
         for label in methods:
             if label not in labels:
                 raise unknown_name(f"method of the {name} analysis", label, labels)
-        if any((name, split, label) in seen for label in methods):
-            raise InputError(f"the {name} analysis is listed twice for one method and split")
-        seen |= {(name, split, label) for label in methods}
+        if any((kind, label) in seen for label in methods):
+            raise InputError(f"the {name} analysis is listed twice; give one of them a tag")
+        seen |= {(kind, label) for label in methods}
 
 
 def _check_unchanged(run: PlannedRun) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from maml_analysis.analyses.subject import Subject
 from maml_analysis.config.analyses import ContinualSettings
 from maml_analysis.envs.family import Task
-from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.errors import InputError
 from maml_analysis.seeding import derive_seed, generator
 
 _Subject = Subject[ContinualSettings]
@@ -54,10 +54,9 @@ def named_task(subject: Subject[Any], name: Any) -> Task:
         return family.task_from(json.loads(name))
     except json.JSONDecodeError:
         task_class, _, goal = name.partition(":")
-    homes = {c: split for split in (*family.splits, subject.split) for c in family.classes(split)}
-    if task_class not in homes:
-        raise unknown_name("task class", task_class, homes)
+    if task_class not in family.classes(subject.split) and task_class in family.classes("train"):
+        raise InputError(f"{task_class} is a training class: add --split train")
     if goal and not goal.isdecimal():
         raise InputError(f"the goal in {name!r} must be a whole number")
     seed = derive_seed(subject.settings.seed, "analysis")
-    return family.sample_tasks(int(goal or 0) + 1, seed, homes[task_class], [task_class])[-1]
+    return family.sample_tasks(int(goal or 0) + 1, seed, subject.split, [task_class])[-1]
