@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks.measuring import ML10, Row, alternating, learner, seconds
 from maml_analysis.envs.family import Simulation
+from maml_analysis.envs.locomotion.robots import physics_stages
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.workers import Workers
@@ -98,18 +99,23 @@ def _locomotion(env: str) -> Row:
     ]
     model, first = _started(group, 1).physics()
 
-    def bare() -> None:
+    def bare(stages: list[Callable[..., None]]) -> None:
         for script in scripts:
             world = copy.copy(first)
             motors = world.ctrl
             for control in script:
                 motors[:] = control
-                mujoco.mj_step(model, world)
+                for stage in stages:
+                    stage(model, world)
 
-    whole = partial(group.roll_out, start, episodes)
-    times = alternating(partial(seconds, whole), partial(seconds, bare), repeats=7)
-    ours, physics = np.array(times) / rolled.mask.sum() * 1e6
-    detail = f"{ours:.1f} µs a step against {physics:.1f}"
+    works = (
+        partial(group.roll_out, start, episodes),
+        partial(bare, physics_stages(family.robot, 1, paper=True)),
+        partial(bare, [mujoco.mj_step]),
+    )
+    times = alternating(*(partial(seconds, work) for work in works), repeats=7)
+    ours, physics, step = np.array(times) / rolled.mask.sum() * 1e6
+    detail = f"{ours:.1f} µs a step against {physics:.1f}; `mj_step` alone takes {step:.1f}"
     return Row(
         f"{env} rollouts, over bare physics", ours / physics, "x", at_most=1.4, detail=detail
     )

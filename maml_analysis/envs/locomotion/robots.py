@@ -46,7 +46,7 @@ def load_model(xml: str, timestep: float) -> mujoco.MjModel:
     return model
 
 
-def _stages(robot: Robot, substeps: int, paper: bool) -> list[Callable[..., None]]:
+def physics_stages(robot: Robot, substeps: int, paper: bool) -> list[Callable[..., None]]:
     """The MuJoCo calls that take one control step and bring what is sensed up to date."""
     if paper and substeps == 1 and not robot.walks_in_3d:
         # An Euler step splits in two, and the first half of the next one is all that is needed.
@@ -76,7 +76,7 @@ class Robots:
         substeps = round(control_step / _GYMNASIUM_TIMESTEP) if is_long else 1
         self.model = load_model(robot.xml, control_step / substeps)
         self.worlds = [self._reset(rng, reset_noise) for rng in rngs]
-        self._stages = _stages(robot, substeps, paper)
+        self._stages = physics_stages(robot, substeps, paper)
 
         # Views into each world: concatenating them reads all worlds in one call.
         self._controls = [world.ctrl for world in self.worlds]
