@@ -6,15 +6,16 @@ from typing import Any
 from maml_analysis.config.methods import is_baseline
 
 _INNER = {
-    "vpg": "policy-gradient step(s) at rate {inner_lr:g}",
-    "ppo": "PPO step(s) of {ppo_epochs} epochs at rate {inner_lr:g}, clipped at {ppo_clip_ratio:g}",
-    "trpo": "natural-gradient step(s) with a KL bound of {inner_max_kl:g}",
+    "vpg": "policy-gradient {steps} at rate {inner_lr:g}",
+    "ppo": "PPO {steps} of {ppo_epochs} epochs at rate {inner_lr:g}, clipped at {ppo_clip_ratio:g}",
+    "trpo": "natural-gradient {steps} with a KL bound of {inner_max_kl:g}",
 }
 _OUTER = {
     "vpg": "the policy gradient with Adam at rate {outer_lr:g}",
     "ppo": "{ppo_epochs} epochs of PPO with Adam at rate {outer_lr:g}",
     "trpo": "TRPO with a KL bound of {max_kl:g} and a Fisher fraction of {fisher_fraction:g}",
 }
+_GROUPS = {"all": "every layer", "body": "the body", "head": "the head", "context": "the context"}
 _OPTIONS = {
     "first_order": "a first-order meta-gradient",
     "curvature": "the low-variance curvature estimator",
@@ -30,7 +31,7 @@ _OPTIONS = {
 def training_paragraph(label: str, settings: Mapping[str, Any], seeds: Sequence[int]) -> str:
     template = (
         "on {env} (episodes of at most {max_path_length} steps): a policy with {activation} hidden "
-        "layers of {hidden_sizes}"
+        "layers of {hidden_sizes} units"
     )
     if settings["num_iterations"]:
         inner_loop = " with no inner loop" if is_baseline(settings["algo"]) else ""
@@ -40,14 +41,22 @@ def training_paragraph(label: str, settings: Mapping[str, Any], seeds: Sequence[
         template += ", left untrained"
     template += f". Adaptation takes {{adapt_steps}} {_INNER[settings['inner']]}"
     template += (
-        " on {adapt_batch_size} episodes each, and changes: {adapt_layers}. Advantages use a "
+        " on {adapt_batch_size} episodes each, and changes {adapt_layers}. Advantages use a "
         "linear baseline and GAE (gamma {gamma:g}, lambda {gae_lambda:g})."
     )
     if options := [text for key, text in _OPTIONS.items() if settings.get(key)]:
         template += f" It uses {', '.join(options)}."
-    lists = {key: ", ".join(map(str, settings[key])) for key in ("hidden_sizes", "adapt_layers")}
+    words = {
+        "hidden_sizes": " and ".join(map(str, settings["hidden_sizes"])) or "no",
+        "adapt_layers": " and ".join(_GROUPS.get(name, name) for name in settings["adapt_layers"]),
+        "steps": _steps(settings),
+    }
     seeds_text = f"Seeds: {', '.join(map(str, seeds))}."
-    return f"{label} {template.format_map({**settings, **lists})} {seeds_text}"
+    return f"{label} {template.format_map({**settings, **words})} {seeds_text}"
+
+
+def _steps(settings: Mapping[str, Any]) -> str:
+    return "step" if settings["adapt_steps"] == 1 else "steps"
 
 
 def analysis_sentence(record: Mapping[str, Any]) -> str:
@@ -56,6 +65,6 @@ def analysis_sentence(record: Mapping[str, Any]) -> str:
     )
     return (
         "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, with "
-        "{adapt_steps} inner step(s) of {adapt_batch_size} episodes{halved}, and scored "
+        "{adapt_steps} inner {steps} of {adapt_batch_size} episodes{halved}, and scored "
         "{eval_episodes} fresh episodes with {actions} actions."
-    ).format_map({**record, "halved": halved})
+    ).format_map({**record, "halved": halved, "steps": _steps(record)})

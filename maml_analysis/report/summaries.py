@@ -34,7 +34,9 @@ def _listed(table: pd.DataFrame, key: str, value: str = "value") -> str:
 def _adaptation(tables: Tables) -> Lines:
     table = with_gains(tables["adaptation"])
     if "step_scale" in tables:
-        yield f"Step scale {table['step_scale'].iloc[0]:g} was best on training tasks."
+        best, largest = table["step_scale"].iloc[0], tables["step_scale"]["step_scale"].max()
+        edge = " It is the largest tried, so try larger ones too." * bool(best == largest)
+        yield f"Step scale {best:g} was best on training tasks.{edge}"
     returns, successes = (_spelled_by(table, "step", score) for score in ("return", "success"))
     for step, text in returns.items():
         yield f"  step {step}: return {text}" + (

@@ -77,7 +77,9 @@ class PlannedRun:
             return []
         subject = subject_for(analysis[0], self.open(), analysis[1])
         wanted, stored = record_of(subject), destination_of(subject).stored(analysis[0])
-        current = [table for table in stored if wanted.items() <= table.record.items()]
+        current = [
+            table for table in stored if all(table.record.get(k) == v for k, v in wanted.items())
+        ]
         return current if current and len(current) == len(current[0].record["tables"]) else []
 
     def missing_analyses(self) -> list[Analysis]:
