@@ -157,7 +157,7 @@ class ContinualSettings(AnalysisSettings):
     )
     """One learner through all tasks, or each task from the meta-policy; or both."""
     orders: Count | None = None
-    """Orders to run: the first as drawn, the rest shuffled. By default 3, or 1 with --tasks."""
+    """Orders: the first as drawn, the rest shuffled. By default 3; Meta-World 2; --tasks 1."""
     normalize: bool = False
     """Also give the metrics of returns divided by each task's largest magnitude."""
     remedy: Literal["none", "ewc", "rehearsal"] = "none"

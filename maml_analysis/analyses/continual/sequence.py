@@ -28,7 +28,8 @@ def task_sequence(subject: _Subject) -> list[Task]:
 
 def orders(subject: _Subject, tasks: int) -> list[list[int]]:
     """The order as drawn, then shuffled ones."""
-    count = subject.settings.orders or (1 if subject.settings.tasks else 3)
+    usual = 2 if subject.family.costly else 3
+    count = subject.settings.orders or (1 if subject.settings.tasks else usual)
     rng = generator(subject.settings.seed, "orders")
     return [list(range(tasks)), *(rng.permutation(tasks).tolist() for _ in range(count - 1))]
 
