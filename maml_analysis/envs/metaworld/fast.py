@@ -7,15 +7,15 @@ import mujoco
 import numpy as np
 
 from maml_analysis.envs.family import Task
+from maml_analysis.envs.metaworld.arm import STATE, Arm
 from maml_analysis.envs.metaworld.classes import CLASSES
 from maml_analysis.envs.metaworld.scene import Layout, reset_env, template
 from maml_analysis.envs.metaworld.sensors import Sensors
 from maml_analysis.envs.metaworld.terms import Number, Start, Trajectory
 
-_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 _FRAME = 18
 """An observation is this many numbers for now, as many for the step before, and the goal."""
-_SUBSTEPS, _METRES_PER_ACTION = 5, 0.01
+_METRES_PER_ACTION = 0.01
 
 
 class _Reset(NamedTuple):
@@ -34,8 +34,8 @@ class _Reset(NamedTuple):
 def _reset(name: str, params: tuple[float, ...], goal_visible: bool) -> _Reset:
     env, observation = reset_env(Task(name, params), goal_visible)
     layout, space = Layout.of(env.model), env.sawyer_observation_space
-    state = np.empty(mujoco.mj_stateSize(env.model, _STATE))
-    mujoco.mj_getState(env.model, env.data, state, _STATE)
+    state = np.empty(mujoco.mj_stateSize(env.model, STATE))
+    mujoco.mj_getState(env.model, env.data, state, STATE)
     # In basketball the target is a view of a site, which settles at the next forward pass.
     mujoco.mj_forward(env.model, env.data)
     remembered = CLASSES[name].remembered
@@ -58,11 +58,11 @@ class FastEpisodes:
         self.layout = Layout(model, reset.body_pos, reset.site_pos)
         # The episodes take turns in one MjData, which then stays in the processor's cache.
         self.worlds = [mujoco.MjData(model)]
-        mujoco.mj_setState(model, self.worlds[0], reset.state, _STATE)
+        mujoco.mj_setState(model, self.worlds[0], reset.state, STATE)
         self._sensors = Sensors(self._class, self.worlds[0])
         self._states = np.tile(reset.state, (episodes, 1))
-        self._mocap = self._states[:, _within_state(model, mujoco.mjtState.mjSTATE_MOCAP_POS)]
-        self._fingers = self._states[:, _within_state(model, mujoco.mjtState.mjSTATE_CTRL)]
+        self._arm = Arm(model, self.worlds[0])
+        self._targets = np.tile(self.worlds[0].mocap_pos, (episodes, 1))
         self._readings = np.zeros((horizon, episodes, self._sensors.size))
         self._grips = np.zeros((horizon, episodes))
         self._frames = np.zeros((horizon + 1, episodes, len(reset.observation)))
@@ -71,17 +71,14 @@ class FastEpisodes:
         self.observations = self._frames[0]
 
     def step(self, time: int, actions: np.ndarray) -> None:
-        model, (world,), sensors = self.layout.model, self.worlds, self._sensors
+        sensors, advance = self._sensors, self._arm.step if time else self._arm.first_step
         self.layout.apply()
-        self._mocap += _clip(actions[:, :3], -1.0, 1.0) * _METRES_PER_ACTION
-        _clip(self._mocap, *self._reset.mocap_bounds, out=self._mocap)
-        self._fingers[:, 0] = self._grips[time] = actions[:, 3]
-        np.negative(actions[:, 3], out=self._fingers[:, 1])
-        for state, reading in zip(self._states, self._readings[time], strict=True):
-            mujoco.mj_setState(model, world, state, _STATE)
-            mujoco.mj_step(model, world, _SUBSTEPS)
-            mujoco.mj_forward(model, world)
-            mujoco.mj_getState(model, world, state, _STATE)
+        self._targets += _clip(actions[:, :3], -1.0, 1.0) * _METRES_PER_ACTION
+        _clip(self._targets, *self._reset.mocap_bounds, out=self._targets)
+        self._grips[time] = actions[:, 3]
+        lanes = self._states, self._targets, actions[:, 3].tolist(), self._readings[time]
+        for state, target, grip, reading in zip(*lanes, strict=True):
+            advance(state, target, grip)
             sensors.read_into(reading)
         self.observations = now = self._frames[time + 1]
         now[:, _FRAME : 2 * _FRAME] = self._frames[time, :, :_FRAME]
@@ -102,12 +99,6 @@ class FastEpisodes:
             extra=parts,
         )
         return self._class.score(trajectory, self._reset.start)
-
-
-def _within_state(model: mujoco.MjModel, part: mujoco.mjtState) -> slice:
-    """A state lists its parts in the order of their bits."""
-    first = mujoco.mj_stateSize(model, _STATE & (int(part) - 1))
-    return slice(first, first + mujoco.mj_stateSize(model, int(part)))
 
 
 def _clip(x: np.ndarray, low: Number, high: Number, out: np.ndarray | None = None) -> np.ndarray:

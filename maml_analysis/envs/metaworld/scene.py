@@ -39,6 +39,8 @@ def template(name: str) -> tuple[type, Layout]:
     """The class's environment type, made to build on one shared model, and that model as loaded."""
     stock = ALL_V3_ENVIRONMENTS[name]
     pristine = Layout.of(stock().model)
+    # Else every collision pass clears a viewer's flag for each of 130,000 bounding boxes.
+    pristine.model.vis.global_.bvactive = 0
 
     class OnSharedModel(stock):  # type: ignore[valid-type,misc]
         draws = 0
