@@ -1,13 +1,17 @@
 """Return and success after 0..k inner steps."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from maml_analysis.analyses.subject import Row, Subject, Tables, scores_of, task_rows
 from maml_analysis.config.analyses import AdaptationSettings
 from maml_analysis.errors import InputError, NumericalError
+from maml_analysis.learning.inner import adapt
+from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.seeding import derive_seed
 from maml_analysis.workers import Workers
@@ -33,12 +37,11 @@ def _curves(subject: Subject[AdaptationSettings], workers: Workers) -> pd.DataFr
 def _score_steps(subject: Subject[AdaptationSettings], group: TaskGroup) -> list[Row]:
     start = group.start(subject.params)
     path = [start, *(step.params for step in subject.adapting(group, start))]
-    rows = []
-    for step, params in enumerate(path):
-        episodes = subject.score(group, params)
-        values = scores_of(episodes) | {"episode_length": episodes.mean_length()}
-        rows += task_rows(group, values, step=step)
-    return rows
+    return [
+        row
+        for step, params in enumerate(path)
+        for row in _scored(subject, group, params, step=step)
+    ]
 
 
 def _sweep(
@@ -48,13 +51,33 @@ def _sweep(
     seed = derive_seed(subject.settings.seed, "tuning")
     classes = subject.settings.classes if subject.split == "train" else None
     tuning = _with(subject, split="train", classes=classes, seed=seed, adapt_steps=1)
-    tables = []
-    for scale in dict.fromkeys(scales):
-        with suppress(NumericalError):  # A scale that blows the policy up is not the best.
-            tables.append(_curves(_with(tuning, step_scale=scale), workers).query("step == 1"))
-    if not tables:
+    job = partial(_score_scales, scales=list(dict.fromkeys(scales)))
+    tasks = tuning.draw_tasks(40)
+    rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]
+    scored = Counter(row["step_scale"] for row in rows)
+    if not (whole := [row for row in rows if scored[row["step_scale"]] == len(tasks)]):
         raise NumericalError("every one of step_scales made the policy non-finite")
-    return pd.concat(tables, ignore_index=True)
+    return tuning.table([whole]).sort_values(["step_scale", "task"], ignore_index=True)
+
+
+def _score_scales(
+    subject: Subject[AdaptationSettings], group: TaskGroup, scales: list[float]
+) -> list[Row]:
+    start = group.start(subject.params)
+    batch, rows = subject.explore(group, start, 0), []
+    for scale in scales:
+        with suppress(NumericalError):  # A scale that blows the policy up is not the best.
+            params = adapt(subject.policy, start, batch, step_scale=scale)
+            rows += _scored(subject, group, params, step=1, step_scale=scale)
+    return rows
+
+
+def _scored(
+    subject: Subject[AdaptationSettings], group: TaskGroup, params: Params, **labels: float
+) -> list[Row]:
+    episodes = subject.score(group, params)
+    values = scores_of(episodes) | {"episode_length": episodes.mean_length()}
+    return task_rows(group, values, **labels)
 
 
 def _with(subject: Subject[AdaptationSettings], **changes: object) -> Subject[AdaptationSettings]:

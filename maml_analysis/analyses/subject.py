@@ -68,10 +68,15 @@ class Subject(Generic[Options]):
 
     def draw_tasks(self, default: int = 20, fewest_per_class: int = 1) -> list[Task]:
         """The tasks that the settings ask for. Meta-World's are dear, so its default is halved."""
-        settings, classes = self.settings, len(self.classes)
+        classes = len(self.classes)
         if self.family.costly:
             default = classes * max(fewest_per_class, default // 2 // classes)
-        n = settings.n_tasks or classes * (settings.goals_per_class or 0) or default
+        return self.tasks_or(default)
+
+    def tasks_or(self, default: int) -> list[Task]:
+        """As many tasks as the settings ask for, or else `default`."""
+        settings = self.settings
+        n = settings.n_tasks or len(self.classes) * (settings.goals_per_class or 0) or default
         seed = derive_seed(settings.seed, "analysis")
         return self.family.sample_tasks(n, seed, self.split, settings.classes)
 
@@ -86,6 +91,10 @@ class Subject(Generic[Options]):
         """Run `job(subject, group)` on the workers."""
         return workers.run([partial(job, self, group) for group in self.groups(tasks)])
 
+    def explore(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
+        """The episodes that inner step number `step`, from 0, learns from."""
+        return group.roll_out(params, self.adapt_episodes, "adapt", step, *stream).batch
+
     def adapting(
         self,
         group: TaskGroup,
@@ -96,7 +105,7 @@ class Subject(Generic[Options]):
     ) -> Iterator[Step]:
         """Take the inner steps from `params`, each on new episodes. `penalty` skips the first."""
         for step in range(self.steps):
-            batch = group.roll_out(params, self.adapt_episodes, "adapt", step, *stream).batch
+            batch = self.explore(group, params, step, *stream)
             scale = self.settings.step_scale * (0.5 if self.settings.halve_rate and step else 1.0)
             pull = penalty if step else None
             params = adapt(

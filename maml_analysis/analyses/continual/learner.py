@@ -29,6 +29,8 @@ class Pass:
     order: int
     _rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     _scores: list[list[Episodes]] = field(default_factory=list)
+    _kept: dict[tuple[int, int], tuple[Params, Episodes]] = field(default_factory=dict)
+    """Holding the parameters keeps their `id` from being used again."""
     _learned: list[tuple[Params, ProbeStates]] = field(default_factory=list)
 
     def __call__(self) -> dict[str, list[Row]]:
@@ -51,13 +53,19 @@ class Pass:
     def _task_columns(self, task: int) -> Row:
         return {"eval_task": task, "eval_class": self.sequence[task].tasks[0].name}
 
+    def _score(self, task: int, params: Params) -> Episodes:
+        """A task's first and last steps are also entries of the matrix, so scores are kept."""
+        if (task, id(params)) not in self._kept:
+            self._kept[task, id(params)] = params, self.subject.score(self.sequence[task], params)
+        return self._kept[task, id(params)][1]
+
     def _learn(self, stage: int, params: Params) -> Params:
         subject, task = self.subject, stage - 1
         group = self.sequence[task]
         steps = subject.adapting(group, params, self.order, stage, penalty=self._penalty())
         path = [params, *(step.params for step in steps)]
         for step, reached in enumerate(path):
-            scores = _numbers(episodes := subject.score(group, reached))
+            scores = _numbers(episodes := self._score(task, reached))
             self._add("progress", stage=stage, **self._task_columns(task), step=step, **scores)
         (rng,) = group.generators("states")
         self._learned.append((path[-1], ProbeStates.draw(visited(0, episodes), _PROBE_STATES, rng)))
@@ -72,7 +80,7 @@ class Pass:
         return REMEDIES[settings.remedy](policy, rate, memories)
 
     def _score_all(self, stage: int, params: Params) -> None:
-        self._scores.append([self.subject.score(group, params) for group in self.sequence])
+        self._scores.append([self._score(task, params) for task in range(len(self.sequence))])
         for task, episodes in enumerate(self._scores[-1]):
             self._add(
                 "matrix",

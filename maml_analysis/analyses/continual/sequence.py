@@ -17,13 +17,7 @@ def task_sequence(subject: _Subject) -> list[Task]:
     if settings.tasks:
         return [named_task(subject, name) for name in settings.tasks]
     classes = len(subject.classes)
-    n = (
-        settings.n_tasks
-        or classes * (settings.goals_per_class or 0)
-        or (classes if classes > 1 else 5)
-    )
-    seed = derive_seed(settings.seed, "analysis")
-    return subject.family.sample_tasks(n, seed, subject.split, settings.classes)
+    return subject.tasks_or(classes if classes > 1 else 5)
 
 
 def orders(subject: _Subject, tasks: int) -> list[list[int]]:
