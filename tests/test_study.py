@@ -107,6 +107,27 @@ def test_sweeps_and_analyses_of_some_methods(study, tmp_path, no_comparison_figu
     assert (tmp_path / "out/summary/navigation/return_train.tex").exists()
 
 
+def test_a_method_or_a_family_may_list_its_own_seeds(study, tmp_path, no_comparison_figures):
+    methods = ["untrained", {"algo": "anil-vpg", "seeds": [7]}]
+    assert (
+        study(methods=methods, families=["navigation", {"env": "tabular-mdp", "seeds": 1}])[0] == 0
+    )
+    table = read_table(tmp_path / "out/tables/adaptation.csv")
+    assert table.groupby(["family", "method"])["seed"].agg(set).to_dict() == {
+        ("navigation", "untrained"): {0, 1},
+        ("navigation", "anil-vpg"): {7},
+        ("tabular-mdp", "untrained"): {0},
+        ("tabular-mdp", "anil-vpg"): {7},
+    }
+
+
+def test_a_failing_analysis_does_not_stop_the_runs_others(study, tmp_path, no_comparison_figures):
+    analyses = [{"attribution": {"classes": "nowhere"}}, {"adaptation": ADAPTATION}]
+    status, output = study(methods=["untrained"], seeds=1, analyses=analyses)
+    assert (status, "attribution: InputError" in output) == (1, True)
+    assert (tmp_path / "out/runs/navigation/untrained/seed0/analysis/adaptation.csv").exists()
+
+
 def test_a_tagged_analysis_is_a_method_of_its_own(study, tmp_path, no_comparison_figures):
     plain = {"n_tasks": 2, "orders": 1}
     analyses = [{"continual": plain}, {"continual": plain | {"remedy": "ewc", "tag": "ewc"}}]
@@ -141,6 +162,8 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"analyses": {"probe": {"layers": "hed"}}}, "Did you mean 'head'"),
         ({"analyses": ["between_runs"]}, "--other"),
         ({"seeds": 10**9}, "limit of 5000"),
+        ({"methods": [{"algo": "promp", "seeds": 10**9}]}, "limit of 5000"),
+        ({"methods": [{"algo": "promp", "seeds": [-1]}]}, "seeds"),
         ({"sweep": {key: list(range(100)) for key in "abcd"}}, "limit of 5000"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -45,18 +45,26 @@ def execute(
 
 
 def _complete(run: PlannedRun, workers: int) -> Finished:
-    failure = None
-    with warnings.catch_warnings(record=True) as caught:
+    failures: list[str] = []
+    with warnings.catch_warnings(record=True) as caught, _noting(failures):
         warnings.simplefilter("always", RunWarning)
-        try:
-            if not run.is_trained:
-                place = {"resume" if run.exists else "out": run.folder}
-                train(**run.config.model_dump(), **place, workers=workers)
-            for name, settings in run.missing_analyses():
+        if not run.is_trained:
+            place = {"resume" if run.exists else "out": run.folder}
+            train(**run.config.model_dump(), **place, workers=workers)
+        for name, settings in run.missing_analyses():
+            with _noting(failures, f"{name}: "):
                 analyse(name, run.open(), settings | {"workers": workers})
-        except Exception as error:  # One run's failure must not stop the others.
-            failure = f"{type(error).__name__}: {error}"
-    return Finished(failure, [str(w.message) for w in caught if w.category is RunWarning])
+    messages = [str(w.message) for w in caught if w.category is RunWarning]
+    return Finished("; ".join(failures) or None, messages)
+
+
+@contextmanager
+def _noting(failures: list[str], prefix: str = "") -> Iterator[None]:
+    """One failure must not stop the other analyses and runs."""
+    try:
+        yield
+    except Exception as error:
+        failures.append(f"{prefix}{type(error).__name__}: {error}")
 
 
 def report(title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]) -> Path:

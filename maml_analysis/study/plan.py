@@ -88,13 +88,14 @@ class PlannedRun:
 
 def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     """Every run, checked. One that is already there with other settings is an error."""
-    count = math.prod(map(len, [spec.methods, spec.families, spec.seeds, *spec.sweep.values()]))
+    count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
+    count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
         raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
     check_manifest_is_ours(out)
     _check_analyses(spec)
     runs: dict[Path, PlannedRun] = {}
-    for method, label, given in _variants(spec):
+    for method, label, given, seeds in _variants(spec):
         config, _ = complete(given)
         analyses = [
             (name, {key: value for key, value in settings.items() if key != "methods"})
@@ -105,7 +106,7 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
             for layer in getattr(ANALYSES[name].parse(settings), "layers", None) or ():
                 if layer not in config.layers:
                     raise unknown_name(f"layer of {label}", layer, config.layers)
-        for seed in spec.seeds:
+        for seed in seeds:
             folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
             run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
             if runs.setdefault(folder, run) is not run:
@@ -118,15 +119,20 @@ def _label(method: dict[str, Any]) -> str:
     return str(method.get("label") or algo_name(method["algo"]))
 
 
-def _variants(spec: StudySpec) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """The method's label, the same with its swept values, and the settings."""
+def _seeds(spec: StudySpec, family: dict[str, Any], method: dict[str, Any]) -> tuple[int, ...]:
+    return tuple((family | method).get("seeds", spec.seeds))
+
+
+def _variants(spec: StudySpec) -> Iterator[tuple[str, str, dict[str, Any], tuple[int, ...]]]:
+    """The method's label, the same with its swept values, the settings and the seeds."""
     for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values()):
         swept = dict(zip(spec.sweep, values, strict=True))
         label = " ".join([_label(method), *(f"{key}={value}" for key, value in swept.items())])
-        given = spec.settings | family | {k: v for k, v in method.items() if k != "label"} | swept
+        own = {k: v for k, v in (family | method).items() if k not in ("label", "seeds")}
+        given = spec.settings | own | swept
         if "seed" in given:
             raise InputError("list seeds under 'seeds', not as a setting")
-        yield _label(method), label, given
+        yield _label(method), label, given, _seeds(spec, family, method)
 
 
 def _check_analyses(spec: StudySpec) -> None:

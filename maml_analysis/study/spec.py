@@ -22,7 +22,10 @@ def _entries(key: str) -> BeforeValidator:
         mappings = [with_underscores(e) if isinstance(e, dict) else {key: e} for e in entries]
         if any(key not in mapping for mapping in mappings):
             raise ValueError(f"each entry is a name, or a mapping with the key {key!r}")
-        return mappings
+        return [
+            m | _Seeded.parse({"seeds": m["seeds"]}).model_dump() if "seeds" in m else m
+            for m in mappings
+        ]
 
     return BeforeValidator(as_mappings)
 
@@ -49,11 +52,15 @@ def _seed_list(value: Any) -> Any:
 _Entries = list[dict[str, Any]]
 
 
-class StudySpec(Settings):
+class _Seeded(Settings):
+    seeds: Annotated[tuple[Index, ...], BeforeValidator(_seed_list), Field(min_length=1)] = (0,)
+    """A method's own seeds come before its family's, and those before the study's."""
+
+
+class StudySpec(_Seeded):
     name: Annotated[str, BeforeValidator(str)]
     methods: Annotated[_Entries, _entries("algo"), Field(min_length=1)]
     families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{"env": "navigation"}]  # noqa: RUF012
-    seeds: Annotated[tuple[Index, ...], BeforeValidator(_seed_list), Field(min_length=1)] = (0,)
     settings: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}  # noqa: RUF012
     sweep: Annotated[
         dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_mapping)
