@@ -106,7 +106,7 @@ def test_init_from_starts_at_the_other_runs_last_checkpoint(tiny):
     assert not (source.path.parent / "wide").exists()
     with pytest.raises(ma.InputError, match="more than 1 hidden"):
         tiny("shallow", init_from=source, hidden_sizes=(8,))
-    with pytest.raises(ma.InputError, match="needs --activation relu"):
+    with pytest.raises(ma.InputError, match="needs activation to be relu"):
         tiny("tanh", init_from=next(source.path.glob("checkpoints/*")), activation="tanh")
 
 

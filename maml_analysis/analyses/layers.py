@@ -30,8 +30,8 @@ class ProbeStates:
         distinct, index = np.unique(chosen, axis=0, return_inverse=True)
         return cls(torch.from_numpy(distinct), index)
 
-    def raw(self) -> Representation:
-        return Representation(self.distinct[self.index])
+    def inputs(self, policy: Policy) -> Representation:
+        return Representation(policy.input_map(self.distinct)(self.distinct)[self.index])
 
     def outputs(self, policy: Policy, params: Params, task: int) -> torch.Tensor:
         own = of_tasks(params, slice(task, task + 1))

@@ -70,7 +70,7 @@ def _task_rows(
 ) -> Iterator[Row]:
     policy, measures, names = subject.policy, _layer_measures(subject), chosen_layers(subject)
     layers = {name: states.layers(policy, params, task) for name, params in networks.items()}
-    layers["input"] = dict.fromkeys(names, states.raw())
+    layers["input"] = dict.fromkeys(names, states.inputs(policy))
     known: dict[tuple[str, str], Sequence[Row]] = {}
     for labels, reference, other in _comparisons(subject.steps):
         if (reference, other) not in known:

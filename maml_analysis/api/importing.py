@@ -15,7 +15,9 @@ def import_run(source: Path, settings: ImportSettings) -> list[str]:
     """Write the run, and return everything that had to be assumed."""
     check_unused(settings.out)
     found = read_foreign(source, settings.model_dump(exclude={"out"}, exclude_none=True))
-    config, family = complete(found.settings | {"num_iterations": max(found.checkpoints)})
+    # Other tools' policies read raw observations, whatever the family's preset says.
+    raw = {"input_offset": (), "input_scale": (), "num_iterations": max(found.checkpoints)}
+    config, family = complete(found.settings | raw)
     for params in found.checkpoints.values():
         if misfit := Policy.for_family(config, family).misfit(params):
             raise InputError(f"the policy in {source} does not fit {family.name}: {misfit}")

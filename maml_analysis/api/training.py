@@ -72,8 +72,9 @@ def _first_state(policy: Policy) -> State:
     if source := config.init_from:
         is_file = source.is_file()
         run = load_run(source.resolve().parent.parent if is_file else source)
-        if run.config.activation != config.activation:
-            raise InputError(f"init_from: {source} needs --activation {run.config.activation}")
+        for name in ("activation", "input_offset", "input_scale"):
+            if (needed := getattr(run.config, name)) != getattr(config, name):
+                raise InputError(f"init_from: {source} needs {name} to be {needed}")
         loaded = (load_checkpoint(source) if is_file else state_of(run)).params
         if misfit := policy.misfit(loaded):
             raise InputError(f"init_from: the policy of {source} does not fit: {misfit}")

@@ -47,6 +47,10 @@ class TrainConfig(FamilySettings):
     """Widths of the hidden layers."""
     activation: Literal["relu", "tanh"] = "relu"
     """Nonlinearity of the hidden layers."""
+    input_offset: Several[float] = ()
+    """Subtracted from the first numbers of each observation, inside the policy."""
+    input_scale: Several[Positive] = ()
+    """What the first numbers of each observation are then multiplied by."""
     init_std: Positive = 1.0
     """Standard deviation of continuous actions before training."""
     context_size: Index = 0

@@ -32,7 +32,7 @@ class PolicyModule(nn.Module):
             )
 
     def forward(self, observations: Any) -> Tensor:
-        x = torch.as_tensor(observations).to(self.context)
+        x = self._policy.input_map(self.context)(torch.as_tensor(observations).to(self.context))
         x = torch.cat([x, self.context.expand(*x.shape[:-1], -1)], dim=-1)
         for layer in self.children():
             x = layer(x)

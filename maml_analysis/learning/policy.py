@@ -13,6 +13,7 @@ from torch import Tensor
 
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
+from maml_analysis.errors import InputError
 from maml_analysis.learning.distributions import Categorical, Distribution, Gaussian
 from maml_analysis.learning.parameters import CONTEXT, RATES, Params, select
 
@@ -30,7 +31,11 @@ class Policy:
 
     @classmethod
     def for_family(cls, config: TrainConfig, family: Family) -> Self:
-        return cls(config, family.observation_size, family.action_size, family.discrete)
+        size = family.observation_size
+        for name in ("input_offset", "input_scale"):
+            if (count := len(getattr(config, name))) > size:
+                raise InputError(f"{name} has {count} numbers, and {family.name} observes {size}")
+        return cls(config, size, family.action_size, family.discrete)
 
     @property
     def layer_shapes(self) -> dict[str, tuple[int, int]]:
@@ -85,6 +90,19 @@ class Policy:
         size = self.config.context_size
         return {CONTEXT: params["head.bias"].new_zeros(size)} if size else {}
 
+    def input_map(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """Observations [..., :] -> what the first layer reads, in the dtype of `like`."""
+        offset, scale, size = (
+            self.config.input_offset,
+            self.config.input_scale,
+            self.observation_size,
+        )
+        if not (offset or scale):
+            return lambda observations: observations
+        offsets = like.new_tensor(offset + (0.0,) * (size - len(offset)))
+        scales = like.new_tensor(scale + (1.0,) * (size - len(scale)))
+        return partial(torch.addcmul, -offsets * scales, scales)
+
     def network(self, params: Params) -> Callable[[Tensor], list[Tensor]]:
         """Observations [T, N, :] -> each layer's output. A rollout binds it once for all steps."""
         config = self.config
@@ -92,8 +110,10 @@ class Policy:
             _affine(params[f"{name}.weight"], params[f"{name}.bias"]) for name in config.layers
         ]
         activate = torch.tanh_ if config.activation == "tanh" else torch.relu_
+        scaled = self.input_map(params["head.bias"])
 
         def forward(x: Tensor) -> list[Tensor]:
+            x = scaled(x)
             if config.context_size:
                 x = torch.cat([x, params[CONTEXT][:, None].expand(-1, x.shape[1], -1)], dim=-1)
             hidden = []

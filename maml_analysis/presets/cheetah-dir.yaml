@@ -8,4 +8,4 @@ curvature: true
 max_kl: 0.02
 fisher_fraction: 0.15
 when:
-  anil: {inner_lr: 0.2, num_iterations: 75}
+  anil: {inner_lr: 0.2}

@@ -5,3 +5,8 @@ adapt_batch_size: 10
 hidden_sizes: [100, 100]
 activation: tanh
 fisher_fraction: 0.1
+# Positions in decimetres from the middle of the workspace, for this frame and the one before.
+input_offset: [0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+               0, 0.65, 0.15, 0.6, 0, 0.7, 0.1]
+input_scale: [10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+              10, 10, 10, 3, 10, 10, 10]

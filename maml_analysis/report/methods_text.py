@@ -20,6 +20,7 @@ _OPTIONS = {
     "first_order": "a first-order meta-gradient",
     "curvature": "the low-variance curvature estimator",
     "learn_rates": "learned inner rates",
+    "input_scale": "rescaled observations",
     "context_size": "a context of {context_size} numbers",
     "kl_penalty": "a KL penalty of {kl_penalty:g} on the unadapted policy",
     "entropy_bonus": "an entropy bonus of {entropy_bonus:g}",
