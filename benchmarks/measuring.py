@@ -16,7 +16,7 @@ from maml_analysis.learning.policy import Policy
 from maml_analysis.seeding import generator
 from maml_analysis.workers import Workers
 
-# The MAML paper's plain update, whatever the presets say.
+# The MAML paper's plain losses, whatever the presets say. The Fisher fraction is the preset's.
 _PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False}
 NAVIGATION = _PLAIN | {"meta_batch_size": 20, "adapt_batch_size": 20, "hidden_sizes": (64, 64)}
 ML10 = _PLAIN | {"env": "ml10", "meta_batch_size": 20, "adapt_batch_size": 10}

@@ -1,5 +1,6 @@
 """Whole ML10 iterations: time, memory, scaling over workers, and start-up."""
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.measuring import ML10, Row, iteration_time, resident_gb, seconds
+from maml_analysis.store.run import load_run
 from tests.builders import flags
 
 
@@ -28,17 +30,25 @@ def rows() -> Iterator[Row]:
                 with suppress(psutil.NoSuchProcess):
                     peak = max(peak, resident_gb(process))
                 time.sleep(0.05)
+        if process.returncode:
+            raise RuntimeError(f"training ended with status {process.returncode}")
         yield Row("ML10 peak memory, all processes", peak, " GB", at_most=2)
-        smallest = _training(f"{folder}/b", num_iterations=1, meta_batch_size=2, max_path_length=1)
-        start_up = seconds(lambda: subprocess.run(smallest, check=True, capture_output=True))
-        detail = "a whole command of one tiny iteration"
-        yield Row(
-            "from the command to the first ML10 rollout", start_up, " s", at_most=8, detail=detail
-        )
+        start_up = statistics.median(_start_up(f"{folder}/{number}") for number in range(3))
+        yield Row("from the command to the first ML10 rollout", start_up, " s", at_most=8)
     asking = [sys.executable, "-m", "maml_analysis", "train", "--help"]
     yield Row(
         "`--help`", seconds(lambda: subprocess.run(asking, capture_output=True), 3), " s", at_most=1
     )
+
+
+def _start_up(out: str) -> float:
+    """Until both workers have returned a first rollout, of one step."""
+    began = time.time()
+    smallest = _training(out, num_iterations=1, meta_batch_size=2, max_path_length=1)
+    subprocess.run(smallest, check=True, capture_output=True)
+    run = load_run(out)
+    logged = (run.path / "metrics.csv").stat().st_mtime
+    return logged - began - float(run.metrics["update_seconds"].iloc[0])
 
 
 def _training(out: str, **changes: int) -> list[str]:

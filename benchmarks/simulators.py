@@ -67,7 +67,11 @@ def _stock_steps(group: TaskGroup, actions: np.ndarray) -> float:
     """Steps alone: the stock side is charged for neither its resets nor a policy."""
     simulation = _started(group, len(actions))
     steps = range(actions.shape[1])
-    return seconds(lambda: [simulation.step(t, actions[None, :, t]) for t in steps])
+    viewer = simulation.physics()[0].vis.global_
+    viewer.bvactive = 1  # As Meta-World loads the model.
+    taken = seconds(lambda: [simulation.step(t, actions[None, :, t]) for t in steps])
+    viewer.bvactive = 0
+    return taken
 
 
 def _bare_arm(group: TaskGroup, actions: np.ndarray) -> float:
