@@ -1,6 +1,7 @@
 """Adaptation, representation change, attribution and the analyses built on them."""
 
 import json
+import re
 from dataclasses import replace
 from itertools import product
 
@@ -15,6 +16,7 @@ from maml_analysis.analyses.probe import held_out_scores
 from maml_analysis.api.analyses import analyse, subject_for
 from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.errors import RunWarning
 from maml_analysis.learning.parameters import distance, select
 from maml_analysis.report.summaries import summary_lines
 from maml_analysis.store.checkpoints import save_checkpoint
@@ -58,7 +60,7 @@ def test_every_method_goes_through_every_analysis(settings, tiny):
         assert not np.isinf(table.select_dtypes(float)).any(axis=None)
         if "reason" in table:
             assert (table["value"].isna() == table["reason"].notna()).all()
-        assert "nan" not in " ".join(summary_lines(name, outcome.tables)).split()
+        assert not re.search(r"\bnan\b", " ".join(summary_lines(name, outcome.tables)))
 
 
 def mean(table, query, column="value"):
@@ -237,7 +239,14 @@ def test_the_module_is_the_adapted_policy(settings, tiny):
     module = ma.adapt_to(run, task, steps=2)
     np.testing.assert_allclose(module.act(states), expected.episodes.actions[0, :, 0], atol=1e-6)
     assert len(np.unique(module.act(np.tile(states, (20, 1)), sample=True), axis=0)) > 2
-    assert subject.family.rollout([task], module.act).mask.any()
+    rolled = subject.family.rollout([task], module.act)
+    first = rolled.observations[0, :, 0]
+    np.testing.assert_allclose(rolled.actions[0, :, 0], module.act(first), atol=1e-6)
+
+
+def test_a_sweep_warns_when_its_largest_scale_wins(run):
+    with pytest.warns(RunWarning, match="0.5, is the largest tried"):
+        ma.adaptation(run, step_scales=(0, 0.5), **SMALL)
 
 
 @pytest.mark.parametrize(

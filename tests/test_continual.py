@@ -27,8 +27,10 @@ def metric(run, name, protocol="sequential", score="return"):
     return rows.loc[[(name, protocol, score)], "value"].mean()
 
 
-def test_step_scale_zero_gives_equal_rows_and_exact_zeros(run):
-    table = ma.continual(run, step_scale=0, n_tasks=3, orders=2, adapt_steps=1, workers=1)
+@pytest.mark.parametrize(("rate", "scale"), [(0.1, 0), (0, 1)])
+def test_steps_of_size_zero_give_equal_rows_and_exact_zeros(rate, scale, tiny):
+    run = tiny(inner_lr=rate)
+    table = ma.continual(run, step_scale=scale, n_tasks=3, orders=2, adapt_steps=1, workers=1)
     for order in (0, 1):
         assert (matrix(table, order=order) == matrix(table, order=order)[0]).all()
     assert [metric(run, name) for name in ("bwt", "fwt", "dr_bwt", "forgetting")] == [0, 0, 0, 0]
@@ -75,6 +77,16 @@ def test_remedies(remedy, run):
     held = ma.continual(run, remedy=remedy, penalty=1e8, **options)
     assert np.isfinite(held["return"]).all()
     assert metric(run, "forgetting") < 0.7 * forgetting
+
+
+def test_a_remedy_also_holds_back_the_fresh_task(run):
+    # After one task the learners are still equal, so only the penalty can part their gains.
+    gains = []
+    for remedy in ("none", "ewc"):
+        ma.continual(run, remedy=remedy, penalty=1e8, **OPPOSED)
+        gains.append(run.table("continual_plasticity")["gain"])
+    assert gains[0][0] == gains[1][0]
+    assert gains[1][1] < gains[0][1]
 
 
 @pytest.mark.parametrize("env", ["navigation", "tabular-mdp"])

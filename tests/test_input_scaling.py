@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import maml_analysis as ma
+from maml_analysis.api.request import read_request
 from maml_analysis.learning.module import PolicyModule
 from tests.builders import TINY, problem
 
@@ -31,6 +32,12 @@ def test_a_run_starts_only_from_one_that_scales_alike(tmp_path):
     first = ma.train(**TINY, **SCALING, out=tmp_path / "first")
     with pytest.raises(ma.InputError, match="needs input_offset"):
         ma.train(**TINY, init_from=first.path, out=tmp_path / "second")
+
+
+def test_a_record_without_the_settings_is_not_given_the_presets(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 1, "env": "ml10"}')
+    request = read_request({"config": tmp_path / "config.json", "out": tmp_path / "run"})
+    assert request.config.input_scale == ()
 
 
 def test_an_imported_metaworld_policy_reads_raw_observations(tmp_path, command):

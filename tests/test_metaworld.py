@@ -45,6 +45,8 @@ def assert_replays(family, task, reference):
     script = iter(actions.swapaxes(0, 1))
     ours = family.rollout([task], lambda obs: next(script)[None], len(reference))
     np.testing.assert_allclose(ours.observations[0, ..., :39], observations, rtol=0, atol=1e-6)
+    # The hand's position is read without arithmetic, so it shows the physics to the last bit.
+    np.testing.assert_array_equal(ours.observations[0, ..., :3], observations[..., :3])
     np.testing.assert_allclose(ours.rewards[0], rewards, rtol=0, atol=1e-6)
     np.testing.assert_array_equal(ours.successes[0], successes)
     return ours

@@ -125,7 +125,22 @@ def test_a_failing_analysis_does_not_stop_the_runs_others(study, tmp_path, no_co
     analyses = [{"attribution": {"classes": "nowhere"}}, {"adaptation": ADAPTATION}]
     status, output = study(methods=["untrained"], seeds=1, analyses=analyses)
     assert (status, "attribution: InputError" in output) == (1, True)
-    assert (tmp_path / "out/runs/navigation/untrained/seed0/analysis/adaptation.csv").exists()
+    assert len(read_table(tmp_path / "out/tables/adaptation.csv")) == 6
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning", "compared"),
+    [
+        ({"task_range": [0, 1]}, "differ in task_range", False),
+        ({"max_path_length": 3}, "not on one scale: they differ in max_path_length", True),
+    ],
+)
+def test_methods_that_met_unlike_tasks_are_not_compared_silently(
+    changes, warning, compared, study, tmp_path, no_comparison_figures
+):
+    other = {"algo": "untrained", "label": "other"} | changes
+    assert warning in study(methods=["untrained", other], seeds=1)[1]
+    assert (tmp_path / "out/tables/adaptation.csv").exists() == compared
 
 
 def test_a_tagged_analysis_is_a_method_of_its_own(study, tmp_path, no_comparison_figures):
@@ -135,6 +150,15 @@ def test_a_tagged_analysis_is_a_method_of_its_own(study, tmp_path, no_comparison
     table = read_table(tmp_path / "out/tables/continual_metrics.csv")
     remedies = table.groupby("method")["remedy"].first().to_dict()
     assert remedies == {"maml-trpo": "none", "maml-trpo ewc": "ewc"}
+
+
+def test_the_methods_text_says_how_steps_were_scaled(study, tmp_path, no_comparison_figures):
+    tuned = ADAPTATION | {"step_scales": [0, 0.5]}
+    analyses = [{"adaptation": tuned}, {"attribution": {"n_tasks": 2, "step_scale": 3}}]
+    assert study(methods=["untrained"], seeds=1, analyses=analyses)[0] == 0
+    page = (tmp_path / "out/report.html").read_text()
+    assert "best of 0, 0.5 on training tasks" in page
+    assert "Steps were scaled by 3." in page
 
 
 def test_a_users_own_study_json_is_never_overwritten(study, tmp_path):
@@ -147,7 +171,7 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
     status, output = study(families=[f"{ROOT}/tests/user_envs.py:Raises", "navigation"], seeds=1)
     assert (status, "the wheel came off" in output) == (1, True)
     assert set(read_table(tmp_path / "out/tables/adaptation.csv")["family"]) == {"navigation"}
-    assert "failed and is left out" in (tmp_path / "out/report.html").read_text()
+    assert "what it lacks is left out" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -160,6 +184,10 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"sweep": {"iner_lr": [1]}}, "Did you mean 'inner_lr'"),
         ({"analyses": {"rep_change": {"measures": "ccaa"}}}, "Did you mean 'cca'"),
         ({"analyses": {"probe": {"layers": "hed"}}}, "Did you mean 'head'"),
+        ({"methods": ["promp", {"algo": "promp", "inner_lr": 9, "seeds": [5]}]}, "twice"),
+        ({"families": [{"env": "navigation", "label": "x"}]}, "label"),
+        ({"analyses": {"through_training": {"measures": "kl"}}}, "kl"),
+        ({"families": "tabular-mdp", "analyses": {"probe": {"task_range": [0, 1]}}}, "task_range"),
         ({"analyses": ["between_runs"]}, "--other"),
         ({"seeds": 10**9}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": 10**9}]}, "limit of 5000"),

@@ -1,5 +1,6 @@
 """Return and success after 0..k inner steps."""
 
+import warnings
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ import pandas as pd
 
 from maml_analysis.analyses.subject import Row, Subject, Tables, scores_of, task_rows
 from maml_analysis.config.analyses import AdaptationSettings
-from maml_analysis.errors import InputError, NumericalError
+from maml_analysis.errors import InputError, NumericalError, RunWarning
 from maml_analysis.learning.inner import adapt
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
@@ -24,6 +25,9 @@ def analyse(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
         return {"adaptation": _curves(subject, workers)}
     sweep = _sweep(subject, subject.settings.step_scales, workers)
     best = float(sweep.groupby("step_scale")["return"].mean().idxmax())
+    if best == max(subject.settings.step_scales) and len(set(subject.settings.step_scales)) > 1:
+        message = f"the best step scale, {best:g}, is the largest tried; try larger ones too"
+        warnings.warn(message, RunWarning, stacklevel=1)
     sweep["chosen"] = sweep["step_scale"] == best
     return {"adaptation": _curves(_with(subject, step_scale=best), workers), "step_scale": sweep}
 
@@ -47,10 +51,10 @@ def _score_steps(subject: Subject[AdaptationSettings], group: TaskGroup) -> list
 def _sweep(
     subject: Subject[AdaptationSettings], scales: tuple[float, ...], workers: Workers
 ) -> pd.DataFrame:
-    """One step at each scale, on training tasks that are not the ones reported."""
+    """One step at each scale, on training tasks drawn apart from the ones reported."""
     seed = derive_seed(subject.settings.seed, "tuning")
     classes = subject.settings.classes if subject.split == "train" else None
-    tuning = _with(subject, split="train", classes=classes, seed=seed, adapt_steps=1)
+    tuning = _with(subject, split="train", classes=classes, seed=seed)
     job = partial(_score_scales, scales=list(dict.fromkeys(scales)))
     tasks = tuning.draw_tasks(40)
     rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]

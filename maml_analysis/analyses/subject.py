@@ -71,9 +71,9 @@ class Subject(Generic[Options]):
         classes = len(self.classes)
         if self.family.costly:
             default = classes * max(fewest_per_class, default // 2 // classes)
-        return self.tasks_or(default)
+        return self.requested_tasks(default)
 
-    def tasks_or(self, default: int) -> list[Task]:
+    def requested_tasks(self, default: int) -> list[Task]:
         """As many tasks as the settings ask for, or else `default`."""
         settings = self.settings
         n = settings.n_tasks or len(self.classes) * (settings.goals_per_class or 0) or default
@@ -145,14 +145,11 @@ def open_subject(run: Run, settings: AnalysisSettings) -> Subject[Any]:
 def _family_for(run: Run, settings: AnalysisSettings) -> Family:
     """The run's family; or another, with those of the run's settings that it understands."""
     name = env_name(env_of(run, settings.env))
-    overrides = {"max_path_length", "task_range", "stock_stepping"}
     inherited = run.config.family_settings()
     if name != run.config.env:
         understood = settings_of(make_family(name)).keys() - {"task_range"}
         inherited = {key: value for key, value in inherited.items() if key in understood}
-    return make_family(
-        name, **inherited | settings.model_dump(include=overrides, exclude_none=True)
-    )
+    return make_family(name, **inherited | settings.family_overrides())
 
 
 def task_rows(group: TaskGroup, values: Mapping[str, Any], **constants: Any) -> list[Row]:

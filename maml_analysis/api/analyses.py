@@ -22,6 +22,7 @@ from maml_analysis.analyses.continual.sequence import named_task
 from maml_analysis.analyses.subject import Subject, Tables, open_subject
 from maml_analysis.api.figures import draw_run_table
 from maml_analysis.config.analyses import ANALYSES, AdaptationSettings
+from maml_analysis.errors import InputError
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.store.run import Run, load_run
 from maml_analysis.store.tables import Destination
@@ -136,6 +137,8 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
 
     `task` is a `Task`, its parameters or the name of its class. Settings are `adaptation`'s.
     """
+    if settings.get("step_scales"):
+        raise InputError("adapt_to takes one step_scale; `adaptation` chooses among step_scales")
     subject = open_subject(
         load_run(run), AdaptationSettings.parse(settings | {"adapt_steps": steps})
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from maml_analysis.config.family import FamilySettings
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.report.catalogue import FIGURES
 from maml_analysis.store.files import read_json, write_json, write_table
@@ -15,7 +16,11 @@ from maml_analysis.store.run import Run
 from maml_analysis.store.tables import StoredTable
 
 MANIFEST = "study.json"
-_DECIDE_THE_TASKS = ("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env")
+_DECIDE_THE_TASKS = (
+    *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
+    "benchmark_seed",
+)
+_DECIDE_THE_SCALE = ("max_path_length", "control_step", "alive_bonus", "conventions")
 
 
 class Member(NamedTuple):
@@ -49,10 +54,15 @@ def gather(folder: Path, title: str, members: Sequence[Member], **notes: Any) ->
             alike[stored.name, run.config.env, stored.record["split"]].append((tagged, run, stored))
     analyses, labels = [], [member.label for member in members]
     for (name, family, _), entries in alike.items():
-        if key := _disagreement([(label, stored.record) for label, _, stored in entries]):
+        records = [(label, _as_met(run, stored)) for label, run, stored in entries]
+        if key := _disagreement(records):
             message = f"{name} on {family} is not compared: the runs' analyses differ in {key}"
             warnings.warn(message, RunWarning, stacklevel=1)
             continue
+        for key in _DECIDE_THE_SCALE:
+            if len({record.get(key) for _, record in records}) > 1:
+                message = f"the returns of {name} on {family} are not on one scale"
+                warnings.warn(f"{message}: they differ in {key}", RunWarning, stacklevel=1)
         for label, run, stored in entries:
             parts[name].append(labelled(stored.read(), run, label))
             labels.append(label)
@@ -76,6 +86,12 @@ def gather(folder: Path, title: str, members: Sequence[Member], **notes: Any) ->
 def check_manifest_is_ours(folder: Path) -> None:
     if (folder / MANIFEST).exists() and not is_gathered(folder):
         raise InputError(f"{folder / MANIFEST} would be overwritten. Choose another folder")
+
+
+def _as_met(run: Run, stored: StoredTable) -> dict[str, Any]:
+    """The analysis's settings, with the family's own where it left them alone."""
+    family = run.config.model_dump(mode="json", include=set(FamilySettings.model_fields))
+    return family | {k: v for k, v in stored.record.items() if v is not None or k not in family}
 
 
 def _disagreement(records: Sequence[tuple[str, Mapping[str, Any]]]) -> str | None:

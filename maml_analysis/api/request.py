@@ -22,7 +22,13 @@ from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.memory import check_fits
 from maml_analysis.learning.policy import Policy
 from maml_analysis.store.files import safe_name
-from maml_analysis.store.run import RECORD_KEYS, env_of, load_run, warn_of_changed_simulators
+from maml_analysis.store.run import (
+    RECORD_KEYS,
+    env_of,
+    load_run,
+    untrusted_code,
+    warn_of_changed_simulators,
+)
 from maml_analysis.store.writer import check_unused
 
 _KEYS = [*TrainConfig.model_fields, *Execution.model_fields]
@@ -93,8 +99,9 @@ def _from_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     values = read_settings(path)
     is_record = "format_version" in values
     if is_record and names_code(str(values.get("env"))) and "env" not in flags:
-        trust = f"If you trust it, repeat it: --env {values['env']}"
-        raise InputError(f"{path} names code to run as its environment. {trust}")
+        raise untrusted_code(path, values["env"])
+    if is_record:  # A setting that is newer than the record had its default, not today's preset.
+        values = TrainConfig().model_dump() | values
     dropped = set(RECORD_KEYS) if is_record else set()
     if pytorch_maml_rl.is_its_file(values):
         values = pytorch_maml_rl.translate(values)

@@ -96,7 +96,7 @@ def _add_flag(command: argparse.ArgumentParser, model: type[Settings], key: str)
         valid = choices(field.annotation)
         options["metavar"] = f"{{{','.join(valid)}}}" if valid else key.rpartition("_")[2].upper()
         options["nargs"] = "*" if tuple in types else None
-        if not field.is_required() and field.default is not None:
+        if not field.is_required() and field.default not in (None, ()):
             default = " ".join(map(str, field.default)) if tuple in types else field.default
             options["help"] += f" Default: {default}."
     return command.add_argument(*(f"--{name.replace('_', '-')}" for name in names), **options)

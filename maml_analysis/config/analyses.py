@@ -51,6 +51,10 @@ class AnalysisSettings(Settings):
     out: Location | None = None
     """The folder to write to; by default the run's analysis/ folder."""
 
+    def family_overrides(self) -> dict[str, Any]:
+        names = {"max_path_length", "task_range", "stock_stepping"}
+        return self.model_dump(include=names, exclude_none=True)
+
     @model_validator(mode="after")
     def _one_way_to_count(self) -> Self:
         if self.n_tasks and self.goals_per_class:

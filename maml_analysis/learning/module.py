@@ -14,12 +14,17 @@ class PolicyModule(nn.Module):
     """Observations [..., :] -> the action mean or logits. Its children are named as the layers."""
 
     context: Tensor
+    input_offset: Tensor
+    input_scale: Tensor
 
     def __init__(self, policy: Policy, params: Params, seed: int = 0) -> None:
         """`params` are one task's, without the task axis."""
         super().__init__()
         self._policy, self._rng = policy, np.random.default_rng(seed)
         self.register_buffer("context", params.get(CONTEXT, torch.zeros(0)).clone())
+        offset, scale = policy.input_scaling(self.context)
+        self.register_buffer("input_offset", offset)
+        self.register_buffer("input_scale", scale)
         if not policy.discrete:
             self.log_std = nn.Parameter(params["head.log_std"].clone())
         activation = nn.Tanh if policy.config.activation == "tanh" else nn.ReLU
@@ -32,7 +37,7 @@ class PolicyModule(nn.Module):
             )
 
     def forward(self, observations: Any) -> Tensor:
-        x = self._policy.input_map(self.context)(torch.as_tensor(observations).to(self.context))
+        x = (torch.as_tensor(observations).to(self.context) - self.input_offset) * self.input_scale
         x = torch.cat([x, self.context.expand(*x.shape[:-1], -1)], dim=-1)
         for layer in self.children():
             x = layer(x)

@@ -90,18 +90,20 @@ class Policy:
         size = self.config.context_size
         return {CONTEXT: params["head.bias"].new_zeros(size)} if size else {}
 
-    def input_map(self, like: Tensor) -> Callable[[Tensor], Tensor]:
-        """Observations [..., :] -> what the first layer reads, in the dtype of `like`."""
-        offset, scale, size = (
-            self.config.input_offset,
-            self.config.input_scale,
-            self.observation_size,
+    def input_scaling(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """An offset and a scale for each observed number, in the dtype of `like`."""
+        offset, scale = self.config.input_offset, self.config.input_scale
+        return (
+            like.new_tensor(offset + (0.0,) * (self.observation_size - len(offset))),
+            like.new_tensor(scale + (1.0,) * (self.observation_size - len(scale))),
         )
-        if not (offset or scale):
+
+    def input_map(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """Observations [..., :] -> what the first layer reads."""
+        if not (self.config.input_offset or self.config.input_scale):
             return lambda observations: observations
-        offsets = like.new_tensor(offset + (0.0,) * (size - len(offset)))
-        scales = like.new_tensor(scale + (1.0,) * (size - len(scale)))
-        return partial(torch.addcmul, -offsets * scales, scales)
+        offset, scale = self.input_scaling(like)
+        return partial(torch.addcmul, -offset * scale, scale)
 
     def network(self, params: Params) -> Callable[[Tensor], list[Tensor]]:
         """Observations [T, N, :] -> each layer's output. A rollout binds it once for all steps."""

@@ -8,7 +8,6 @@ when:
     ppo_epochs: 2
     inner_lr: 0.05
     init_std: 0.5
-  inner-trpo: {inner_max_kl: 0.1}
   outer-vpg: {outer_lr: 0.007}
   outer-ppo: {outer_lr: 0.003}
   maml-vpg: {inner_lr: 0.2}

@@ -1,8 +1,9 @@
 """Figures of continual learning. Those that name tasks show the first order's mean over seeds."""
 
-from itertools import cycle
+from itertools import cycle, product
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from maml_analysis.report.estimates import estimates
@@ -10,47 +11,57 @@ from maml_analysis.report.performance_figures import by_method
 from maml_analysis.report.representation_figures import layer_colours
 from maml_analysis.report.style import PALETTE, Colours, bars, curves, finish, heat_map, panels
 
-_METRICS = ("acc", "bwt", "fwt", "forgetting")
+HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
 
 
-def _first_order(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """With each task's `name`; and the scores that the family has."""
+def _first_order(table: pd.DataFrame) -> pd.DataFrame:
+    """With each task's `name`."""
     rows = table[table["order"] == 0].drop(columns="order")
     label = (
         rows["eval_class"].str.removesuffix("-v3") if rows["eval_class"].nunique() > 1 else "task"
     )
-    rows["name"] = label + " " + rows["eval_task"].astype(str)
-    return rows, [score for score in ("return", "success") if rows[score].notna().any()]
+    return rows.assign(name=label + " " + rows["eval_task"].astype(str))
+
+
+def _panel_for_each(
+    rows: pd.DataFrame, height: float
+) -> tuple[Figure, list[tuple[Axes, str, pd.DataFrame]]]:
+    """A titled panel for each method, protocol and score, two abreast, with its score and rows."""
+    scores = [score for score in ("return", "success") if rows[score].notna().any()]
+    parts = list(product(rows.groupby(["method", "protocol"], sort=False), scores))
+    columns = 1 if len(parts) % 2 else 2
+    figure, axes = panels(len(parts) // columns, columns, height)
+    found = []
+    for panel, (((method, protocol), own), score) in zip(axes.flat, parts, strict=True):
+        panel.set_title(f"{method}, {protocol}: {score}")
+        found.append((panel, score, own))
+    return figure, found
 
 
 def matrix(table: pd.DataFrame, colours: Colours) -> Figure:
-    rows, scores = _first_order(table)
-    names, groups = list(rows["name"].unique()), rows.groupby(["method", "protocol"], sort=False)
-    figure, axes = panels(groups.ngroups, len(scores), height=max(2.4, 1 + 0.2 * len(names)))
-    for row, ((method, protocol), own) in zip(axes, groups, strict=True):
-        for panel, score in zip(row, scores, strict=True):
-            values = own.groupby(["stage", "eval_task"])[score].mean().unstack()
-            values = values.set_axis(["none", *names]).set_axis(names, axis=1)
-            limits = (0, 1) if score == "success" else (rows[score].min(), rows[score].max())
-            heat_map(panel, values, limits)
-            title = f"{method}, {protocol}: {score}"
-            panel.set(title=title, xlabel="scored on", ylabel="after adapting to")
+    rows = _first_order(table)
+    names = list(rows["name"].unique())
+    figure, parts = _panel_for_each(rows, height=max(2.4, 1 + 0.2 * len(names)))
+    for panel, score, own in parts:
+        values = own.groupby(["stage", "eval_task"])[score].mean().unstack()
+        values = values.set_axis(["none", *names]).set_axis(names, axis=1)
+        limits = (0, 1) if score == "success" else (rows[score].min(), rows[score].max())
+        heat_map(panel, values, limits)
+        panel.set(xlabel="scored on", ylabel="after adapting to")
     return finish(figure)
 
 
 def sequence(table: pd.DataFrame, colours: Colours) -> Figure:
-    rows, scores = _first_order(table)
-    groups = rows.groupby(["method", "protocol"], sort=False)
-    figure, axes = panels(groups.ngroups, len(scores))
+    rows = _first_order(table)
+    figure, parts = _panel_for_each(rows, height=2.0)
     task_colours = dict(zip(rows["name"].unique(), cycle(PALETTE)))
-    for row, ((method, protocol), own) in zip(axes, groups, strict=True):
-        for panel, score in zip(row, scores, strict=True):
-            summary = estimates(own, ["name", "eval_task", "stage"], score)
-            curves(panel, summary, "stage", "name", task_colours)
-            learned = summary[summary["stage"] == summary["eval_task"] + 1]
-            ring = {"markersize": 8, "fillstyle": "none", "gid": "just learned"}
-            panel.plot(learned["stage"], learned["value"], "ko", **ring)
-            panel.set(title=f"{method}, {protocol}", xlabel="tasks adapted to", ylabel=score)
+    for panel, score, own in parts:
+        summary = estimates(own, ["name", "eval_task", "stage"], score)
+        curves(panel, summary, "stage", "name", task_colours)
+        learned = summary[summary["stage"] == summary["eval_task"] + 1]
+        ring = {"markersize": 8, "fillstyle": "none", "gid": "just learned"}
+        panel.plot(learned["stage"], learned["value"], "ko", **ring)
+        panel.set(xlabel="tasks adapted to", ylabel=score)
     return finish(figure, summary)
 
 
@@ -67,7 +78,7 @@ def progress(table: pd.DataFrame, colours: Colours) -> Figure:
 
 
 def metrics(table: pd.DataFrame, colours: Colours) -> Figure:
-    rows = table[table["metric"].isin(_METRICS)].dropna(subset="value")
+    rows = table[table["metric"].isin(HEADLINE_METRICS)].dropna(subset="value")
     protocols, scores = list(rows["protocol"].unique()), list(rows["score"].unique())
     figure, axes = panels(len(protocols), len(scores))
     for (protocol, score), own in rows.groupby(["protocol", "score"], sort=False):

@@ -33,7 +33,7 @@ def paired_estimate(
     estimate = intervals.estimate(ours, theirs, statistic=statistic, classes=classes)
     if statistic is intervals.probability_of_improvement:
         estimate = _within_range(estimate, "success")
-    basis = _basis(first, min(ours, theirs, key=len))
+    basis = min(len(ours), len(theirs)), _basis(first, max(ours, theirs, key=len))[1]
     return dict(zip(_COLUMNS, [*estimate, *basis], strict=True))
 
 

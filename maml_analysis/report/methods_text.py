@@ -64,8 +64,16 @@ def analysis_sentence(record: Mapping[str, Any]) -> str:
     halved = ", the rate halved after the first" * (
         record["halve_rate"] and record["adapt_steps"] > 1
     )
+    departures = ""
+    if scales := record.get("step_scales"):
+        tried = ", ".join(f"{scale:g}" for scale in scales)
+        departures += f" Each run's steps were scaled by the best of {tried} on training tasks."
+    elif record["step_scale"] != 1:
+        departures += f" Steps were scaled by {record['step_scale']:g}."
+    if record.get("remedy", "none") != "none":
+        departures += f" The remedy was {record['remedy']}, with weight {record['penalty']:g}."
     return (
         "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, with "
         "{adapt_steps} inner {steps} of {adapt_batch_size} episodes{halved}, and scored "
-        "{eval_episodes} fresh episodes with {actions} actions."
-    ).format_map({**record, "halved": halved, "steps": _steps(record)})
+        "{eval_episodes} fresh episodes with {actions} actions.{departures}"
+    ).format_map({**record, "halved": halved, "steps": _steps(record), "departures": departures})

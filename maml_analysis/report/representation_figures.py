@@ -23,7 +23,7 @@ from maml_analysis.report.style import (
 _CONTROLS = {
     "shuffled": ("shuffled advantages", "0.1", "s"),
     "random_network": ("random network", "0.5", "^"),
-    "input": ("raw input", "0.72", "D"),
+    "input": ("the input", "0.72", "D"),
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import pandas as pd
 
+from maml_analysis.report.continual_figures import HEADLINE_METRICS
 from maml_analysis.report.estimates import estimates, last_step, spelled, with_gains
 
 Tables = Mapping[str, pd.DataFrame]
@@ -34,9 +35,7 @@ def _listed(table: pd.DataFrame, key: str, value: str = "value") -> str:
 def _adaptation(tables: Tables) -> Lines:
     table = with_gains(tables["adaptation"])
     if "step_scale" in tables:
-        best, largest = table["step_scale"].iloc[0], tables["step_scale"]["step_scale"].max()
-        edge = " It is the largest tried, so try larger ones too." * bool(best == largest)
-        yield f"Step scale {best:g} was best on training tasks.{edge}"
+        yield f"Step scale {table['step_scale'].iloc[0]:g} was best on training tasks."
     returns, successes = (_spelled_by(table, "step", score) for score in ("return", "success"))
     for step, text in returns.items():
         yield f"  step {step}: return {text}" + (
@@ -106,7 +105,7 @@ def _continual(tables: Tables) -> Lines:
     metrics = tables["continual_metrics"].dropna(subset="value")
     if (remedy := metrics["remedy"].iloc[0]) != "none":
         yield f"With the remedy {remedy}:"
-    headline = metrics[metrics["metric"].isin(["acc", "bwt", "fwt", "forgetting"])]
+    headline = metrics[metrics["metric"].isin(HEADLINE_METRICS)]
     for (protocol, score), rows in headline.groupby(["protocol", "score"], sort=False):
         yield f"  {protocol}, {score}: {_listed(rows, 'metric')}"
     if "continual_recovery" in tables:

@@ -106,9 +106,13 @@ def env_of(run: Run, requested: str | None) -> str:
     """The family to open for a run, which may come from a stranger."""
     name = requested or run._allowed_env
     if name is None and names_code(run.config.env):
-        trust = f"If you trust it, repeat it: --env {run.config.env}"
-        raise InputError(f"{run.path} names code to run as its environment. {trust}")
+        raise untrusted_code(run.path, run.config.env)
     return name or run.config.env
+
+
+def untrusted_code(source: Path, env: str) -> InputError:
+    trust = f"If you trust it, repeat it: --env {env}"
+    return InputError(f"{source} names code to run as its environment. {trust}")
 
 
 def warn_of_changed_simulators(run: Run) -> None:

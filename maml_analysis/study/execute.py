@@ -73,7 +73,7 @@ def report(title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str
             run.label, run.open(), [table for each in run.analyses for table in run.tables_of(each)]
         )
         for run in runs
-        if run.title not in failures
+        if run.is_trained
     ]
     gather(out, title, members, failures=failures)
     return draw_comparison(out)[-1]

@@ -11,9 +11,10 @@ from maml_analysis.analyses.layers import chosen_measures
 from maml_analysis.api.analyses import destination_of, record_of, subject_for
 from maml_analysis.api.gathering import check_manifest_is_ours
 from maml_analysis.api.request import complete, differences
-from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.config.analyses import ANALYSES, AnalysisSettings
 from maml_analysis.config.methods import algo_name
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.registry import make_family
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
@@ -95,17 +96,18 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     check_manifest_is_ours(out)
     _check_analyses(spec)
     runs: dict[Path, PlannedRun] = {}
+    configs: dict[tuple[str, str], TrainConfig] = {}
     for method, label, given, seeds in _variants(spec):
         config, _ = complete(given)
+        if configs.setdefault((config.env, label), config) != config:
+            raise InputError(f"the study lists {label} twice; give each method a label")
         analyses = [
             (name, {key: value for key, value in settings.items() if key != "methods"})
             for name, settings in spec.analyses
             if method in settings.get("methods", [method])
         ]
         for name, settings in analyses:
-            for layer in getattr(ANALYSES[name].parse(settings), "layers", None) or ():
-                if layer not in config.layers:
-                    raise unknown_name(f"layer of {label}", layer, config.layers)
+            _check_applies(ANALYSES[name].parse(settings), label, config)
         for seed in seeds:
             folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
             run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
@@ -128,7 +130,8 @@ def _variants(spec: StudySpec) -> Iterator[tuple[str, str, dict[str, Any], tuple
     for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values()):
         swept = dict(zip(spec.sweep, values, strict=True))
         label = " ".join([_label(method), *(f"{key}={value}" for key, value in swept.items())])
-        own = {k: v for k, v in (family | method).items() if k not in ("label", "seeds")}
+        own = family | {key: value for key, value in method.items() if key != "label"}
+        own.pop("seeds", None)
         given = spec.settings | own | swept
         if "seed" in given:
             raise InputError("list seeds under 'seeds', not as a setting")
@@ -147,7 +150,8 @@ def _check_analyses(spec: StudySpec) -> None:
         if decided := _DECIDED_BY_THE_STUDY & settings.keys():
             raise InputError(f"in a study, the {name} analysis cannot set {min(decided)}")
         parsed = ANALYSES[name].parse(settings)
-        chosen_measures([measure for measure in getattr(parsed, "measures", ()) if measure != "kl"])
+        measures = getattr(parsed, "measures", ())
+        chosen_measures([each for each in measures if (name, each) != ("rep_change", "kl")])
         kind = name, parsed.split or "test", parsed.tag
         for label in methods:
             if label not in labels:
@@ -155,6 +159,14 @@ def _check_analyses(spec: StudySpec) -> None:
         if any((kind, label) in seen for label in methods):
             raise InputError(f"the {name} analysis is listed twice; give one of them a tag")
         seen |= {(kind, label) for label in methods}
+
+
+def _check_applies(settings: AnalysisSettings, label: str, config: TrainConfig) -> None:
+    for layer in getattr(settings, "layers", None) or ():
+        if layer not in config.layers:
+            raise unknown_name(f"layer of {label}", layer, config.layers)
+    if overrides := settings.family_overrides():
+        make_family(config.env, **config.family_settings() | overrides)
 
 
 def _check_unchanged(run: PlannedRun) -> None:

@@ -32,6 +32,8 @@ class Pass:
     _kept: dict[tuple[int, int], tuple[Params, Episodes]] = field(default_factory=dict)
     """Holding the parameters keeps their `id` from being used again."""
     _learned: list[tuple[Params, ProbeStates]] = field(default_factory=list)
+    _meta_gain: float = field(init=False)
+    _fresh_states: ProbeStates = field(init=False)
 
     def __call__(self) -> dict[str, list[Row]]:
         sequential = self.protocol == "sequential"
@@ -107,7 +109,8 @@ class Pass:
     def _plasticity(self, stage: int, params: Params) -> None:
         """The gain on the same fresh task, with the same noise, at every stage."""
         subject, fresh = self.subject, self.fresh
-        before, after = (subject.score(fresh, p) for p in (params, subject.adapted(fresh, params)))
+        adapted = subject.adapted(fresh, params, penalty=self._penalty())
+        before, after = subject.score(fresh, params), subject.score(fresh, adapted)
         gain = (after.mean_return() - before.mean_return()).item()
         if stage == 0:
             self._meta_gain = gain

@@ -17,7 +17,7 @@ def task_sequence(subject: _Subject) -> list[Task]:
     if settings.tasks:
         return [named_task(subject, name) for name in settings.tasks]
     classes = len(subject.classes)
-    return subject.tasks_or(classes if classes > 1 else 5)
+    return subject.requested_tasks(classes if classes > 1 else 5)
 
 
 def orders(subject: _Subject, tasks: int) -> list[list[int]]:
