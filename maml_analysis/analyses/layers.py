@@ -31,7 +31,7 @@ class ProbeStates:
         return cls(torch.from_numpy(distinct), index)
 
     def inputs(self, policy: Policy) -> Representation:
-        return Representation(policy.input_map(self.distinct)(self.distinct)[self.index])
+        return Representation(policy.inputs(self.distinct)[self.index])
 
     def outputs(self, policy: Policy, params: Params, task: int) -> torch.Tensor:
         own = of_tasks(params, slice(task, task + 1))

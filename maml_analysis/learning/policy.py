@@ -1,9 +1,7 @@
 """The policy: a multilayer perceptron, as a function of its parameters."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -98,40 +96,27 @@ class Policy:
             like.new_tensor(scale + (1.0,) * (self.observation_size - len(scale))),
         )
 
-    def input_map(self, like: Tensor) -> Callable[[Tensor], Tensor]:
-        """Observations [..., :] -> what the first layer reads."""
+    def inputs(self, observations: Tensor) -> Tensor:
+        """Observations [..., :] as the first layer reads them."""
         if not (self.config.input_offset or self.config.input_scale):
-            return lambda observations: observations
-        offset, scale = self.input_scaling(like)
-        return partial(torch.addcmul, -offset * scale, scale)
-
-    def network(self, params: Params) -> Callable[[Tensor], list[Tensor]]:
-        """Observations [T, N, :] -> each layer's output. A rollout binds it once for all steps."""
-        config = self.config
-        layers = [
-            _affine(params[f"{name}.weight"], params[f"{name}.bias"]) for name in config.layers
-        ]
-        activate = torch.tanh_ if config.activation == "tanh" else torch.relu_
-        scaled = self.input_map(params["head.bias"])
-
-        def forward(x: Tensor) -> list[Tensor]:
-            x = scaled(x)
-            if config.context_size:
-                x = torch.cat([x, params[CONTEXT][:, None].expand(-1, x.shape[1], -1)], dim=-1)
-            hidden = []
-            for layer in layers[:-1]:
-                hidden.append(x := activate(layer(x)))
-            return [*hidden, layers[-1](x)]
-
-        return forward
+            return observations
+        offset, scale = self.input_scaling(observations)
+        return (observations - offset) * scale
 
     def activations(self, params: Params, observations: Tensor) -> dict[str, Tensor]:
         """Each layer's output [T, N, units]. The head's is the action mean or the logits."""
-        return dict(zip(self.config.layers, self.network(params)(observations), strict=True))
+        config, x, layers = self.config, self.inputs(observations), {}
+        activate = torch.tanh_ if config.activation == "tanh" else torch.relu_
+        if config.context_size:
+            x = torch.cat([x, params[CONTEXT][:, None].expand(-1, x.shape[1], -1)], dim=-1)
+        for name in config.layers:
+            x = torch.baddbmm(params[f"{name}.bias"][:, None], x, params[f"{name}.weight"].mT)
+            layers[name] = x = x if name == "head" else activate(x)
+        return layers
 
     def outputs(self, params: Params, observations: Tensor) -> Tensor:
         """The action distribution's parameters [T, N, K], for observations [T, N, :]."""
-        return self.outputs_from(params, self.network(params)(observations)[-1])
+        return self.outputs_from(params, self.activations(params, observations)["head"])
 
     def outputs_from(self, params: Params, head: Tensor) -> Tensor:
         if self.discrete:
@@ -147,7 +132,3 @@ class Policy:
 
 def _log_std(params: Params) -> Tensor:
     return params["head.log_std"].clamp(min=_MIN_LOG_STD)
-
-
-def _affine(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
-    return partial(torch.baddbmm, bias[:, None], batch2=weight.mT)

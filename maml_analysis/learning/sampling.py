@@ -10,6 +10,7 @@ import torch
 
 from maml_analysis.envs.family import Episodes, Family, Simulation, Task
 from maml_analysis.errors import NumericalError
+from maml_analysis.learning.actor import actor
 from maml_analysis.learning.batch import Batch, make_batch
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
@@ -57,15 +58,15 @@ class TaskGroup:
         horizon = self.family.max_path_length
         shape = (horizon, episodes, policy.action_size)
         noise = np.stack([distribution.noise(rng, shape) for rng in self.generators(*stream)], 1)
-        network = policy.network(params)
+        network = actor(policy, params)
         heads: list[np.ndarray] = []
 
         def act(observations: np.ndarray) -> np.ndarray:
-            heads.append(network(torch.from_numpy(observations.astype(np.float32)))[-1].numpy())
+            heads.append(network(observations))
             return distribution.sample(heads[-1], noise[len(heads) - 1])
 
         seeds = [derive_seed(seed, *stream) for seed in self.seeds]
-        with torch.inference_mode(), np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             noise[:] *= 0 if mean_actions else policy.noise_scale(params)
             rolled = self.family.rollout(self.tasks, act, episodes, seeds, watch)
         head = torch.from_numpy(np.stack(heads + heads[-1:] * (horizon - len(heads)), axis=2))

@@ -1,12 +1,21 @@
-# Not tuned: the batch of the Meta-World maintainers' MAML baseline, a smaller network, 20M steps.
-num_iterations: 100
-meta_batch_size: 20
+# Tuned on ML10's training classes by experiments/ml10_tuning.yaml. 20M steps.
+num_iterations: 200
+save_every: 20
+meta_batch_size: 10
 adapt_batch_size: 10
 hidden_sizes: [100, 100]
 activation: tanh
+gae_lambda: 0.7
+max_kl: 0.05
 fisher_fraction: 0.1
 # Positions in decimetres from the middle of the workspace, for this frame and the one before.
 input_offset: [0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
                0, 0.65, 0.15, 0.6, 0, 0.7, 0.1]
 input_scale: [10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
               10, 10, 10, 3, 10, 10, 10]
+when:
+  oracle:  # It also sees the goal, in the last three numbers.
+    input_offset: [0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+                   0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0.7, 0.1]
+    input_scale: [10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+                  10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 10, 10, 10]

@@ -23,18 +23,18 @@ class Sensors:
         sources = _ARM | {"position": task_class.position} | dict(task_class.extra)
         if task_class.rotation:
             sources["rotation"] = task_class.rotation
-        # Views into the world: concatenating them reads everything in one call.
-        self._views = [
+        views = [
             getattr(getattr(world, kind)(name), quantity)
             for kind, name, quantity in sources.values()
         ]
-        edges = list(accumulate(map(len, self._views), initial=0))
+        edges = list(accumulate(map(len, views), initial=0))
         self._columns = dict(zip(sources, (slice(*pair) for pair in pairwise(edges)), strict=True))
+        self._memory, self._places = _within_one_array(views)
         self._offset = np.array(task_class.offset)
         self.size = edges[-1]
 
     def read_into(self, reading: np.ndarray) -> None:
-        np.concatenate(self._views, out=reading)
+        self._memory.take(self._places, out=reading, mode="clip")
 
     def split(self, readings: np.ndarray) -> dict[str, np.ndarray]:
         return {name: readings[..., columns] for name, columns in self._columns.items()}
@@ -49,6 +49,14 @@ class Sensors:
         if "rotation" in at:
             rotation = readings[:, at["rotation"]]
             observations[:, 7:11] = quaternions(rotation) if rotation.shape[1] == 9 else rotation
+
+
+def _within_one_array(views: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """A view that spans `views`, and where their entries lie in it: a world is one allocation."""
+    first = min(views, key=lambda view: view.ctypes.data)
+    starts = [(view.ctypes.data - first.ctypes.data) // first.itemsize for view in views]
+    places = np.concatenate([at + np.arange(len(v)) for at, v in zip(starts, views, strict=True)])
+    return np.lib.stride_tricks.as_strided(first, (places.max() + 1,)), places
 
 
 def _outer_product_map() -> np.ndarray:
