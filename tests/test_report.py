@@ -42,7 +42,8 @@ def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, com
         path.unlink()
     assert command("figures", run.path)[0] == 0
     assert {path.stem for path in run.path.glob("analysis/*.png")} == set(FIGURES) - {
-        "success_by_class"
+        "success_by_class",
+        "methods",
     }
     assert all(path.read_bytes() == content for path, content in before.items())
     pdf = (run.path / "analysis/adaptation.pdf").read_bytes()
@@ -62,6 +63,19 @@ def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):
     ma.adaptation(tmp_path / "b", task_range=(5, 6), **SMALL)
     assert "differ in task_range" in command("figures", tmp_path)[1]
     assert not (tmp_path / "comparison/summary/navigation/return.csv").exists()
+
+
+def test_many_methods_get_a_row_each():
+    rows = [
+        {"method": name, "seed": 0, "task": 0, "task_class": "x", "step": step, "return": n + step}
+        for n, name in enumerate("abcd")
+        for step in (0, 1, 2)
+    ]
+    table = pd.DataFrame(rows).assign(success=float("nan"))
+    (panel,) = FIGURES["methods"].draw(table, colours_for("abcd")).axes
+    points = {tuple(point) for line in panel.lines for point in line.get_xydata()}
+    assert points == {(n + step, n) for n in range(4) for step in (0, 1)}
+    assert [label.get_text() for label in panel.get_yticklabels()] == list("abcd")
 
 
 def test_labels_stay_text_in_csv_and_paths(tmp_path):

@@ -60,6 +60,12 @@ def test_a_study_ends_in_a_self_contained_report(study, tmp_path, command):
     assert compared["value"] == pytest.approx(means["maml-trpo"] - means[LABEL])
     assert (compared["seeds"], compared["other"]) == (2, LABEL)
 
+    logged = read_table(out / "tables/metrics.csv").query(
+        "method == 'maml-trpo' and iteration == 2"
+    )
+    late = read_table(out / "summary/navigation/training.csv").set_index(["method", "score"])
+    assert late["value"]["maml-trpo", "post_return"] == pytest.approx(logged["post_return"].mean())
+
     (out / "runs").rename(tmp_path / "gone")
     (out / "report.html").unlink()
     assert command("figures", tmp_path / "out")[0] == 0

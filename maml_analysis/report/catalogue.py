@@ -25,6 +25,9 @@ FIGURES = {
     "adaptation": FigureSpec(
         "adaptation", performance.adaptation, "Adaptation, on fresh episodes."
     ),
+    "methods": FigureSpec(
+        "adaptation", performance.methods, "Each method, before and after a step."
+    ),
     "success_by_class": FigureSpec("adaptation", performance.success_by_class, "Success by class."),
     "step_scale": FigureSpec("step_scale", performance.step_scale, "Tuning the test-time step."),
     "rep_change": FigureSpec(

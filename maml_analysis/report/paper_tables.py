@@ -48,6 +48,17 @@ def _mean(caption: str, table: pd.DataFrame, keys: Sequence[str], value: str) ->
     return _laid_out(caption, estimates(table, keys, value), keys)
 
 
+def _training(metrics: pd.DataFrame) -> _Summaries:
+    """What to tune by: it never saw a test task."""
+    runs = metrics.groupby(["method", "seed"])
+    late = metrics[metrics["iteration"] > 0.75 * runs["iteration"].transform("max")]
+    late = late.assign(minutes=runs["seconds"].transform("max") / 60)
+    scores = ["pre_return", "post_return", "pre_success", "post_success", "minutes"]
+    long = late.melt(["method", "seed"], scores, "score")
+    caption = "Scores on training tasks over the last quarter of the iterations, and a run's time."
+    yield "training", _mean(caption, long, ["method", "score"], "value")
+
+
 def _adaptation(table: pd.DataFrame) -> _Summaries:
     table = with_gains(table).assign(after="step " + table["step"].astype(str))
     keys, adapted = ["method", "after"], table[table["step"] > 0]
@@ -121,6 +132,7 @@ def _recovery(table: pd.DataFrame) -> _Summaries:
 
 
 _BY_TABLE: dict[str, Callable[[pd.DataFrame], _Summaries]] = {
+    "metrics": _training,
     "adaptation": _adaptation,
     "rep_change": _rep_change,
     "attribution": _attribution,

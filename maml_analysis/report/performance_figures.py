@@ -59,6 +59,26 @@ def adaptation(table: pd.DataFrame, colours: Colours) -> Figure:
     return by_method(table, colours, "step", "inner steps")
 
 
+def methods(table: pd.DataFrame, colours: Colours) -> Figure | None:
+    """One row for each method, where there are too many for their curves to be told apart."""
+    names = list(table["method"].unique())
+    if len(names) < 4 or table["step"].max() < 1:
+        return None
+    present = [name for name in _SCORES if table[name].notna().any()]
+    figure, axes = panels(1, len(present), height=0.4 + 0.17 * len(names))
+    for panel, name in zip(axes[0], present, strict=True):
+        summary = estimates(table[table["step"] <= 1], ["method", "step"], name)
+        for step, label, fill in ((0, "before adapting", "none"), (1, "after one step", "full")):
+            panel.plot([], [], "o", color="0.3", fillstyle=fill, gid=label)
+            for _, row in summary[summary["step"] == step].iterrows():
+                place, colour = names.index(row["method"]), colours[row["method"]]
+                panel.plot(row["value"], place, "o", color=colour, fillstyle=fill)
+                panel.hlines(place, row["low"], row["high"], color=colour, linewidth=0.8)
+        panel.set_yticks(range(len(names)), names)
+        panel.set(xlabel=_SCORES[name], ylim=(len(names) - 0.5, -0.5))
+    return finish(figure, summary)
+
+
 def success_by_class(table: pd.DataFrame, colours: Colours) -> Figure | None:
     if table["success"].isna().all() or table["task_class"].nunique() < 2:
         return None
