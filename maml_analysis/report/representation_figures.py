@@ -41,10 +41,11 @@ def rep_change(table: pd.DataFrame, colours: Colours) -> Figure:
     summary["x"] = summary["layer"].map(layers.index) + 0.7 * (
         (summary["step"] - 0.5) / steps - 0.5
     )
+    x_label = f"layer; steps 1 to {steps}" if steps > 1 else "layer"
     for (row, method), (column, measure) in product(enumerate(methods), enumerate(measures)):
         panel, own = axes[row, column], table[table["measure"] == measure]
         rows = summary[(summary["method"] == method) & (summary["measure"] == measure)]
-        panel.set(ylabel=f"{measure} ({own['kind'].iloc[0]})", xlabel=f"layer; steps 1 to {steps}")
+        panel.set(ylabel=f"{measure} ({own['kind'].iloc[0]})", xlabel=x_label)
         if rows.empty:
             say_undefined(panel, own["reason"])
             continue
