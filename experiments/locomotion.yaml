@@ -1,0 +1,7 @@
+name: MAML against ANIL on the cheetah
+methods: [maml-trpo, anil-trpo]
+families: [{env: cheetah-dir, seeds: 3}, cheetah-vel]
+analyses:
+  adaptation: {n_tasks: 40}
+  rep_change: {adapt_steps: 1}
+  attribution: {}
