@@ -26,4 +26,7 @@ methods:
   - {algo: maml-trpo, label: maml}
   - {algo: maml-trpo, label: maml-rate-0.3, inner_lr: 0.3}
   - {algo: maml-trpo, label: maml-curvature, curvature: true}
+  # The preset's batch at the default rate, to set beside maml-trpo in ml10.yaml.
+  - {algo: maml-trpo, label: maml-long, num_iterations: 25, save_every: 20, adapt_batch_size: 10,
+     max_path_length: 500, max_kl: 0.05}
 analyses: []
