@@ -59,8 +59,8 @@ def sequence(table: pd.DataFrame, colours: Colours) -> Figure:
         summary = estimates(own, ["name", "eval_task", "stage"], score)
         curves(panel, summary, "stage", "name", task_colours)
         learned = summary[summary["stage"] == summary["eval_task"] + 1]
-        ring = {"markersize": 8, "fillstyle": "none", "gid": "just learned"}
-        panel.plot(learned["stage"], learned["value"], "ko", **ring)
+        points = learned["stage"], learned["value"]
+        panel.plot(*points, "ko", markersize=8, fillstyle="none", gid="just learned")
         panel.set(xlabel="tasks adapted to", ylabel=score)
     return finish(figure, summary)
 
