@@ -100,9 +100,9 @@ class MetaObjective:
         return samples * max(sum(self.policy.config.hidden_sizes), 32)
 
     def _chunks(self, samples: int) -> list[slice]:
-        count = math.ceil(self._tasks * self._activations(samples) / _CHUNK_ACTIVATIONS)
-        # An even number of equal chunks keeps two threads busy to the end.
-        count = min(self._tasks, count + count % 2 if count > 1 else 1)
+        full = self._tasks * self._activations(samples) / _CHUNK_ACTIVATIONS
+        # An even number of equal chunks keeps two threads busy, if there is work enough for two.
+        count = min(self._tasks, 2 * math.ceil(full / 2)) if full > 0.5 else 1
         edges = [self._tasks * index // count for index in range(count + 1)]
         return [slice(*edges[index : index + 2]) for index in range(count)]
 
