@@ -29,8 +29,8 @@ class Pass:
     order: int
     _rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     _scores: list[list[Episodes]] = field(default_factory=list)
-    _kept: dict[tuple[int, int], tuple[Params, Episodes]] = field(default_factory=dict)
-    """Holding the parameters keeps their `id` from being used again."""
+    """[stage][task]."""
+    _penalty: Penalty | None = None
     _learned: list[tuple[Params, ProbeStates]] = field(default_factory=list)
     _meta_gain: float = field(init=False)
     _fresh_states: ProbeStates = field(init=False)
@@ -39,9 +39,12 @@ class Pass:
         sequential = self.protocol == "sequential"
         params = start = self.fresh.start(self.subject.params)
         for stage in range(len(self.sequence) + 1):
-            if stage:
-                params = self._learn(stage, params if sequential else start)
+            path = self._learn(stage, params if sequential else start) if stage else [start]
+            params = path[-1]
             self._score_all(stage, params)
+            if stage:
+                self._progress(stage, path)
+                self._remember(stage, params)
             if sequential:
                 self._drift(stage, params)
                 self._plasticity(stage, params)
@@ -55,34 +58,34 @@ class Pass:
     def _task_columns(self, task: int) -> Row:
         return {"eval_task": task, "eval_class": self.sequence[task].tasks[0].name}
 
-    def _score(self, task: int, params: Params) -> Episodes:
-        """A task's first and last steps are also entries of the matrix, so scores are kept."""
-        if (task, id(params)) not in self._kept:
-            self._kept[task, id(params)] = params, self.subject.score(self.sequence[task], params)
-        return self._kept[task, id(params)][1]
+    def _learn(self, stage: int, params: Params) -> list[Params]:
+        """The parameters before the stage's first inner step, and after each."""
+        group = self.sequence[stage - 1]
+        steps = self.subject.adapting(group, params, self.order, stage, penalty=self._penalty)
+        return [params, *(step.params for step in steps)]
 
-    def _learn(self, stage: int, params: Params) -> Params:
-        subject, task = self.subject, stage - 1
-        group = self.sequence[task]
-        steps = subject.adapting(group, params, self.order, stage, penalty=self._penalty())
-        path = [params, *(step.params for step in steps)]
-        for step, reached in enumerate(path):
-            scores = _numbers(episodes := self._score(task, reached))
-            self._add("progress", stage=stage, **self._task_columns(task), step=step, **scores)
-        (rng,) = group.generators("states")
-        self._learned.append((path[-1], ProbeStates.draw(visited(0, episodes), _PROBE_STATES, rng)))
-        return path[-1]
+    def _progress(self, stage: int, path: Sequence[Params]) -> None:
+        """The path's two ends are entries of the matrix, and so are scored already."""
+        task, origin = stage - 1, stage - 1 if self.protocol == "sequential" else 0
+        between = [self.subject.score(self.sequence[task], params) for params in path[1:-1]]
+        scores = self._scores[origin][task], *between, self._scores[stage][task]
+        for step, episodes in enumerate(scores):
+            labels = {"stage": stage, **self._task_columns(task), "step": step}
+            self._add("progress", **labels, **_numbers(episodes))
 
-    def _penalty(self) -> Penalty | None:
+    def _remember(self, stage: int, params: Params) -> None:
+        """Keep the task just learned, for its drift and for the remedy."""
         settings, policy = self.subject.settings, self.subject.policy
+        (rng,) = self.sequence[stage - 1].generators("states")
+        states = ProbeStates.draw(visited(0, self._scores[stage][stage - 1]), _PROBE_STATES, rng)
+        self._learned.append((params, states))
         rate = settings.penalty * settings.step_scale * policy.config.inner_lr
-        if settings.remedy == "none" or self.protocol == "reset" or not (rate and self._learned):
-            return None
-        memories = [Memory(params, s.distinct[s.index][None]) for params, s in self._learned]
-        return REMEDIES[settings.remedy](policy, rate, memories)
+        if settings.remedy != "none" and self.protocol == "sequential" and rate:
+            memories = [Memory(then, s.distinct[s.index][None]) for then, s in self._learned]
+            self._penalty = REMEDIES[settings.remedy](policy, rate, memories)
 
     def _score_all(self, stage: int, params: Params) -> None:
-        self._scores.append([self._score(task, params) for task in range(len(self.sequence))])
+        self._scores.append([self.subject.score(group, params) for group in self.sequence])
         for task, episodes in enumerate(self._scores[-1]):
             self._add(
                 "matrix",
@@ -109,7 +112,7 @@ class Pass:
     def _plasticity(self, stage: int, params: Params) -> None:
         """The gain on the same fresh task, with the same noise, at every stage."""
         subject, fresh = self.subject, self.fresh
-        adapted = subject.adapted(fresh, params, penalty=self._penalty())
+        adapted = subject.adapted(fresh, params, penalty=self._penalty)
         before, after = subject.score(fresh, params), subject.score(fresh, adapted)
         gain = (after.mean_return() - before.mean_return()).item()
         if stage == 0:
