@@ -127,3 +127,32 @@ def test_a_method_keeps_its_colour():
 )
 def test_numbers_get_the_digits_that_their_interval_needs(numbers, text):
     assert spelled(dict(zip(("value", "low", "high"), numbers, strict=True))) == text
+
+
+def test_recovery_keeps_the_order_of_the_methods():
+    rows = [
+        {"method": name, "seed": 0, "order": 0, "score": "return", "learned": n + 3.0}
+        | {"final": n + 1.0, "recovered": n + 2.0}
+        for n, name in zip((0, 10), "za", strict=True)
+    ]
+    (panel,) = FIGURES["continual_recovery"].draw(pd.DataFrame(rows), colours_for("za")).axes
+    assert [(bar.get_gid(), bar.get_height()) for bar in panel.patches] == [
+        *(("z", 3), ("z", 1), ("z", 2)),
+        *(("a", 13), ("a", 11), ("a", 12)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("others", "label"), [(("b", "b"), "b, iteration 7"), (("seed0", "seed1"), "iteration 7")]
+)
+def test_the_other_run_is_named_only_if_all_seeds_met_it(others, label):
+    rows = [
+        {"seed": seed, "other": other, "condition": condition}
+        for seed, other in enumerate(others)
+        for condition in ("other", "random_network")
+    ]
+    table = pd.DataFrame(rows).assign(
+        method="m", measure="cca", layer="head", other_layer="head", value=0.5, checkpoint=9
+    )
+    figure = FIGURES["between_runs"].draw(table.assign(other_checkpoint=7), {})
+    assert figure.axes[0].get_xlabel() == label

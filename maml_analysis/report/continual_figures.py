@@ -6,12 +6,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from maml_analysis.report.estimates import estimates
+from maml_analysis.report.estimates import HEADLINE_METRICS, estimates, filled
 from maml_analysis.report.performance_figures import by_method
 from maml_analysis.report.representation_figures import layer_colours
 from maml_analysis.report.style import PALETTE, Colours, bars, curves, finish, heat_map, panels
-
-HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
 
 
 def _first_order(table: pd.DataFrame) -> pd.DataFrame:
@@ -27,7 +25,7 @@ def _panel_for_each(
     rows: pd.DataFrame, height: float
 ) -> tuple[Figure, list[tuple[Axes, str, pd.DataFrame]]]:
     """A titled panel for each method, protocol and score, two abreast, with its score and rows."""
-    scores = [score for score in ("return", "success") if rows[score].notna().any()]
+    scores = filled(rows, ("return", "success"))
     parts = list(product(rows.groupby(["method", "protocol"], sort=False), scores))
     columns = 1 if len(parts) % 2 else 2
     figure, axes = panels(len(parts) // columns, columns, height)
@@ -91,12 +89,10 @@ def metrics(table: pd.DataFrame, colours: Colours) -> Figure:
 
 def recovery(table: pd.DataFrame, colours: Colours) -> Figure:
     moments = {"learned": "just learned", "final": "at the end", "recovered": "one step later"}
-    keys = ["method", "seed", "order", "eval_task"]
-    long = table.melt([*keys, "score"], list(moments), "moment")
-    wide = long.pivot(index=[*keys, "moment"], columns="score", values="value").reset_index()
-    wide = wide.sort_values("moment", key=lambda m: m.map(list(moments).index), kind="stable")
-    wide["moment"] = wide["moment"].map(moments)
-    return _titled(by_method(wide, colours, "moment", "an earlier task", draw=bars), "sequential")
+    long = table.melt(["method", "seed", "order", "score"], list(moments), "moment")
+    scores = {name: long["value"].where(long["score"] == name) for name in ("return", "success")}
+    rows = long.assign(moment=long["moment"].map(moments), **scores)
+    return _titled(by_method(rows, colours, "moment", "an earlier task", draw=bars), "sequential")
 
 
 def plasticity(table: pd.DataFrame, colours: Colours) -> Figure:

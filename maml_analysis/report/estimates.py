@@ -1,6 +1,6 @@
 """From a tidy table to means with intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,9 @@ import pandas as pd
 
 from maml_analysis.measures import intervals
 from maml_analysis.measures.intervals import Estimate, Statistic
+
+HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
+"""The continual metrics that figures and printed summaries show."""
 
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
 _UNITS = ("task", "order")
@@ -80,6 +83,11 @@ def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:
         gain=adaptation["return"] - before["return"],
         success_gain=adaptation["success"] - before["success"],
     )
+
+
+def filled(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
+    """Those of `columns` that hold a value: most families have no success."""
+    return [name for name in columns if table[name].notna().any()]
 
 
 def last_step(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from maml_analysis.report.estimates import estimates, last_step
+from maml_analysis.report.estimates import estimates, filled, last_step
 from maml_analysis.report.style import PALETTE, Colours, bars, curves, finish, panels
 
 _SCORES = {"return": "return", "success": "success rate"}
@@ -24,7 +24,7 @@ def by_method(
     draw: Callable[[Axes, pd.DataFrame, str, str, Colours], None] = curves,
 ) -> Figure:
     """One panel for each of `values` that the family has, with every method in it."""
-    present = [name for name in values if table[name].notna().any()]
+    present = filled(table, values)
     figure, axes = panels(1, len(present))
     for panel, name in zip(axes[0], present, strict=True):
         summary = estimates(table, ["method", x], name)
@@ -64,7 +64,7 @@ def methods(table: pd.DataFrame, colours: Colours) -> Figure | None:
     names = list(table["method"].unique())
     if len(names) < 4 or table["step"].max() < 1:
         return None
-    present = [name for name in _SCORES if table[name].notna().any()]
+    present = filled(table, _SCORES)
     figure, axes = panels(1, len(present), height=0.4 + 0.17 * len(names))
     for panel, name in zip(axes[0], present, strict=True):
         summary = estimates(table[table["step"] <= 1], ["method", "step"], name)
@@ -95,7 +95,8 @@ def step_scale(table: pd.DataFrame, colours: Colours) -> Figure:
     figure = by_method(table, colours, "step_scale", "step scale (one step, training tasks)")
     scales = np.sort(table["step_scale"].unique())
     for panel in figure.axes:
-        panel.set_xscale("log" if scales[0] > 0 else "linear")
+        # Logarithmic, but with a place for 0.
+        panel.set_xscale("symlog", linthresh=min(scales[scales > 0], default=1), linscale=0.5)
         panel.set_xticks(scales, [f"{scale:g}" for scale in scales])
         panel.minorticks_off()
     return figure

@@ -97,7 +97,8 @@ def between_runs(table: pd.DataFrame, colours: Colours) -> Figure:
     for row, ((method, measure), own) in zip(axes, pairs, strict=True):
         summary = estimates(own, ["condition", "layer", "other_layer"], "value")
         limits = (min(0.0, summary["value"].min()), max(1.0, summary["value"].max()))
-        other = f"{own['other'].iloc[0]}, iteration {own['other_checkpoint'].iloc[0]}"
+        run = f"{own['other'].iloc[0]}, " if own["other"].nunique() == 1 else ""
+        other = f"{run}iteration {own['other_checkpoint'].iloc[0]}"
         for panel, condition, name in zip(
             row, ("other", "random_network"), (other, "a random network"), strict=True
         ):

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 Colours = Mapping[str, str]
 
@@ -98,7 +99,7 @@ def curves(
         axes.plot(rows[x], rows["value"], **look | style)
         axes.fill_between(rows[x], rows["low"], rows["high"], color=colour, alpha=0.18, linewidth=0)
     if pd.api.types.is_integer_dtype(estimates[x]):
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
 def bars(axes: Axes, estimates: pd.DataFrame, x: str, series: str, colours: Colours) -> None:
@@ -144,8 +145,11 @@ def say_undefined(axes: Axes, reasons: pd.Series) -> None:
 
 def encoded(figure: Figure) -> dict[str, bytes]:
     """PNG and PDF. The PDF carries no date, so that redrawing gives the same bytes."""
-    png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=200)
+    drawn, png, pdf = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    figure.savefig(drawn, format="png", dpi=200)
+    # A palette of 256 colours looks the same, at a third of the size.
+    paletted = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+    paletted.save(png, format="png", dpi=(200, 200))
     figure.set_layout_engine("none")
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

@@ -4,8 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 import pandas as pd
 
-from maml_analysis.report.continual_figures import HEADLINE_METRICS
-from maml_analysis.report.estimates import estimates, last_step, spelled, with_gains
+from maml_analysis.report.estimates import (
+    HEADLINE_METRICS,
+    estimates,
+    last_step,
+    spelled,
+    with_gains,
+)
 
 Tables = Mapping[str, pd.DataFrame]
 Lines = Iterator[str]
