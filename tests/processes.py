@@ -1,5 +1,6 @@
 """Starting the real program, and waiting on it."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -10,7 +11,12 @@ import psutil
 def start(*words, **options):
     command = [sys.executable, "-m", "maml_analysis", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return psutil.Popen(command, start_new_session=True, **pipes, **options)
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return psutil.Popen(command, start_new_session=True, **pipes, **options)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def wait_for(condition, seconds=120):

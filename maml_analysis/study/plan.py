@@ -73,9 +73,7 @@ class PlannedRun:
         return load_run(self.folder, env=self.config.env)
 
     def tables_of(self, analysis: Analysis) -> list[StoredTable]:
-        """The analysis's tables if all are stored, with these settings and this checkpoint."""
-        if not self.is_trained:
-            return []
+        """The analysis's tables if all are stored, with these settings and the last checkpoint."""
         subject = subject_for(analysis[0], self.open(), analysis[1])
         wanted, stored = record_of(subject), destination_of(subject).stored(analysis[0])
         current = [
@@ -84,7 +82,8 @@ class PlannedRun:
         return current if current and len(current) == len(current[0].record["tables"]) else []
 
     def missing_analyses(self) -> list[Analysis]:
-        return [analysis for analysis in self.analyses if not self.tables_of(analysis)]
+        trained = self.is_trained
+        return [each for each in self.analyses if not (trained and self.tables_of(each))]
 
 
 def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
@@ -99,8 +98,7 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     configs: dict[tuple[str, str], TrainConfig] = {}
     for method, label, given, seeds in _variants(spec):
         config, _ = complete(given)
-        if configs.setdefault((config.env, label), config) != config:
-            raise InputError(f"the study lists {label} twice; give each method a label")
+        is_another = configs.setdefault((config.env, label), config) != config
         analyses = [
             (name, {key: value for key, value in settings.items() if key != "methods"})
             for name, settings in spec.analyses
@@ -111,8 +109,8 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
         for seed in seeds:
             folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
             run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
-            if runs.setdefault(folder, run) is not run:
-                raise InputError(f"the study lists {run.title} twice; give each method a label")
+            if is_another or runs.setdefault(folder, run) is not run:
+                raise InputError(f"the study lists {label} twice; give each method a label")
             _check_unchanged(run)
     return list(runs.values())
 
