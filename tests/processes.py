@@ -8,13 +8,13 @@ import time
 import psutil
 
 
-def start(*words, **options):
+def start(*words):
     command = [sys.executable, "-m", "maml_analysis", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     # A shell's background job ignores Ctrl-C, and its children would inherit that.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return psutil.Popen(command, start_new_session=True, **pipes, **options)
+        return psutil.Popen(command, start_new_session=True, **pipes)
     finally:
         signal.signal(signal.SIGINT, inherited)
 

@@ -39,7 +39,7 @@ def test_tasks_are_plain_seeded_data(family):
 
 def test_rollouts_have_the_stated_shapes_and_repeat(family):
     tasks, given, act = family.sample_tasks(2), [], random_act(family)
-    global_state = np.random.get_state()[1].copy()
+    global_state = np.random.get_state()
     episodes = family.rollout(tasks, lambda obs: given.append(act(obs)) or given[-1], 3, seed=1)
     shape = (2, 3, family.max_path_length)
     assert episodes.observations.shape == (*shape, family.observation_size)
@@ -50,7 +50,7 @@ def test_rollouts_have_the_stated_shapes_and_repeat(family):
     again = pickle.loads(pickle.dumps(family)).rollout(tasks, random_act(family), 3, seed=1)
     np.testing.assert_array_equal(again.observations, episodes.observations)
     np.testing.assert_array_equal(again.rewards, episodes.rewards)
-    np.testing.assert_array_equal(np.random.get_state()[1], global_state)
+    np.testing.assert_equal(np.random.get_state(), global_state)
 
 
 def test_a_task_does_not_depend_on_its_neighbours(family):

@@ -106,7 +106,10 @@ def test_every_class_has_its_goals():
     names = ml45.classes("train") + ml45.classes("test")
     assert len(set(names)) == 50
     assert {task.name for task in ml45.sample_tasks(45)} == set(ml45.classes("train"))
-    assert all(len(ma.make_family(f"ml1-{name}").sample_tasks(50, split="test")) for name in names)
+    for name in names:
+        family = ma.make_family(f"ml1-{name}")
+        for split in family.splits:
+            assert len({tuple(task.params) for task in family.sample_tasks(50, 0, split)}) == 50
 
 
 @pytest.mark.parametrize("n", [3, 10, 27])

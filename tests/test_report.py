@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import maml_analysis as ma
+from maml_analysis.api import figures
 from maml_analysis.api.analyses import analyse
 from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.report.catalogue import FIGURES
-from maml_analysis.report.estimates import spelled
-from maml_analysis.report.markup import to_latex, to_markdown
+from maml_analysis.report.markup import spelled, to_latex, to_markdown
 from maml_analysis.report.style import colours_for
 from maml_analysis.store.files import read_table, safe_name, write_table
 from tests.builders import SMALL, flags
@@ -63,6 +63,20 @@ def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):
     ma.adaptation(tmp_path / "b", task_range=(5, 6), **SMALL)
     assert "differ in task_range" in command("figures", tmp_path)[1]
     assert not (tmp_path / "comparison/summary/navigation/return.csv").exists()
+
+
+def test_loose_analyses_count_for_what_they_met(tiny, tmp_path, command, no_figures, monkeypatch):
+    monkeypatch.setattr(figures, "render_figures", lambda *_: {})
+    small, large = "bandit-k5-n10", "bandit-k5-n100"
+    bandit = {"max_path_length": 1, "algo": "maml-vpg"}
+    ma.adaptation(tiny("moved", env=small, **bandit), env=large, **SMALL)
+    ma.adaptation(tiny("home", env=large, adapt_layers="head", **bandit), **SMALL)
+    ma.adaptation(tiny("extended"), **SMALL)
+    ma.train(resume=tmp_path / "extended", num_iterations=3, workers=1)
+    assert "from iteration 2 of 3, and is not compared" in command("figures", tmp_path)[1]
+    table = read_table(tmp_path / "comparison/tables/adaptation.csv")
+    assert set(table["family"]) == {large}
+    assert set(table["method"]) == {f"maml-vpg from {small}", "maml-vpg, adapting head"}
 
 
 def test_many_methods_get_a_row_each():

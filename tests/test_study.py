@@ -139,6 +139,7 @@ def test_a_failing_analysis_does_not_stop_the_runs_others(study, tmp_path, no_co
     [
         ({"task_range": [0, 1]}, "differ in task_range", False),
         ({"max_path_length": 3}, "not on one scale: they differ in max_path_length", True),
+        ({"adapt_batch_size": 3}, "protocols in adaptation on navigation differ in adapt_b", True),
     ],
 )
 def test_methods_that_met_unlike_tasks_are_not_compared_silently(
@@ -147,6 +148,21 @@ def test_methods_that_met_unlike_tasks_are_not_compared_silently(
     other = {"algo": "untrained", "label": "other"} | changes
     assert warning in study(methods=["untrained", other], seeds=1)[1]
     assert (tmp_path / "out/tables/adaptation.csv").exists() == compared
+    assert warning in (tmp_path / "out/report.html").read_text()
+
+
+def test_training_returns_on_two_scales_are_not_compared_silently(study, no_comparison_figures):
+    output = study(methods="anil-vpg", seeds=1, sweep={"max_path_length": [3, 4]}, analyses=[])[1]
+    assert "training on navigation are not on one scale" in output
+
+
+def test_unequal_seed_counts_are_stated(study, tmp_path, no_comparison_figures):
+    analyses = {"adaptation": ADAPTATION, "continual": {"n_tasks": 2, "orders": 2}}
+    study(methods=["untrained", {"algo": "anil-vpg", "seeds": 1}], analyses=analyses)
+    summary = tmp_path / "out/summary/navigation"
+    assert "| 1 | one method's seeds and tasks |" in (summary / "return_comparison.md").read_text()
+    metrics = (summary / "continual_metrics.md").read_text()
+    assert "| 1 to 2 | seeds and orders, or orders |" in metrics
 
 
 def test_a_tagged_analysis_is_a_method_of_its_own(study, tmp_path, no_comparison_figures):
@@ -161,16 +177,19 @@ def test_a_tagged_analysis_is_a_method_of_its_own(study, tmp_path, no_comparison
 def test_the_methods_text_says_how_steps_were_scaled(study, tmp_path, no_comparison_figures):
     tuned = ADAPTATION | {"step_scales": [0, 0.5]}
     analyses = [{"adaptation": tuned}, {"attribution": {"n_tasks": 2, "step_scale": 3}}]
+    analyses += [{"between_runs": {"n_tasks": 2, "other_checkpoint": 0}}]
     assert study(methods=["untrained"], seeds=1, analyses=analyses)[0] == 0
     page = (tmp_path / "out/report.html").read_text()
     assert "best of 0, 0.5 on training tasks" in page
     assert "Steps were scaled by 3." in page
+    assert "at iteration 0, without adapting" in page
 
 
 def test_a_users_own_study_json_is_never_overwritten(study, tmp_path):
     (tmp_path / "study.json").write_text('{"methods": ["promp"]}')
     status, output = study(out=".")
     assert (status, "would be overwritten" in output) == (2, True)
+    assert (tmp_path / "study.json").read_text() == '{"methods": ["promp"]}'
 
 
 def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figures):
@@ -195,6 +214,7 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"analyses": {"through_training": {"measures": "kl"}}}, "kl"),
         ({"families": "tabular-mdp", "analyses": {"probe": {"task_range": [0, 1]}}}, "task_range"),
         ({"analyses": ["between_runs"]}, "--other"),
+        ({"analyses": {"continual": {"remedy": "ewc", "protocol": "reset"}}}, "sequential"),
         ({"seeds": 10**9}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": 10**9}]}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": [-1]}]}, "seeds"),

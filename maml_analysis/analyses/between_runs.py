@@ -13,7 +13,6 @@ from maml_analysis.analyses.layers import (
 )
 from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
 from maml_analysis.config.analyses import BetweenRunsSettings
-from maml_analysis.errors import InputError
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
 from maml_analysis.learning.sampling import TaskGroup
@@ -31,8 +30,7 @@ def analyse(subject: _Subject, workers: Workers) -> Tables:
         state_of(other, settings.other_checkpoint),
         Policy.for_family(other.config, subject.family),
     )
-    if misfit := policy.misfit(state.params):
-        raise InputError(f"the policy of {other.path} does not fit {subject.family.name}: {misfit}")
+    policy.check_fit(state.params, other.path, subject.family.name)
     job = partial(_job, policy=policy, params=state.params)
     table = subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
     name = other.path.resolve().name

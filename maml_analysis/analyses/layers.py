@@ -52,11 +52,15 @@ def visited(task: int, *sources: Episodes) -> np.ndarray:
 
 
 def chosen_layers(subject: Subject[LayerSettings]) -> Sequence[str]:
-    layers = subject.policy.config.layers
-    for name in subject.settings.layers or ():
+    return layers_among(subject.policy.config.layers, subject.settings.layers)
+
+
+def layers_among(layers: Sequence[str], wanted: Sequence[str] | None) -> Sequence[str]:
+    """The wanted layers in the network's order; by default all."""
+    for name in wanted or ():
         if name not in layers:
             raise unknown_name("layer", name, layers)
-    return [name for name in layers if name in (subject.settings.layers or layers)]
+    return [name for name in layers if name in (wanted or layers)]
 
 
 def chosen_measures(measures: Sequence[Any]) -> list[Measure]:

@@ -12,7 +12,7 @@ from maml_analysis.analyses.layers import (
     value_columns,
     visited,
 )
-from maml_analysis.analyses.subject import Row, Subject, Tables
+from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
 from maml_analysis.config.analyses import RepChangeSettings
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
@@ -50,7 +50,7 @@ def _job(subject: _Subject, group: TaskGroup) -> list[Row]:
     rows = []
     for task, rng in enumerate(group.generators("states")):
         states = ProbeStates.draw(visited(task, *sources), subject.settings.n_states, rng)
-        identity = {"task": group.first + task, "task_class": group.tasks[task].name}
+        identity = task_rows(group, {})[task]
         rows += [identity | row for row in _task_rows(subject, states, networks, task)]
     return rows
 

@@ -11,7 +11,6 @@ from maml_analysis.config.analyses import AnalysisSettings
 from maml_analysis.config.resolve import BANDIT_NAME, env_name
 from maml_analysis.envs.family import Episodes, Family, Task
 from maml_analysis.envs.registry import make_family, settings_of
-from maml_analysis.errors import InputError
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.inner import Penalty, adapt
 from maml_analysis.learning.memory import check_fits
@@ -134,8 +133,7 @@ def open_subject(run: Run, settings: AnalysisSettings) -> Subject[Any]:
     state = state_of(run, settings.checkpoint)
     family = _family_for(run, settings)
     policy = Policy.for_family(run.config, family)
-    if misfit := policy.misfit(state.params):
-        raise InputError(f"the policy of {run.path} does not fit {family.name}: {misfit}")
+    policy.check_fit(state.params, run.path, family.name)
     warn_of_changed_simulators(run)
     subject = Subject(run, settings, family, policy, state.params, state.iteration)
     check_fits(policy, family, max(subject.adapt_episodes, settings.eval_episodes))

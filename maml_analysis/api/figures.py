@@ -1,5 +1,6 @@
 """Drawing figures and writing summary tables, from stored tables alone."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from maml_analysis.api.gathering import MANIFEST, Member, gather, is_gathered, labelled, labels_for
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.report import html
 from maml_analysis.report.catalogue import FIGURES, render_figures
 from maml_analysis.report.markup import to_latex, to_markdown
@@ -29,7 +30,7 @@ _COMPARISON = "comparison"
 
 def draw_run_table(run: Run, name: str, table: pd.DataFrame, place: Destination) -> list[Path]:
     remedies = set(table.get("remedy", ())) - {"none"}
-    label = " + ".join([run.config.algo, *remedies])
+    label = " + ".join([run.config.method_label, *remedies])
     figures = render_figures(name, labelled(table, run, label), colours_for([label]))
     return [path for figure, files in figures.items() for path in place.write(figure, files)]
 
@@ -53,14 +54,21 @@ def redraw(folder: Path) -> list[Path]:
     files = [path for study in studies for path in draw_comparison(study)]
     files += [path for run in loose for path in _redraw_run(run)]
     if len(loose) > 1:
-        members = map(Member, labels_for(folder, loose), loose, map(_at_one_checkpoint, loose))
+        members = map(Member, labels_for(folder, loose), loose, map(_at_last_checkpoint, loose))
         gather(folder / _COMPARISON, folder.resolve().name, list(members))
         files += draw_comparison(folder / _COMPARISON)
     return files
 
 
-def _at_one_checkpoint(run: Run) -> list[StoredTable]:
-    return [t for t in stored_tables(run.path / "analysis") if "_iter" not in t.place.suffix]
+def _at_last_checkpoint(run: Run) -> list[StoredTable]:
+    last, current = max(run.checkpoints, default=run.config.num_iterations), []
+    for table in stored_tables(run.path / "analysis"):
+        if (made_at := table.record["checkpoint"]) == last:
+            current.append(table)
+        elif f"_iter{made_at}" not in table.place.suffix:
+            outdated = f"{table.place.path(table.name, 'csv')} is from iteration {made_at}"
+            warnings.warn(f"{outdated} of {last}, and is not compared", RunWarning, stacklevel=1)
+    return current
 
 
 def _redraw_run(run: Run) -> list[Path]:

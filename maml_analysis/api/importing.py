@@ -4,7 +4,6 @@ from pathlib import Path
 
 from maml_analysis.api.request import complete
 from maml_analysis.config.commands import ImportSettings
-from maml_analysis.errors import InputError
 from maml_analysis.learning.loop import State
 from maml_analysis.learning.policy import Policy
 from maml_analysis.store.importers import read_foreign
@@ -19,8 +18,7 @@ def import_run(source: Path, settings: ImportSettings) -> list[str]:
     raw = {"input_offset": (), "input_scale": (), "num_iterations": max(found.checkpoints)}
     config, family = complete(found.settings | raw)
     for params in found.checkpoints.values():
-        if misfit := Policy.for_family(config, family).misfit(params):
-            raise InputError(f"the policy in {source} does not fit {family.name}: {misfit}")
+        Policy.for_family(config, family).check_fit(params, source, family.name)
     writer = RunWriter(settings.out)
     with locked(settings.out):
         writer.create(config, imported={"tool": found.tool, "assumed": found.assumed})

@@ -76,8 +76,7 @@ def _first_state(policy: Policy) -> State:
             if (needed := getattr(run.config, name)) != getattr(config, name):
                 raise InputError(f"init_from: {source} needs {name} to be {needed}")
         loaded = (load_checkpoint(source) if is_file else state_of(run)).params
-        if misfit := policy.misfit(loaded):
-            raise InputError(f"init_from: the policy of {source} does not fit: {misfit}")
+        policy.check_fit(loaded, f"init_from ({source})", "these settings")
         params = {name: loaded.get(name, fresh) for name, fresh in params.items()}
     return State(0, 0, params, {})
 

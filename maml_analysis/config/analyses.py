@@ -155,7 +155,7 @@ class ContinualSettings(AnalysisSettings):
     tasks: Annotated[tuple[Any, ...], BeforeValidator(_one_or_more), Field(min_length=1)] | None = (
         None
     )
-    """The sequence itself: [0.4,-0.4], a class, or door-close-v3:2 for its third goal."""
+    """The sequence itself: [0.4,-0.4], a class, or door-close-v3:2 for the third drawn."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (
         "sequential",
     )
@@ -173,6 +173,8 @@ class ContinualSettings(AnalysisSettings):
     def _remedy_can_act(self) -> Self:
         if self.remedy != "none" and self.adapt_steps == 1:
             raise ValueError("a remedy does not act on a task's first step: raise adapt_steps")
+        if self.remedy != "none" and "sequential" not in self.protocol:
+            raise ValueError("a remedy acts under the sequential protocol only")
         return self
 
 

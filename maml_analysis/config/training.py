@@ -130,6 +130,18 @@ class TrainConfig(FamilySettings):
         return tuple(g for g in groups if any(g in meaning[name] for name in self.adapt_layers))
 
     @property
+    def method_label(self) -> str:
+        """`algo`, with any choice that makes this another method than that name stands for."""
+        usual = TrainConfig.parse(ALGORITHMS[self.algo])
+        departures = {
+            f"adapting {'+'.join(self.adapted_groups)}": self.adapt_layers != usual.adapt_layers,
+            f"inner {self.inner}": self.inner != usual.inner,
+            f"outer {self.outer}": self.outer != usual.outer,
+            "first-order": self.first_order,
+        }
+        return ", ".join([self.algo, *(text for text, holds in departures.items() if holds)])
+
+    @property
     def training_steps(self) -> int:
         """Inner steps taken in training: the baselines adapt only at test time."""
         return 0 if is_baseline(self.algo) else self.adapt_steps

@@ -1,16 +1,9 @@
 """A user's own Gymnasium environment, named as `file.py:callable` or `module:callable`."""
 
-import importlib
-import random
-import runpy
-import sys
-import traceback
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +12,8 @@ from gymnasium import Env, spaces
 
 from maml_analysis.envs.family import Episodes, Family, Simulation, Task
 from maml_analysis.envs.plain_data import from_plain, numbers_in, to_plain
-from maml_analysis.errors import EnvironmentFault, InputError, RunWarning, unknown_name
+from maml_analysis.envs.user_code import blamed, load, seeded_globals
+from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.seeding import generator
 
 
@@ -51,7 +45,7 @@ class UserFamily(Family):
         if not all(map(np.array_equal, map(self.task_vector, tasks), map(self.task_vector, again))):
             message = "sample_tasks does not draw from self.np_random, so runs will not repeat"
             warnings.warn(f"{self.name}: {message}", RunWarning, stacklevel=1)
-        with _seeded_globals(generator(0)):
+        with seeded_globals(generator(0)):
             trial = _Instances(self, tasks[:1], 1, [generator(0)])
             idle = np.zeros((1, 1) if self.discrete else (1, 1, self.action_size), int)
             for time in range(self.max_path_length):
@@ -75,8 +69,8 @@ class UserFamily(Family):
         return space
 
     def _instances(self, count: int) -> list[Any]:
-        make, made = _load(*self._source)
-        with _blamed(self.name, "while being made"):
+        make, made = load(*self._source)
+        with blamed(self.name, "while being made"):
             made.extend(make() for _ in range(count - len(made)))
         if len({id(env) for env in made}) < len(made):
             raise InputError(f"{self.name} must return a new environment each time it is called")
@@ -92,7 +86,7 @@ class UserFamily(Family):
         (env,) = self._instances(1)
         sample = self._method(env, "sample_tasks")
         getattr(env, "unwrapped", env).np_random = rng
-        with _seeded_globals(rng), _blamed(self.name, "in sample_tasks"):
+        with seeded_globals(rng), blamed(self.name, "in sample_tasks"):
             tasks = [Task("task", to_plain(task)) for task in sample(n)]
         if len(tasks) != n:
             raise InputError(f"{self.name}: sample_tasks({n}) gave {len(tasks)} tasks")
@@ -113,7 +107,7 @@ class UserFamily(Family):
         return _Instances(self, tasks, episodes, rngs)
 
     def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
-        with _seeded_globals(generator(seeds[0], "globals")):
+        with seeded_globals(generator(seeds[0], "globals")):
             return super()._run(tasks, seeds, *rest)
 
     def _observation(self, raw: Any, task: Task) -> np.ndarray:
@@ -154,7 +148,7 @@ class _Instances(Simulation):
         self._envs = dict(zip(lanes, family._instances(len(lanes)), strict=True))
         for (task, episode), env in self._envs.items():
             set_task = family._method(env, "set_task", "reset_task")
-            with _blamed(family.name, self._places[task]):
+            with blamed(family.name, self._places[task]):
                 set_task(from_plain(tasks[task].params))
                 result = env.reset(seed=int(rngs[task].integers(2**31)))
             first, _ = self._unpacked(result, "reset", "observation", "info")
@@ -175,7 +169,7 @@ class _Instances(Simulation):
         for (task, episode), env in self._envs.items():
             if not self.running[task, episode]:
                 continue
-            with _blamed(family.name, self._places[task]):
+            with blamed(family.name, self._places[task]):
                 result = env.step(family._action(actions[task, episode]))
             observation, reward, terminated, truncated, info = self._unpacked(
                 result, "step", "observation", "reward", "terminated", "truncated", "info"
@@ -196,51 +190,3 @@ def _attribute(env: Any, name: str) -> Any:
     if isinstance(env, Env) and env.has_wrapper_attr(name):
         return env.get_wrapper_attr(name)
     return getattr(env, name, None)
-
-
-@lru_cache(maxsize=2)
-def _load(name: str, folder: Path, token: uuid.UUID) -> tuple[Callable[[], Any], list[Any]]:
-    """The user's callable, and the list of the instances that this process has made of it."""
-    source, _, attribute = name.rpartition(":")
-    path = folder / Path(source).expanduser() if source.endswith(".py") else None
-    if path and not path.is_file():
-        raise InputError(f"there is no file {source}")
-    # As `python file.py` and `python -m module` would, let the code import its neighbours.
-    if (neighbours := str(path.parent if path else folder)) not in sys.path:
-        sys.path.append(neighbours)
-    with _blamed(name, "while being imported"):
-        try:
-            names = runpy.run_path(str(path)) if path else vars(importlib.import_module(source))
-        except ModuleNotFoundError as error:
-            raise InputError(f"cannot import {source}: {error}") from None
-    if not callable(names.get(attribute)):
-        public = [key for key, value in names.items() if callable(value) and key[0] != "_"]
-        raise unknown_name(f"callable in {source}", attribute, public)
-    return names[attribute], []
-
-
-@contextmanager
-def _blamed(name: str, place: str) -> Iterator[None]:
-    """Put the traceback into the message, where it survives the trip from a worker."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        trace = "".join(traceback.format_exception(type(error), error, frames))
-        raise EnvironmentFault(f"{name} failed {place}:\n{trace}") from error
-
-
-@contextmanager
-def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
-    """Many environments draw from the global generators: seed them, and put them back after."""
-    saved = random.getstate(), np.random.get_state()
-    seed = int(rng.integers(2**32))
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(saved[0])
-        np.random.set_state(saved[1])

@@ -46,8 +46,12 @@ class Policy:
         )
         return dict(zip(config.layers, pairwise(sizes), strict=True))
 
-    def misfit(self, params: Params) -> str | None:
-        """Why these meta-parameters are not this network's, if they are not."""
+    def check_fit(self, params: Params, source: object, family: str) -> None:
+        """Refuse meta-parameters that are not this network's, and say why."""
+        if misfit := self._misfit(params):
+            raise InputError(f"the policy of {source} does not fit {family}: {misfit}")
+
+    def _misfit(self, params: Params) -> str | None:
         found = {name: value.shape[::-1] for name, value in params.items() if "weight" in name}
         for layer, shape in self.layer_shapes.items():
             if (given := tuple(found.get(f"{layer}.weight", ()))) != shape:

@@ -36,8 +36,11 @@ def paired_estimate(
     estimate = intervals.estimate(ours, theirs, statistic=statistic, classes=classes)
     if statistic is intervals.probability_of_improvement:
         estimate = _within_range(estimate, "success")
-    basis = min(len(ours), len(theirs)), _basis(first, max(ours, theirs, key=len))[1]
-    return dict(zip(_COLUMNS, [*estimate, *basis], strict=True))
+    fewer, more = sorted([ours, theirs], key=len)
+    seeds, over = _basis(first, fewer)
+    if seeds == 1 < len(more):
+        over = _basis(first, more)[1].replace("seeds", "one method's seeds")
+    return dict(zip(_COLUMNS, [*estimate, seeds, over], strict=True))
 
 
 def score_matrices(
@@ -90,16 +93,11 @@ def filled(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     return [name for name in columns if table[name].notna().any()]
 
 
+def basis_of(estimates: pd.DataFrame) -> tuple[str, list[str]]:
+    """The seeds of these estimates, as `3` or `1 to 3`, and what their intervals are over."""
+    counts = dict.fromkeys([estimates["seeds"].min(), estimates["seeds"].max()])
+    return " to ".join(map(str, counts)), list(estimates["interval_over"].unique())
+
+
 def last_step(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["step"] == table.groupby("method")["step"].transform("max")]
-
-
-def spelled(row: Any) -> str:
-    """`value [low, high]`, with enough digits to tell the three apart."""
-    if np.isnan(row["value"]):
-        return ""
-    width = row["high"] - row["low"]
-    scale = width if width > 1e-9 else abs(row["value"]) / 10 or 10
-    digits = int(np.clip(1 - np.floor(np.log10(scale)), 0, 6))
-    value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
-    return f"{value} [{low}, {high}]" if width > 1e-9 else value

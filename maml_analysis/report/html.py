@@ -23,7 +23,7 @@ class Section(NamedTuple):
 def page(manifest: Mapping[str, Any], sections: Mapping[tuple[str, str], Section]) -> str:
     methods = defaultdict(list)
     for run in manifest["runs"]:
-        methods[run["label"], run["settings"]["env"]].append(run["settings"])
+        methods[run["label"], run["settings"]["env"]].append(run)
     loader = jinja2.PackageLoader("maml_analysis.report", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
@@ -33,14 +33,15 @@ def page(manifest: Mapping[str, Any], sections: Mapping[tuple[str, str], Section
     return environment.get_template("report.html.j2").render(
         title=manifest["title"],
         failures=manifest.get("failures", {}),
+        cautions=manifest.get("cautions", []),
         sections=sections,
         captions={name: spec.caption for name, spec in FIGURES.items()},
         paragraphs=[
-            training_paragraph(label, runs[0], [settings["seed"] for settings in runs])
-            for (label, _), runs in methods.items()
+            training_paragraph(runs[0], [run["settings"]["seed"] for run in runs])
+            for runs in methods.values()
         ],
         sentences=dict.fromkeys(map(analysis_sentence, manifest["analyses"])),
-        settings={key: runs[0] for key, runs in methods.items()},
+        settings={key: runs[0]["settings"] for key, runs in methods.items()},
         analyses=manifest["analyses"],
         versions=sorted({pair for run in manifest["runs"] for pair in run["versions"].items()}),
     )

@@ -1,8 +1,10 @@
-"""A table of text as Markdown or LaTeX. Every cell stays text, whatever it holds."""
+"""Estimates as text, and text as a Markdown or LaTeX table, in which every cell stays text."""
 
 import html
 import re
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _LATEX = str.maketrans(
@@ -17,6 +19,17 @@ _LATEX = str.maketrans(
     }
 )
 _ESTIMATE = re.compile(r"-?[\d.]+( \[-?[\d.]+, -?[\d.]+\])?")
+
+
+def spelled(row: Any) -> str:
+    """`value [low, high]`, with enough digits to tell the three apart."""
+    if np.isnan(row["value"]):
+        return ""
+    width = row["high"] - row["low"]
+    scale = width if width > 1e-9 else abs(row["value"]) / 10 or 10
+    digits = int(np.clip(1 - np.floor(np.log10(scale)), 0, 6))
+    value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
+    return f"{value} [{low}, {high}]" if width > 1e-9 else value
 
 
 def _rows(cells: pd.DataFrame) -> list[list[str]]:

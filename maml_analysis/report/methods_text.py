@@ -29,12 +29,15 @@ _OPTIONS = {
 }
 
 
-def training_paragraph(label: str, settings: Mapping[str, Any], seeds: Sequence[int]) -> str:
+def training_paragraph(run: Mapping[str, Any], seeds: Sequence[int]) -> str:
+    label, settings = run["label"], run["settings"]
     template = (
         "on {env} (episodes of at most {max_path_length} steps): a policy with {activation} hidden "
         "layers of {hidden_sizes} units"
     )
-    if settings["num_iterations"]:
+    if "imported" in run:
+        template += ", trained by another tool and imported"
+    elif settings["num_iterations"]:
         inner_loop = " with no inner loop" if is_baseline(settings["algo"]) else ""
         template += ", trained for {num_iterations} iterations of {meta_batch_size} tasks"
         template += f"{inner_loop} by {_OUTER[settings['outer']]}"
@@ -72,8 +75,12 @@ def analysis_sentence(record: Mapping[str, Any]) -> str:
         departures += f" Steps were scaled by {record['step_scale']:g}."
     if record.get("remedy", "none") != "none":
         departures += f" The remedy was {record['remedy']}, with weight {record['penalty']:g}."
-    return (
-        "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, with "
-        "{adapt_steps} inner {steps} of {adapt_batch_size} episodes{halved}, and scored "
-        "{eval_episodes} fresh episodes with {actions} actions.{departures}"
-    ).format_map({**record, "halved": halved, "steps": _steps(record), "departures": departures})
+    template = "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, "
+    episodes = "{eval_episodes} fresh episodes with {actions} actions."
+    if record["analysis"] == "between_runs":
+        template += f"without adapting, and took its states from {episodes}"
+    else:
+        use = "took its states from" if record["analysis"] in ("rep_change", "probe") else "scored"
+        template += "with {adapt_steps} inner {steps} of {adapt_batch_size} episodes"
+        template += f"{halved}, and {use} {episodes}{{departures}}"
+    return template.format_map({**record, "steps": _steps(record), "departures": departures})

@@ -8,12 +8,13 @@ import pandas as pd
 
 from maml_analysis.measures import intervals
 from maml_analysis.report.estimates import (
+    basis_of,
     estimates,
     last_step,
     paired_estimate,
-    spelled,
     with_gains,
 )
+from maml_analysis.report.markup import spelled
 
 
 class Summary(NamedTuple):
@@ -38,7 +39,8 @@ def _laid_out(caption: str, numbers: pd.DataFrame, keys: Sequence[str]) -> Summa
     rows = []
     for key, group in numbers.groupby(index, sort=False):
         cells = {str(row[across]): spelled(row) for _, row in group.iterrows()}
-        basis = {"seeds": group["seeds"].min(), "interval over": group["interval_over"].iloc[0]}
+        seeds, kinds = basis_of(group)
+        basis = {"seeds": seeds, "interval over": ", or ".join(kinds)}
         rows.append(dict(zip(index, key, strict=True)) | cells | basis)
     columns = [*index, *map(str, numbers[across].unique()), "seeds", "interval over"]
     return Summary(caption, numbers, pd.DataFrame(rows, columns=columns).fillna("").astype(str))

@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from maml_analysis.report.estimates import basis_of
+
 Colours = Mapping[str, str]
 
 RC: dict[Any, Any] = {
@@ -78,9 +80,9 @@ def finish(figure: Figure, intervals: pd.DataFrame | None = None) -> Figure:
 
 
 def interval_note(estimates: pd.DataFrame) -> str:
-    low, high = estimates["seeds"].min(), estimates["seeds"].max()
-    seeds = "1 seed" if high == 1 else f"{high} seeds" if low == high else f"{low} to {high} seeds"
-    kinds = [kind for kind in estimates["interval_over"].unique() if kind != "none"]
+    count, bases = basis_of(estimates)
+    seeds = "1 seed" if count == "1" else f"{count} seeds"
+    kinds = [kind for kind in bases if kind != "none"]
     return (
         f"{seeds}; 95% intervals over {', or '.join(kinds)}" if kinds else f"{seeds}; no interval"
     )

@@ -4,13 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import pandas as pd
 
-from maml_analysis.report.estimates import (
-    HEADLINE_METRICS,
-    estimates,
-    last_step,
-    spelled,
-    with_gains,
-)
+from maml_analysis.report.estimates import HEADLINE_METRICS, estimates, last_step, with_gains
+from maml_analysis.report.markup import spelled
 
 Tables = Mapping[str, pd.DataFrame]
 Lines = Iterator[str]

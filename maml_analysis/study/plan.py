@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from maml_analysis.analyses.layers import chosen_measures
+from maml_analysis.analyses.layers import chosen_measures, layers_among
 from maml_analysis.api.analyses import destination_of, record_of, subject_for
 from maml_analysis.api.gathering import check_manifest_is_ours
 from maml_analysis.api.request import complete, differences
@@ -105,7 +105,7 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
             if method in settings.get("methods", [method])
         ]
         for name, settings in analyses:
-            _check_applies(ANALYSES[name].parse(settings), label, config)
+            _check_applies(ANALYSES[name].parse(settings), config)
         for seed in seeds:
             folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
             run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
@@ -159,10 +159,8 @@ def _check_analyses(spec: StudySpec) -> None:
         seen |= {(kind, label) for label in methods}
 
 
-def _check_applies(settings: AnalysisSettings, label: str, config: TrainConfig) -> None:
-    for layer in getattr(settings, "layers", None) or ():
-        if layer not in config.layers:
-            raise unknown_name(f"layer of {label}", layer, config.layers)
+def _check_applies(settings: AnalysisSettings, config: TrainConfig) -> None:
+    layers_among(config.layers, getattr(settings, "layers", None))
     if overrides := settings.family_overrides():
         make_family(config.env, **config.family_settings() | overrides)
 

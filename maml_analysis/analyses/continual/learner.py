@@ -1,5 +1,6 @@
 """One pass through one order of the tasks, and everything measured on the way."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -119,8 +120,8 @@ class Pass:
             self._meta_gain = gain
             (rng,) = fresh.generators("states")
             self._fresh_states = ProbeStates.draw(visited(0, before), _PROBE_STATES, rng)
-        # The last hidden layer is what the head reads.
-        layer = list(self._fresh_states.layers(subject.policy, params).values())[-2:][0]
+        layers = self._fresh_states.layers(subject.policy, params)
+        last_hidden = layers.get(f"hidden{len(subject.policy.config.hidden_sizes)}")
         self._add(
             "plasticity",
             stage=stage,
@@ -129,7 +130,7 @@ class Pass:
             meta_gain=self._meta_gain,
             success_gain=(after.success_rate() - before.success_rate()).item(),
             **{
-                name: float(MEASURES[name](layer, layer))
+                name: float(MEASURES[name](last_hidden, last_hidden)) if last_hidden else math.nan
                 for name in ("effective_rank", "dormant_units")
             },
         )
