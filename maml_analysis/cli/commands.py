@@ -47,7 +47,7 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     request = read_request(flags, defaults)
     config, folder = request.config, request.folder
     done, total = max(saved_iterations(folder), default=0), config.num_iterations
-    print(f"Training {config.algo} on {config.env} in {folder}", flush=True)
+    print(f"Training {config.method_label} on {config.env} in {folder}", flush=True)
 
     def observe(metrics: Mapping[str, float]) -> None:
         iteration = int(metrics["iteration"])

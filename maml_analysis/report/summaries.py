@@ -20,7 +20,10 @@ def summary_lines(analysis: str, tables: Tables) -> list[str]:
     split, iteration = main["split"].iloc[0], main["checkpoint"].max()
     header = f"{count} {split} tasks{of_classes}, at iteration {iteration}."
     over = "orders" if analysis == "continual" else "tasks"
+    units = main["order"].nunique() if analysis == "continual" else count
     footer = f"Brackets are 95% intervals over {over}, for this one seed."
+    if units == 1:
+        footer = f"There are no intervals: they need two or more {over}."
     return [header, *_LINES[analysis](tables), footer]
 
 
