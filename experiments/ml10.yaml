@@ -1,13 +1,17 @@
-# An eighth of the preset's 20M steps, with one seed and an eighth of the protocol's 40 goals a class.
-# To go on, raise num_iterations, seeds or goals_per_class: the study does only what is missing.
 name: MAML against ANIL on Meta-World ML10
 families: [ml10]
-methods: [maml-trpo, anil-trpo, untrained]
+methods:
+  - maml-trpo
+  - anil-trpo
+  # As many updates as the others. With no inner loop that is 10M steps.
+  - {algo: multitask-trpo, num_iterations: 200, save_every: 200, seeds: 1}
+  - {algo: untrained, seeds: 1}
 seeds: 1
-settings: {num_iterations: 25}
 analyses:
-  - adaptation: {metaworld_protocol: true, goals_per_class: 5, split: train}
-  - adaptation: {metaworld_protocol: true, goals_per_class: 5}
+  - adaptation: {metaworld_protocol: true, split: train}
+  - adaptation: {metaworld_protocol: true}
   - rep_change:
-      {split: train, adapt_steps: 1, eval_episodes: 3, methods: &main [maml-trpo, anil-trpo]}
-  - attribution: {split: train, eval_episodes: 3, methods: *main}
+      {split: train, n_tasks: 20, adapt_steps: 1, eval_episodes: 3, methods: &main [maml-trpo, anil-trpo]}
+  - attribution: {split: train, n_tasks: 30, eval_episodes: 3, methods: *main}
+  - through_training: {split: train, eval_episodes: 3, methods: *main}
+  - continual: {protocol: [sequential, reset], orders: 3, eval_episodes: 5, methods: *main}
