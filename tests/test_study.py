@@ -127,6 +127,19 @@ def test_a_method_or_a_family_may_list_its_own_seeds(study, tmp_path, no_compari
     }
 
 
+def test_an_analysis_may_take_some_seeds_and_later_the_rest(study, tmp_path, no_comparison_figures):
+    def seeds_in(table):
+        return set(read_table(tmp_path / f"out/tables/{table}.csv")["seed"])
+
+    def analyses(**limit):
+        return {"adaptation": ADAPTATION, "attribution": {"n_tasks": 2, **limit}}
+
+    assert study(methods="untrained", analyses=analyses(seeds=1))[0] == 0
+    assert (seeds_in("adaptation"), seeds_in("attribution")) == ({0, 1}, {0})
+    assert "2 runs, 1 with work" in study(methods="untrained", analyses=analyses())[1]
+    assert seeds_in("attribution") == {0, 1}
+
+
 def test_a_failing_analysis_does_not_stop_the_runs_others(study, tmp_path, no_comparison_figures):
     analyses = [{"attribution": {"classes": "nowhere"}}, {"adaptation": ADAPTATION}]
     status, output = study(methods=["untrained"], seeds=1, analyses=analyses)
@@ -215,6 +228,9 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"families": "tabular-mdp", "analyses": {"probe": {"task_range": [0, 1]}}}, "task_range"),
         ({"analyses": ["between_runs"]}, "--other"),
         ({"analyses": {"continual": {"remedy": "ewc", "protocol": "reset"}}}, "sequential"),
+        ({"analyses": {"probe": {"seeds": [1, 2]}}}, "seed 2, which no run has"),
+        ({"analyses": {"probe": {"seeds": 0}}}, "seeds"),
+        ({"analyses": {"probe": {"methods": "anil-vpg"}}}, "must be a list"),
         ({"seeds": 10**9}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": 10**9}]}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": [-1]}]}, "seeds"),

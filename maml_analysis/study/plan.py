@@ -25,7 +25,7 @@ from maml_analysis.store.checkpoints import (
 from maml_analysis.store.files import safe_name
 from maml_analysis.store.run import Run, load_run
 from maml_analysis.store.tables import StoredTable
-from maml_analysis.study.spec import MAX_RUNS, StudySpec
+from maml_analysis.study.spec import MAX_RUNS, AnalysisEntry, StudySpec
 
 Analysis = tuple[str, dict[str, Any]]
 _DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "env"}
@@ -99,14 +99,11 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     for method, label, given, seeds in _variants(spec):
         config, _ = complete(given)
         is_another = configs.setdefault((config.env, label), config) != config
-        analyses = [
-            (name, {key: value for key, value in settings.items() if key != "methods"})
-            for name, settings in spec.analyses
-            if method in settings.get("methods", [method])
-        ]
-        for name, settings in analyses:
-            _check_applies(ANALYSES[name].parse(settings), config)
+        entries = [entry for entry in spec.analyses if entry.covers_method(method)]
+        for entry in entries:
+            _check_applies(ANALYSES[entry.name].parse(entry.settings), config)
         for seed in seeds:
+            analyses = [(each.name, each.settings) for each in entries if each.covers_seed(seed)]
             folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
             run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
             if is_another or runs.setdefault(folder, run) is not run:
@@ -138,13 +135,11 @@ def _variants(spec: StudySpec) -> Iterator[tuple[str, str, dict[str, Any], tuple
 
 def _check_analyses(spec: StudySpec) -> None:
     labels, seen = [_label(method) for method in spec.methods], set()
-    for name, given in spec.analyses:
+    for entry in spec.analyses:
+        name, settings = entry.name, entry.settings
         if name not in ANALYSES:
             raise unknown_name("analysis", name, ANALYSES)
-        settings = dict(given)
-        methods = settings.pop("methods", labels)
-        if not isinstance(methods, list):
-            raise InputError(f"the methods of the {name} analysis must be a list")
+        methods = labels if entry.methods is None else entry.methods
         if decided := _DECIDED_BY_THE_STUDY & settings.keys():
             raise InputError(f"in a study, the {name} analysis cannot set {min(decided)}")
         parsed = ANALYSES[name].parse(settings)
@@ -157,6 +152,14 @@ def _check_analyses(spec: StudySpec) -> None:
         if any((kind, label) in seen for label in methods):
             raise InputError(f"the {name} analysis is listed twice; give one of them a tag")
         seen |= {(kind, label) for label in methods}
+        _check_seeds_exist(entry, spec)
+
+
+def _check_seeds_exist(entry: AnalysisEntry, spec: StudySpec) -> None:
+    methods = [method for method in spec.methods if entry.covers_method(_label(method))]
+    trained = {seed for pair in product(spec.families, methods) for seed in _seeds(spec, *pair)}
+    if absent := set(entry.seeds or ()) - trained:
+        raise InputError(f"the {entry.name} analysis asks for seed {min(absent)}, which no run has")
 
 
 def _check_applies(settings: AnalysisSettings, config: TrainConfig) -> None:

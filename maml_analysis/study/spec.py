@@ -1,7 +1,7 @@
 """What a study file says."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -22,19 +22,42 @@ def _entries(key: str) -> BeforeValidator:
         mappings = [with_underscores(e) if isinstance(e, dict) else {key: e} for e in entries]
         if any(key not in mapping for mapping in mappings):
             raise ValueError(f"each entry is a name, or a mapping with the key {key!r}")
-        return [
-            m | _Seeded.parse({"seeds": m["seeds"]}).model_dump() if "seeds" in m else m
-            for m in mappings
-        ]
+        return [m | {"seeds": _parsed_seeds(m["seeds"])} if "seeds" in m else m for m in mappings]
 
     return BeforeValidator(as_mappings)
 
 
-def _analysis_entries(value: Any) -> list[tuple[str, dict[str, Any]]]:
+class AnalysisEntry(NamedTuple):
+    """An analysis, and the methods and seeds that it is limited to."""
+
+    name: str
+    settings: dict[str, Any]
+    methods: list[Any] | None = None
+    seeds: tuple[int, ...] | None = None
+
+    def covers_method(self, label: str) -> bool:
+        return self.methods is None or label in self.methods
+
+    def covers_seed(self, seed: int) -> bool:
+        return self.seeds is None or seed in self.seeds
+
+
+def _analysis_entries(value: Any) -> list[AnalysisEntry]:
     """Names, or `name: settings` pairs, in a list or a mapping."""
     items = value if isinstance(value, list) else [value]
     pairs = [pair for i in items for pair in (i.items() if isinstance(i, dict) else [(i, None)])]
-    return [(str(name).replace("-", "_"), _mapping(settings)) for name, settings in pairs]
+    return [_analysis_entry(str(name).replace("-", "_"), _mapping(given)) for name, given in pairs]
+
+
+def _analysis_entry(name: str, settings: dict[str, Any]) -> AnalysisEntry:
+    methods, seeds = settings.pop("methods", None), settings.pop("seeds", None)
+    if methods is not None and not isinstance(methods, list):
+        raise ValueError(f"the methods of the {name} analysis must be a list")
+    return AnalysisEntry(name, settings, methods, None if seeds is None else _parsed_seeds(seeds))
+
+
+def _parsed_seeds(value: Any) -> tuple[int, ...]:
+    return _Seeded.parse({"seeds": value}).seeds
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -65,8 +88,8 @@ class StudySpec(_Seeded):
     sweep: Annotated[
         dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_mapping)
     ] = {}  # noqa: RUF012
-    analyses: Annotated[list[tuple[str, dict[str, Any]]], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
-        ("adaptation", {})
+    analyses: Annotated[list[AnalysisEntry], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
+        AnalysisEntry("adaptation", {})
     ]
 
 
