@@ -48,7 +48,7 @@ CASES = [
 def test_every_method_goes_through_every_analysis(settings, tiny):
     run = tiny(num_iterations=1, **settings)
     extras = {
-        "between_runs": {"other_checkpoint": 0},
+        "between_runs": {"other_checkpoint": 0, "adapt_steps": None},
         "probe": {"n_tasks": 6},
         "continual": {"orders": 1, "adapt_steps": 2, "remedy": "ewc"},
     }
@@ -242,6 +242,13 @@ def test_the_module_is_the_adapted_policy(settings, tiny):
     rolled = subject.family.rollout([task], module.act)
     first = rolled.observations[0, :, 0]
     np.testing.assert_allclose(rolled.actions[0, :, 0], module.act(first), atol=1e-6)
+
+
+def test_a_setting_without_effect_is_pointed_out(run):
+    with pytest.warns(RunWarning, match="step_scale has no effect on between_runs"):
+        ma.between_runs(run, other_checkpoint=0, n_tasks=2, step_scale=3)
+    with pytest.warns(RunWarning, match="actions has no effect on adapt_to"):
+        ma.adapt_to(run, [0.1, 0.1], actions="mean")
 
 
 def test_a_sweep_warns_when_its_largest_scale_wins(run):

@@ -25,6 +25,8 @@ _Subject = Subject[BetweenRunsSettings]
 def analyse(subject: _Subject, workers: Workers) -> Tables:
     settings = subject.settings
     chosen_layers(subject), chosen_measures(settings.measures)
+    of_adapting = "adapt_steps", "adapt_batch_size", "step_scale", "halve_rate"
+    settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
     other = load_run(settings.other or subject.run)
     state, policy = (
         state_of(other, settings.other_checkpoint),

@@ -25,10 +25,9 @@ class Clip(NamedTuple):
 def _before_and_after(
     subject: Subject[RenderSettings], default_tasks: int
 ) -> list[tuple[TaskGroup, dict[str, Params]]]:
-    pairs = []
-    for number, task in enumerate(
-        subject.draw_tasks()[: subject.settings.n_tasks or default_tasks]
-    ):
+    pairs, tasks = [], subject.draw_tasks()
+    is_counted = subject.settings.n_tasks or subject.settings.goals_per_class
+    for number, task in enumerate(tasks if is_counted else tasks[:default_tasks]):
         (group,) = subject.groups([task], f"render {number}")
         start = group.start(subject.params)
         pairs.append((group, {"before": start, "after": subject.adapted(group, start)}))
@@ -37,6 +36,7 @@ def _before_and_after(
 
 def paths(subject: Subject[RenderSettings]) -> pd.DataFrame:
     """Navigation's episodes, one row a step."""
+    subject.settings.warn_if_given(["format", "size"], "navigation's figure")
     parts = []
     for task, (group, policies) in enumerate(_before_and_after(subject, 4)):
         goal = dict(zip(("goal_x", "goal_y"), group.tasks[0].params, strict=True))
@@ -53,6 +53,7 @@ def paths(subject: Subject[RenderSettings]) -> pd.DataFrame:
 
 def clips(subject: Subject[RenderSettings]) -> list[list[Clip]]:
     """For each task, one episode before adapting and one after, under the same noise."""
+    subject.settings.warn_if_given(["eval_episodes"], "a video, which shows one episode")
     return [
         [_film(subject, group, params, when) for when, params in policies.items()]
         for group, policies in _before_and_after(subject, 1)

@@ -40,6 +40,10 @@ _COMPUTE: dict[str, Callable[[Subject[Any], Workers], Tables]] = {
     "probe": _probe.analyse,
 }
 
+_ONLY_FOR_SCORING = (
+    *("n_tasks", "goals_per_class", "classes", "eval_episodes", "actions", "tag", "out"),
+)
+
 
 class Outcome(NamedTuple):
     tables: Tables
@@ -142,6 +146,7 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
     subject = open_subject(
         load_run(run), AdaptationSettings.parse(settings | {"adapt_steps": steps})
     )
+    subject.settings.warn_if_given(_ONLY_FOR_SCORING, "adapt_to")
     (group,) = subject.groups([named_task(subject, task)])
     with Workers(1):
         params = subject.adapted(group, group.start(subject.params))

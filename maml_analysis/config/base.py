@@ -1,13 +1,14 @@
 """What all settings share: one check at the door, with errors that name the setting."""
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.errors import InputError, RunWarning, unknown_name
 
 Item = TypeVar("Item")
 
@@ -72,6 +73,11 @@ class Settings(BaseModel):
                 valid = choices(cls.model_fields[key].annotation)
                 raise unknown_name(key, error["input"], valid) from None
             raise InputError(f"{key} = {error['input']!r:.80}: {cause}") from None
+
+    def warn_if_given(self, unused: Iterable[str], by: str) -> None:
+        """Commands share settings, and one that does nothing must not look as if it had."""
+        for key in sorted(self.model_fields_set.intersection(unused)):
+            warnings.warn(f"{key} has no effect on {by}", RunWarning, stacklevel=1)
 
 
 def choices(annotation: object) -> list[str]:
