@@ -10,6 +10,7 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.api import figures
 from maml_analysis.api.analyses import analyse
+from maml_analysis.api.gathering import labels_for
 from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.report.catalogue import FIGURES
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
@@ -63,6 +64,13 @@ def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):
     ma.adaptation(tmp_path / "b", task_range=(5, 6), **SMALL)
     assert "differ in task_range" in command("figures", tmp_path)[1]
     assert not (tmp_path / "comparison/summary/navigation/return.csv").exists()
+
+
+def test_loose_runs_are_named_by_method_unless_that_would_mix_them(tiny, tmp_path):
+    variants = {"a": {}, "b": {"first_order": True}, "c": {"algo": "untrained"}}
+    variants["d"] = {"algo": "untrained", "seed": 1, "inner_lr": 0.3}
+    runs = [tiny(name, **settings) for name, settings in variants.items()]
+    assert labels_for(tmp_path, runs) == ["maml-trpo", "maml-trpo, first-order", "c", "d"]
 
 
 def test_loose_analyses_count_for_what_they_met(tiny, tmp_path, command, no_figures, monkeypatch):

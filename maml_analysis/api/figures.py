@@ -31,7 +31,8 @@ _COMPARISON = "comparison"
 def draw_run_table(run: Run, name: str, table: pd.DataFrame, place: Destination) -> list[Path]:
     remedies = set(table.get("remedy", ())) - {"none"}
     label = " + ".join([run.config.method_label, *remedies])
-    figures = render_figures(name, labelled(table, run, label), colours_for([label]))
+    rows = labelled(table, run, label, run.config.env)
+    figures = render_figures(name, rows, colours_for([label]))
     return [path for figure, files in figures.items() for path in place.write(figure, files)]
 
 

@@ -35,6 +35,7 @@ class Run:
     config: TrainConfig = field(repr=False)
     versions: dict[str, str] = field(repr=False)
     _allowed_env: str | None = field(default=None, repr=False)
+    _imported: Any = field(default=None, repr=False)
 
     @property
     def checkpoints(self) -> list[int]:
@@ -67,7 +68,13 @@ def load_run(path: str | os.PathLike[str], env: str | None = None) -> Run:
         config = TrainConfig.parse({k: v for k, v in record.items() if k not in RECORD_KEYS})
     except InputError as error:
         raise InputError(f"{folder / 'config.json'}: {error}") from None
-    return Run(folder, config, record.get("versions", {}), env)
+    return Run(folder, config, record.get("versions", {}), env, record.get("imported"))
+
+
+def description_of(run: Run) -> dict[str, Any]:
+    """The settings and versions, and where an imported run came from."""
+    origin = {} if run._imported is None else {"imported": run._imported}
+    return {"settings": run.config.model_dump(mode="json"), "versions": run.versions, **origin}
 
 
 def read_record(folder: Path) -> dict[str, Any]:
