@@ -10,7 +10,6 @@ import pandas as pd
 
 from maml_analysis.analyses.subject import Row, Subject, Tables, scores_of, task_rows
 from maml_analysis.config.analyses import AdaptationSettings
-from maml_analysis.config.resolve import preset_name
 from maml_analysis.errors import InputError, NumericalError, RunWarning
 from maml_analysis.learning.inner import adapt
 from maml_analysis.learning.parameters import Params
@@ -20,7 +19,7 @@ from maml_analysis.workers import Workers
 
 
 def analyse(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
-    if subject.settings.metaworld_protocol and preset_name(subject.family.name) != "metaworld":
+    if subject.settings.metaworld_protocol and not subject.family.is_metaworld:
         raise InputError(f"metaworld_protocol does not apply to {subject.family.name}")
     if not subject.settings.step_scales:
         return {"adaptation": _curves(subject, workers)}

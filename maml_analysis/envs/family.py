@@ -80,6 +80,7 @@ class Family(ABC):
 
     discrete = False
     has_success = False
+    is_metaworld = False
     costly = False
     """Whether episodes are so dear that analyses should default to fewer tasks."""
     episodes_per_job: ClassVar[int] = 200

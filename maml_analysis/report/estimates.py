@@ -24,7 +24,7 @@ def estimates(
     for key, group in table.dropna(subset=value).groupby(list(by), sort=False):
         (scores,), classes = score_matrices([group], value)
         estimate = intervals.estimate(scores, statistic=statistic, classes=classes)
-        rows.append([*key, *_within_range(estimate, value), *_basis(group, scores)])
+        rows.append([*key, *_within_range(estimate, value), len(scores), _sources(group, scores)])
     return pd.DataFrame(rows, columns=[*by, *_COLUMNS])
 
 
@@ -37,17 +37,15 @@ def paired_estimate(
     if statistic is intervals.probability_of_improvement:
         estimate = _within_range(estimate, "success")
     fewer, more = sorted([ours, theirs], key=len)
-    seeds, over = _basis(first, fewer)
-    if seeds == 1 < len(more):
-        over = _basis(first, more)[1].replace("seeds", "one method's seeds")
-    return dict(zip(_COLUMNS, [*estimate, seeds, over], strict=True))
+    over = _sources(first, more, "seeds" if len(fewer) > 1 else "one method's seeds")
+    return dict(zip(_COLUMNS, [*estimate, len(fewer), over], strict=True))
 
 
 def score_matrices(
     tables: Sequence[pd.DataFrame], value: str
 ) -> tuple[list[np.ndarray], list[object] | None]:
     """Each table's mean `value` [seed, unit] on the units they share, and the units' classes."""
-    unit = _unit(tables[0])
+    unit = unit_of(tables[0])
     units = [table[unit].to_numpy() if unit else np.zeros(len(table)) for table in tables]
     shared, first_rows = np.unique(units[0], return_index=True)
     keep = np.all([np.isin(shared, own) for own in units], axis=0)
@@ -64,14 +62,15 @@ def score_matrices(
     return matrices, None if classes is None else classes.tolist()
 
 
-def _unit(table: pd.DataFrame) -> str | None:
+def unit_of(table: pd.DataFrame) -> str | None:
+    """The column that is resampled, besides the seed."""
     return next((name for name in _UNITS if name in table), None)
 
 
-def _basis(table: pd.DataFrame, scores: np.ndarray) -> tuple[int, str]:
+def _sources(table: pd.DataFrame, scores: np.ndarray, whose_seeds: str = "seeds") -> str:
     seeds, units = scores.shape
-    sources = ["seeds"] * (seeds > 1) + [f"{_unit(table)}s"] * (units > 1)
-    return seeds, " and ".join(sources) or "none"
+    sources = [whose_seeds] * (seeds > 1) + [f"{unit_of(table)}s"] * (units > 1)
+    return " and ".join(sources) or "none"
 
 
 def _within_range(estimate: Estimate, value: str) -> Estimate:

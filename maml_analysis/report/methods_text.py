@@ -16,6 +16,15 @@ _OUTER = {
     "trpo": "TRPO with a KL bound of {max_kl:g} and a Fisher fraction of {fisher_fraction:g}",
 }
 _GROUPS = {"all": "every layer", "body": "the body", "head": "the head", "context": "the context"}
+_EPISODES = "{eval_episodes} fresh episodes with {actions} actions."
+_ADAPTING = "with {adapt_steps} inner {steps} of {adapt_batch_size} episodes{halved}"
+_SCORING = f"{_ADAPTING}, and scored {_EPISODES}{{departures}}"
+_READING = f"{_ADAPTING}, and took its states from {_EPISODES}{{departures}}"
+_PROCEDURES = {
+    "rep_change": _READING,
+    "probe": _READING,
+    "between_runs": f"without adapting, and took its states from {_EPISODES}",
+}
 _OPTIONS = {
     "first_order": "a first-order meta-gradient",
     "curvature": "the low-variance curvature estimator",
@@ -76,11 +85,6 @@ def analysis_sentence(record: Mapping[str, Any]) -> str:
     if record.get("remedy", "none") != "none":
         departures += f" The remedy was {record['remedy']}, with weight {record['penalty']:g}."
     template = "The {analysis} analysis of {env} used the {split} split at iteration {checkpoint}, "
-    episodes = "{eval_episodes} fresh episodes with {actions} actions."
-    if record["analysis"] == "between_runs":
-        template += f"without adapting, and took its states from {episodes}"
-    else:
-        use = "took its states from" if record["analysis"] in ("rep_change", "probe") else "scored"
-        template += "with {adapt_steps} inner {steps} of {adapt_batch_size} episodes"
-        template += f"{halved}, and {use} {episodes}{{departures}}"
-    return template.format_map({**record, "steps": _steps(record), "departures": departures})
+    template += _PROCEDURES.get(record["analysis"], _SCORING)
+    words = {"steps": _steps(record), "halved": halved, "departures": departures}
+    return template.format_map({**record, **words})

@@ -101,7 +101,7 @@ def curves(
         axes.plot(rows[x], rows["value"], **look | style)
         axes.fill_between(rows[x], rows["low"], rows["high"], color=colour, alpha=0.18, linewidth=0)
     if pd.api.types.is_integer_dtype(estimates[x]):
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 
 def bars(axes: Axes, estimates: pd.DataFrame, x: str, series: str, colours: Colours) -> None:

@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 import pandas as pd
 
-from maml_analysis.report.estimates import HEADLINE_METRICS, estimates, last_step, with_gains
+from maml_analysis.report.estimates import (
+    HEADLINE_METRICS,
+    estimates,
+    last_step,
+    unit_of,
+    with_gains,
+)
 from maml_analysis.report.markup import spelled
 
 Tables = Mapping[str, pd.DataFrame]
@@ -19,11 +25,10 @@ def summary_lines(analysis: str, tables: Tables) -> list[str]:
     of_classes = f" of {', '.join(classes)}" if len(classes) > 1 else ""
     split, iteration = main["split"].iloc[0], main["checkpoint"].max()
     header = f"{count} {split} tasks{of_classes}, at iteration {iteration}."
-    over = "orders" if analysis == "continual" else "tasks"
-    units = main["order"].nunique() if analysis == "continual" else count
-    footer = f"Brackets are 95% intervals over {over}, for this one seed."
-    if units == 1:
-        footer = f"There are no intervals: they need two or more {over}."
+    unit = unit_of(main)
+    footer = f"Brackets are 95% intervals over {unit}s, for this one seed."
+    if main[unit].nunique() == 1:
+        footer = f"There are no intervals: they need two or more {unit}s."
     return [header, *_LINES[analysis](tables), footer]
 
 

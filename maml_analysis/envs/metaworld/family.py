@@ -34,6 +34,7 @@ class MetaWorld(Family):
     reward_version: str = "v2"
 
     has_success = True
+    is_metaworld = True
     costly = True
     episodes_per_job = 1
     state_size = 39
