@@ -151,6 +151,16 @@ def test_numbers_get_the_digits_that_their_interval_needs(numbers, text):
     assert spelled(dict(zip(("value", "low", "high"), numbers, strict=True))) == text
 
 
+def test_a_learning_curve_ends_on_a_whole_window():
+    # 400 iterations are 57 windows of 7 and one iteration more.
+    metrics = pd.DataFrame({"iteration": range(1, 401)}).assign(
+        method="m", seed=0, env_steps=lambda rows: rows["iteration"], post_success=None
+    )
+    metrics["pre_return"] = metrics["post_return"] = [0.0] * 399 + [7.0]
+    (panel,) = FIGURES["learning_curve"].draw(metrics, colours_for("m")).axes
+    assert panel.lines[0].get_ydata()[-1] == 1
+
+
 def test_recovery_keeps_the_order_of_the_methods():
     rows = [
         {"method": name, "seed": 0, "order": 0, "score": "return", "learned": n + 3.0}

@@ -92,3 +92,23 @@ def test_a_single_seed_is_never_an_interval_over_seeds():
     assert summary["interval_over"].tolist() == ["none", "seeds"]
     assert summary["seeds"].tolist() == [1, 2]
     assert summary["low"].isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("column", "labels", "is_rate"),
+    [
+        ("success", {}, True),
+        ("post_success", {}, True),
+        ("value", {"score": "pre_success"}, True),
+        ("value", {"score": "success", "metric": "acc"}, True),
+        ("return", {}, False),
+        ("success_gain", {}, False),
+        ("value", {"score": "return", "metric": "acc"}, False),
+        ("value", {"score": "success", "metric": "bwt"}, False),
+        ("value", {"score": "success", "change": "lost"}, False),
+    ],
+)
+def test_only_the_interval_of_a_success_rate_is_cut_at_0_and_1(column, labels, is_rate):
+    table = pd.DataFrame({"method": "m", "seed": [0, 1], column: [0.1, 0.9]} | labels)
+    ((low, high),) = estimates(table, ["method"], column)[["low", "high"]].to_numpy()
+    assert (low, high) == (0, 1) if is_rate else low < 0 < 1 < high

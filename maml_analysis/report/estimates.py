@@ -14,6 +14,8 @@ HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
 
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
 _UNITS = ("task", "order")
+_SUCCESS_RATES = ("success", "pre_success", "post_success")
+_METRICS_THAT_ARE_RATES = ("acc", "dr_accuracy", "dr_fwt", "dr_rem", "dr_bwt_plus")
 
 
 def estimates(
@@ -24,7 +26,9 @@ def estimates(
     for key, group in table.dropna(subset=value).groupby(list(by), sort=False):
         (scores,), classes = score_matrices([group], value)
         estimate = intervals.estimate(scores, statistic=statistic, classes=classes)
-        rows.append([*key, *_within_range(estimate, value), len(scores), _sources(group, scores)])
+        if _is_rate(group.iloc[0], value):
+            estimate = _within_unit_range(estimate)
+        rows.append([*key, *estimate, len(scores), _sources(group, scores)])
     return pd.DataFrame(rows, columns=[*by, *_COLUMNS])
 
 
@@ -35,7 +39,7 @@ def paired_estimate(
     (ours, theirs), classes = score_matrices([first, second], value)
     estimate = intervals.estimate(ours, theirs, statistic=statistic, classes=classes)
     if statistic is intervals.probability_of_improvement:
-        estimate = _within_range(estimate, "success")
+        estimate = _within_unit_range(estimate)
     fewer, more = sorted([ours, theirs], key=len)
     over = _sources(first, more, "seeds" if len(fewer) > 1 else "one method's seeds")
     return dict(zip(_COLUMNS, [*estimate, len(fewer), over], strict=True))
@@ -73,8 +77,15 @@ def _sources(table: pd.DataFrame, scores: np.ndarray, whose_seeds: str = "seeds"
     return " and ".join(sources) or "none"
 
 
-def _within_range(estimate: Estimate, value: str) -> Estimate:
-    return Estimate(*np.clip(estimate, 0, 1)) if value == "success" else estimate
+def _is_rate(row: pd.Series, column: str) -> bool:
+    """Whether `column` is a success rate. A long table's row says what its `value` holds."""
+    score = row.get("score") if column == "value" else column
+    is_difference = "change" in row or row.get("metric", "acc") not in _METRICS_THAT_ARE_RATES
+    return score in _SUCCESS_RATES and not is_difference
+
+
+def _within_unit_range(estimate: Estimate) -> Estimate:
+    return Estimate(*np.clip(estimate, 0, 1))
 
 
 def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:

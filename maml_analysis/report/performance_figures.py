@@ -37,8 +37,9 @@ def learning_curve(metrics: pd.DataFrame, colours: Colours) -> Figure | None:
     """Long runs are averaged in windows of iterations, so that the bands stay readable."""
     if metrics.empty:
         return None
-    window = np.ceil(metrics.groupby("method")["iteration"].transform("max") / _CURVE_POINTS)
-    table = metrics.assign(window=(metrics["iteration"] - 1) // window)
+    last = metrics.groupby("method")["iteration"].transform("max")
+    # Counted from the end: a short last window would turn noise into a final rise or fall.
+    table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
     present = [name for name in _SCORES if table[f"post_{name}"].notna().any()]
     figure, axes = panels(1, len(present))
