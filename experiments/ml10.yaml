@@ -11,11 +11,7 @@ analyses:
   - adaptation: {metaworld_protocol: true, split: train}
   - adaptation: {metaworld_protocol: true}
   - rep_change:
-      <<: &first {methods: [maml-trpo, anil-trpo], seeds: 1}
-      split: train
-      n_tasks: 20
-      adapt_steps: 1
-      eval_episodes: 3
-  - attribution: {<<: *first, split: train, n_tasks: 30, eval_episodes: 3}
-  - through_training: {<<: *first, split: train, eval_episodes: 3}
-  - continual: {<<: *first, protocol: [sequential, reset], orders: 3, eval_episodes: 5}
+      {methods: &main [maml-trpo, anil-trpo], split: train, n_tasks: 20, adapt_steps: 1, eval_episodes: 3}
+  - attribution: {methods: *main, split: train, n_tasks: 30, eval_episodes: 3}
+  - through_training: {methods: *main, seeds: 1, split: train, eval_episodes: 3}
+  - continual: {methods: *main, protocol: [sequential, reset], orders: 3, eval_episodes: 5}
