@@ -9,8 +9,10 @@ from scipy import stats
 
 import maml_analysis as ma
 from maml_analysis.measures import intervals
+from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.measures.shapley import coalitions, shapley_values
 from maml_analysis.report.estimates import estimates
+from maml_analysis.report.ranges import range_of
 from tests.builders import DATA
 
 CASES = json.loads((DATA / "continual.json").read_text())["cases"]
@@ -95,20 +97,41 @@ def test_a_single_seed_is_never_an_interval_over_seeds():
 
 
 @pytest.mark.parametrize(
-    ("column", "labels", "is_rate"),
+    ("column", "labels", "limits"),
     [
-        ("success", {}, True),
-        ("post_success", {}, True),
-        ("value", {"score": "pre_success"}, True),
-        ("value", {"score": "success", "metric": "acc"}, True),
-        ("return", {}, False),
-        ("success_gain", {}, False),
-        ("value", {"score": "return", "metric": "acc"}, False),
-        ("value", {"score": "success", "metric": "bwt"}, False),
-        ("value", {"score": "success", "change": "lost"}, False),
+        ("success", {}, (0, 1)),
+        ("post_success", {}, (0, 1)),
+        ("dormant_units", {}, (0, 1)),
+        ("value", {"score": "pre_success"}, (0, 1)),
+        ("value", {"score": "minutes"}, (0, None)),
+        ("value", {"score": "success", "metric": "acc"}, (0, 1)),
+        ("value", {"score": "success", "metric": "dr_rem"}, (0, 1)),
+        ("value", {"score": "success", "metric": "dr_bwt_plus"}, (0, 1)),
+        ("value", {"score": "return", "metric": "dr_bwt_plus"}, (0, None)),
+        ("value", {"measure": "cka_linear", "kind": "similarity"}, (0, 1)),
+        ("value", {"measure": "rsa", "kind": "similarity"}, (-1, 1)),
+        ("value", {"measure": "relative_change", "kind": "distance"}, (0, None)),
+        ("value", {"measure": "r2"}, (None, 1)),
+        ("return", {}, (None, None)),
+        ("success_gain", {}, (None, None)),
+        ("value", {"measure": "cca", "kind": "custom"}, (None, None)),
+        ("value", {"score": "return", "metric": "acc"}, (None, None)),
+        ("value", {"score": "success", "metric": "bwt"}, (None, None)),
+        ("value", {"score": "success", "change": "lost"}, (None, None)),
     ],
 )
-def test_only_the_interval_of_a_success_rate_is_cut_at_0_and_1(column, labels, is_rate):
+def test_an_interval_is_cut_at_the_range_of_its_quantity(column, labels, limits):
     table = pd.DataFrame({"method": "m", "seed": [0, 1], column: [0.1, 0.9]} | labels)
-    ((low, high),) = estimates(table, ["method"], column)[["low", "high"]].to_numpy()
-    assert (low, high) == (0, 1) if is_rate else low < 0 < 1 < high
+    (found,) = estimates(table, ["method"], column)[["value", "low", "high"]].to_numpy()
+    uncut = intervals.estimate(np.array([[0.1], [0.9]]))
+    assert found == pytest.approx(np.clip(uncut, *limits))
+
+
+@pytest.mark.parametrize("name", MEASURES)
+def test_every_measure_has_a_range_and_stays_in_it(name):
+    low, high = range_of(pd.Series({"measure": name}), "value")
+    assert np.isfinite(low)
+    rng = np.random.default_rng(0)
+    for likeness in np.linspace(-3, 3, 31):
+        x, noise = rng.normal(size=(2, 12, 4))
+        assert low <= ma.compare(x, likeness * x + noise, name) <= high

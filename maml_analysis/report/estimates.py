@@ -8,14 +8,13 @@ import pandas as pd
 
 from maml_analysis.measures import intervals
 from maml_analysis.measures.intervals import Estimate, Statistic
+from maml_analysis.report.ranges import SHARE, Range, range_of
 
 HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
 """The continual metrics that figures and printed summaries show."""
 
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
 _UNITS = ("task", "order")
-_SUCCESS_RATES = ("success", "pre_success", "post_success")
-_METRICS_THAT_ARE_RATES = ("acc", "dr_accuracy", "dr_fwt", "dr_rem", "dr_bwt_plus")
 
 
 def estimates(
@@ -26,8 +25,7 @@ def estimates(
     for key, group in table.dropna(subset=value).groupby(list(by), sort=False):
         (scores,), classes = score_matrices([group], value)
         estimate = intervals.estimate(scores, statistic=statistic, classes=classes)
-        if _is_rate(group.iloc[0], value):
-            estimate = _within_unit_range(estimate)
+        estimate = _cut(estimate, range_of(group.iloc[0], value))
         rows.append([*key, *estimate, len(scores), _sources(group, scores)])
     return pd.DataFrame(rows, columns=[*by, *_COLUMNS])
 
@@ -39,7 +37,7 @@ def paired_estimate(
     (ours, theirs), classes = score_matrices([first, second], value)
     estimate = intervals.estimate(ours, theirs, statistic=statistic, classes=classes)
     if statistic is intervals.probability_of_improvement:
-        estimate = _within_unit_range(estimate)
+        estimate = _cut(estimate, SHARE)
     fewer, more = sorted([ours, theirs], key=len)
     over = _sources(first, more, "seeds" if len(fewer) > 1 else "one method's seeds")
     return dict(zip(_COLUMNS, [*estimate, len(fewer), over], strict=True))
@@ -77,15 +75,8 @@ def _sources(table: pd.DataFrame, scores: np.ndarray, whose_seeds: str = "seeds"
     return " and ".join(sources) or "none"
 
 
-def _is_rate(row: pd.Series, column: str) -> bool:
-    """Whether `column` is a success rate. A long table's row says what its `value` holds."""
-    score = row.get("score") if column == "value" else column
-    is_difference = "change" in row or row.get("metric", "acc") not in _METRICS_THAT_ARE_RATES
-    return score in _SUCCESS_RATES and not is_difference
-
-
-def _within_unit_range(estimate: Estimate) -> Estimate:
-    return Estimate(*np.clip(estimate, 0, 1))
+def _cut(estimate: Estimate, limits: Range) -> Estimate:
+    return Estimate(*np.clip(estimate, *limits))
 
 
 def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:

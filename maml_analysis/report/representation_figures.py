@@ -109,7 +109,9 @@ def between_runs(table: pd.DataFrame, colours: Colours) -> Figure:
                 for key in ("value", "low", "high")
             )
             heat_map(panel, value, limits)
-            for text, half in zip(panel.texts, ((high - low) / 2).to_numpy().flat, strict=True):
+            # The longer arm, since the other may be cut at the measure's range.
+            halves = np.maximum((high - value).to_numpy(), (value - low).to_numpy())
+            for text, half in zip(panel.texts, halves.flat, strict=True):
                 text.set_text(text.get_text() + ("" if np.isnan(half) else f"\n± {half:.2f}"))
             ours = f"{method}, iteration {own['checkpoint'].iloc[0]}"
             panel.set(title=measure, xlabel=name, ylabel=ours)

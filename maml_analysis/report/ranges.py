@@ -1,0 +1,38 @@
+"""The values that each reported quantity can take, at which its interval is cut."""
+
+from math import inf, pi
+
+import pandas as pd
+
+Range = tuple[float, float]
+
+SHARE: Range = (0, 1)
+_ANY: Range = (-inf, inf)
+_SIZE: Range = (0, inf)
+_CORRELATION: Range = (-1, 1)
+
+_RANGES: dict[str, Range] = {
+    **dict.fromkeys(("success", "pre_success", "post_success", "accuracy", "dr_rem"), SHARE),
+    **dict.fromkeys(("cca", "svcca", "pwcca", "cka_linear", "cka_rbf"), SHARE),
+    **dict.fromkeys(("mean_shift_share", "dormant_units"), SHARE),
+    **dict.fromkeys(("cka_linear_debiased", "rsa"), _CORRELATION),
+    **dict.fromkeys(("relative_change", "kl", "minutes"), _SIZE),
+    "procrustes": (0, pi / 2),
+    "effective_rank": (1, inf),
+    "r2": (-inf, 1),
+}
+_MEANS_OF_THE_SCORE = ("acc", "dr_accuracy", "dr_fwt")
+
+
+def range_of(row: pd.Series, column: str) -> Range:
+    """The range of `column`. In a long table, the row's labels say what its `value` holds."""
+    if column != "value":
+        return _RANGES.get(column, _ANY)
+    # A user's measure may have the name of one of ours, and a change of score has either sign.
+    if row.get("kind") == "custom" or "change" in row:
+        return _ANY
+    own = _RANGES.get(row.get("measure", row.get("score", "")), _ANY)
+    metric = row.get("metric", "acc")
+    if metric == "dr_bwt_plus":
+        return 0, own[1]
+    return own if metric in _MEANS_OF_THE_SCORE else _RANGES.get(metric, _ANY)
