@@ -39,7 +39,7 @@ wheel-check: install
 # learn2learn's shipped C sources do not compile on Python 3.11, so Cython must write them again.
 .venv-parity/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-parity
-	$(PEERS)/python $(INSTALL) --editable . pytest cherry-rl==0.2.0 gym==0.25.2 six
+	$(PEERS)/python $(INSTALL) --editable . pytest hypothesis cherry-rl==0.2.0 gym==0.25.2 six
 	CYTHON_FORCE_REGEN=1 CFLAGS=-O0 $(PEERS)/python $(INSTALL) --no-deps --use-pep517 \
 		-C--build-option=build_ext learn2learn==0.2.0
 	touch $@

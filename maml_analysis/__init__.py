@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from maml_analysis.errors import InputError as InputError
     from maml_analysis.measures.catalogue import compare as compare
     from maml_analysis.measures.continual import continual_metrics as continual_metrics
+    from maml_analysis.report.estimates import estimate as estimate
     from maml_analysis.store.run import Run as Run
     from maml_analysis.store.run import load_run as load_run
 
@@ -36,6 +37,7 @@ _MODULES = {
     "errors": "InputError",
     "measures.catalogue": "compare",
     "measures.continual": "continual_metrics",
+    "report.estimates": "estimate",
     "store.run": "Run load_run",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -20,6 +20,10 @@ class WorkerError(RuntimeError):
     """Workers kept dying on the same jobs."""
 
 
+class Cancelled(BaseException):
+    """Whoever sent this work to a cluster has gone. Like Ctrl-C, it is not a failure."""
+
+
 class RunWarning(UserWarning):
     """Something that should be known before a run's numbers are trusted."""
 
@@ -29,9 +33,15 @@ class UndefinedMeasureWarning(UserWarning):
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
-    """The error for a name outside `valid`, with the nearest valid name."""
+    """The error for a name outside `valid`, with a valid name that it may be a slip for."""
     names = list(valid)
-    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.0)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    listing = f" Valid: {', '.join(names)}." if 0 < len(names) <= 16 else ""
+    nearest = nearest_name(name, names)
+    hint = f" Did you mean {nearest!r}?" if nearest else ""
+    listing = f" Valid: {', '.join(names)}." if 0 < len(names) <= (16 if nearest else 32) else ""
     return InputError(f"unknown {kind} {name!r}.{hint}{listing}")
+
+
+def nearest_name(name: object, valid: Iterable[str]) -> str | None:
+    by_key = {each.lower().lstrip("-"): each for each in valid}
+    found = get_close_matches(str(name).lower().lstrip("-"), by_key, n=1, cutoff=0.65)
+    return by_key[found[0]] if found else None

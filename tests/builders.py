@@ -21,6 +21,8 @@ TINY = {
     "hidden_sizes": (8, 8),
     "workers": 1,
 }
+SETTINGS = {key: value for key, value in TINY.items() if key != "workers"}
+ADAPTATION = {"n_tasks": 3, "adapt_steps": 1}
 SMALL = {"n_tasks": 3, "eval_episodes": 3, "workers": 1}
 
 
@@ -63,3 +65,9 @@ def checkpoint_bytes(run):
 
 def timeless(metrics):
     return metrics.drop(columns=[name for name in metrics if "seconds" in name])
+
+
+def contents(folder):
+    """Every visible file below a folder, with its bytes."""
+    files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

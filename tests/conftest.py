@@ -1,14 +1,18 @@
+import json
 import shutil
 
 import pytest
 import torch
+from hypothesis import settings
 
 import maml_analysis as ma
 from maml_analysis import cli
-from maml_analysis.api import analyses
-from tests.builders import TINY
+from maml_analysis.api import analyses, drawing
+from tests.builders import ADAPTATION, SETTINGS, TINY
 
 torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -65,3 +69,22 @@ def command(capsys):
         return status, "".join(capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def study(tmp_path, command, no_figures):
+    """`study(*flags, out=, **entries)`: run a small study with these entries changed."""
+
+    def call(*words, out="out", **changes):
+        spec = {"methods": ["maml-trpo", "anil-vpg"], "seeds": 2, "settings": SETTINGS}
+        spec["analyses"] = {"adaptation": ADAPTATION}
+        (tmp_path / "s.json").write_text(json.dumps(spec | changes))
+        workers = () if "--scheduler" in words else ("--workers", 1)
+        return command("study", tmp_path / "s.json", "--out", tmp_path / out, *workers, *words)
+
+    return call
+
+
+@pytest.fixture
+def no_comparison_figures(monkeypatch):
+    monkeypatch.setattr(drawing, "render_figures", lambda *_: {})

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import distributions as reference
 
 from maml_analysis.config.resolve import resolve
@@ -112,3 +114,45 @@ def test_distributions_match_torch(ours, theirs, width):
     head, scale = old[0, :width].numpy(), old[0, 2:].exp().numpy() if width == 2 else 1
     many = torch.tensor(ours.sample(head, scale * ours.noise(rng, (20000, width))))
     assert abs(theirs(old[0]).log_prob(many).mean() + theirs(old[0]).entropy()) < 0.03
+
+
+def advantages_episode_by_episode(states, rewards, gamma, gae_lambda):
+    """pytorch-maml-rl's definition, for lists of episodes: each episode weighs the same."""
+    returns = [[r[t:] @ gamma ** np.arange(len(r) - t) for t in range(len(r))] for r in rewards]
+    times = [np.arange(len(r))[:, None] / 100 for r in rewards]
+    features = [
+        np.hstack([s, s**2, t, t**2, t**3, t**0]) for s, t in zip(states, times, strict=True)
+    ]
+    x = np.vstack(features)
+    fit = np.linalg.solve(x.T @ x + 1e-5 * np.eye(x.shape[1]), x.T @ np.concatenate(returns))
+    raw = []
+    for r, own in zip(rewards, features, strict=True):
+        errors = r + gamma * np.append(own @ fit, 0)[1:] - own @ fit
+        raw.append(
+            [errors[t:] @ (gamma * gae_lambda) ** np.arange(len(r) - t) for t in range(len(r))]
+        )
+    mean = np.mean([np.mean(each) for each in raw])
+    spread = np.sqrt(np.mean([np.mean((each - mean) ** 2) for each in raw]))
+    return (np.concatenate(raw) - mean) / spread
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=5), st.floats(0.5, 1), st.floats(0, 1))
+def test_uneven_episodes_get_pytorch_maml_rls_advantages(lengths, gamma, gae_lambda):
+    rng, mask = np.random.default_rng(0), np.arange(30) < np.array([[30, *lengths]])[..., None]
+    states, rewards = 9 * rng.normal(size=(*mask.shape, 2)), rng.normal(size=mask.shape)
+    theirs = {"loss_average": "episodes", "conventions": "pytorch-maml-rl"}
+    policy = Policy(resolve(theirs | {"gamma": gamma, "gae_lambda": gae_lambda}), 2, 2, False)
+    episodes = Episodes(states, states, rewards, None, mask)
+    batch = make_batch(policy, episodes, np.zeros((*mask.shape, 4)))
+    listed = (
+        [row[valid] for row, valid in zip(x[0], mask[0], strict=True)] for x in (states, rewards)
+    )
+    expected = advantages_episode_by_episode(*listed, gamma, gae_lambda)
+    np.testing.assert_allclose(batch.advantages[batch.weights > 0], expected, atol=1e-4)
+
+
+@given(st.lists(st.integers(1, 6), max_size=5), st.sampled_from(["steps", "episodes"]))
+def test_advantages_are_standard_under_the_weights_of_the_loss(lengths, average):
+    _, batch = uneven_batch(lengths=(6, 6, *lengths), loss_average=average)
+    assert batch.mean(batch.advantages).item() == pytest.approx(0, abs=1e-5)
+    assert batch.mean(batch.advantages**2).item() == pytest.approx(1, abs=1e-4)

@@ -93,6 +93,15 @@ def test_halved_rate_and_mean_actions(run):
     np.testing.assert_allclose(one["return"], many["return"], rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("algo", "scales"), [("maml-vpg", [1, 1, 0.5]), ("untrained", [1, 0.5, 0.5])]
+)
+def test_the_rate_is_halved_only_beyond_the_trained_steps(algo, scales, tiny):
+    subject = subject_for("adaptation", tiny(algo=algo, adapt_steps=2), {})
+    (group,) = subject.groups(subject.draw_tasks(1))
+    assert [step.scale for step in subject.adapting(group, group.start(subject.params))] == scales
+
+
 def test_step_scale_is_tuned_on_training_tasks(run):
     table = ma.adaptation(run, step_scales=np.array([0, 1, 30]), n_tasks=10, workers=1)
     sweep = run.table("step_scale")
@@ -249,6 +258,9 @@ def test_a_setting_without_effect_is_pointed_out(run):
         ma.between_runs(run, other_checkpoint=0, n_tasks=2, step_scale=3)
     with pytest.warns(RunWarning, match="actions has no effect on adapt_to"):
         ma.adapt_to(run, [0.1, 0.1], actions="mean")
+    with pytest.warns(RunWarning) as caught:
+        ma.continual(run, tasks=[[0, 1]], n_tasks=2, penalty=1, workers=1)
+    assert [str(warning.message).split()[0] for warning in caught] == ["n_tasks", "penalty"]
 
 
 def test_a_sweep_warns_when_its_largest_scale_wins(run):

@@ -4,13 +4,17 @@ import runpy
 import shlex
 import subprocess
 import sys
+from collections import Counter
+from ctypes.util import find_library
 
 import imageio.v3 as imageio
 import pytest
 
 import maml_analysis as ma
+from maml_analysis.api.analyses import subject_for
+from maml_analysis.cli.arguments import parse
 from maml_analysis.config.methods import ALGORITHMS
-from tests.builders import ROOT, SMALL, TINY, flags
+from tests.builders import DATA, ROOT, SMALL, TINY, flags
 from tests.processes import start
 
 TEST_CLASSES = {
@@ -68,6 +72,8 @@ def test_metaworld_selections(tiny, no_figures):
     assert table.query("stage == 0")["task_id"].tolist() == [0, 1, 0]
     with pytest.raises(ma.InputError, match="--split train"):
         ma.continual(run, tasks=["reach-v3"])
+    on_training_classes = subject_for("attribution", run, {"split": "train"}).draw_tasks()
+    assert set(Counter(task.name for task in on_training_classes).values()) == {2}
     oracle = tiny("oracle", env="ml10", algo="oracle-trpo", num_iterations=1)
     assert set(ma.attribution(oracle, **SMALL)["split"]) == {"train"}
 
@@ -122,13 +128,40 @@ def test_flags_take_dashes_underscores_and_aliases(command, tmp_path):
         ("figures .", "no run and no study"),
         ("study dmeo", "Did you mean 'demo'"),
         ("import .", "out is required"),
+        ("train --first-order maybe", "'maybe' belongs to no flag"),
+        ("adaptation --run {v1} --n-tasks 1e8", "limit of --n-tasks is 100,000"),
+        ("continual --run {v1} --orders 100000000", "limit of --orders"),
+        ("continual --run {v1} --n-tasks 5000", "limit of --n-tasks is 1,000"),
+        ("continual --run {v1} --tasks navigation:100000000", "below 100,000"),
+        ("adaptation --run {v1} --tag train", "Choose another tag"),
+        ("adaptation --run {v1} --tag iter0", "Choose another tag"),
     ],
 )
 def test_bad_input_exits_2_with_the_cause(words, message, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    status, output = command(*words.split())
+    status, output = command(*(word.format(v1=DATA / "run_v1") for word in words.split()))
     assert (status, message in output) == (2, True), output
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("train --task-range -1e-1 1e-1", {"task_range": ["-1e-1", "1e-1"]}),
+        ("train --task-range -.5,.5", {"task_range": ["-.5,.5"]}),
+        ("train --first-order true --curvature=No", {"first_order": True, "curvature": False}),
+        ("train --first_order False --seed 1", {"first_order": False, "seed": "1"}),
+        ("study --dry-run demo", {"dry_run": True, "source": "demo"}),
+    ],
+)
+def test_flags_as_people_type_them(words, expected):
+    assert parse(words.split())[1] == expected
+
+
+@pytest.mark.parametrize("words", ["train --env CartPole-v1", "continual --run x --remedy l2"])
+def test_a_far_fetched_name_gets_no_guess(words, command):
+    status, output = command(*words.replace(" x ", f" {DATA / 'run_v1'} ").split())
+    assert (status, "Did you mean" in output) == (2, False)
 
 
 def test_help_loads_nothing_heavy():
@@ -145,12 +178,14 @@ def test_the_public_names_load():
 
 
 @pytest.mark.parametrize(("env", "kind"), [("cheetah-dir", "mp4"), ("ml1-reach", "gif")])
-def test_render_writes_a_video(env, kind, tiny, tmp_path):
+def test_render_writes_a_video(env, kind, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "EGL" if kind == "mp4" else "")
     run, video = tiny(env=env, algo="untrained", max_path_length=12), tmp_path / f"clip.{kind}"
     with start("render", "--run", run.path, "--out", video, "--size", 64) as process:
         output = process.communicate()[0]
-    if "needs an OpenGL library" in output:
+    if not find_library("EGL"):
         pytest.skip("no OpenGL library")
+    assert process.returncode == 0, output
     frames = imageio.imread(video, index=None)
     assert frames.shape[:3] == (3, 72, 128)
     assert frames[0, 8:].std() > 10

@@ -57,6 +57,11 @@ def test_sequential_carries_its_learner_on_and_forgets(run):
     assert (recovery["recovery"] > 0).all()
     progress = run.table("continual_progress").query("protocol == 'sequential' and step == 0")
     np.testing.assert_array_equal(progress["return"], sequential.diagonal())
+    drift = run.table("continual_drift")
+    stages, tasks = drift["stage"], drift["eval_task"]
+    lost = sequential[tasks + 1, tasks] - sequential[stages, tasks]
+    np.testing.assert_allclose(drift["forgetting"], lost)
+    assert drift["forgetting"].mean() > 0
     plasticity = run.table("continual_plasticity")
     assert (plasticity["gain"] == plasticity["meta_gain"]).tolist() == [True, False, False, False]
 

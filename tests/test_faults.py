@@ -3,8 +3,10 @@
 import errno
 import json
 import os
-import shutil
+import shlex
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,10 +16,10 @@ import pytest
 
 import maml_analysis as ma
 from maml_analysis.errors import RunWarning, WorkerError
-from maml_analysis.store.run import state_of
+from maml_analysis.learning.memory import memory_limit
 from maml_analysis.store.writer import locked
 from maml_analysis.workers import Workers
-from tests.builders import DATA, ROOT, SMALL, TINY, checkpoint_bytes, flags, timeless
+from tests.builders import ROOT, SMALL, TINY, checkpoint_bytes, flags, timeless
 from tests.processes import is_gone, logged_iterations, start, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -162,10 +164,28 @@ def test_two_analyses_at_once_and_one_that_leaves_the_run_untouched(run, tmp_pat
         ma.adaptation(run, out=run.path / "config.json" / "below")
 
 
-def test_a_run_of_format_version_1_opens_analyses_and_resumes(tmp_path):
-    run = ma.load_run(shutil.copytree(DATA / "run_v1", tmp_path / "run"))
-    stored = run.table("adaptation")
-    np.testing.assert_allclose(ma.adaptation(run, **SMALL)["return"], stored["return"], rtol=1e-3)
-    resumed = ma.train(resume=run, num_iterations=3, workers=1)
-    assert resumed.metrics["iteration"].tolist() == [1, 2, 3]
-    assert state_of(resumed).optimizer["count"] == 3
+@pytest.mark.parametrize("redirect", ["| head -1", "2>&- >&-"])
+def test_the_work_goes_on_when_nobody_reads_its_output(redirect, tmp_path):
+    env = f"{ROOT}/tests/user_envs.py:Chatty"
+    words = flags(**TINY | {"save_every": 1}, env=env, out=tmp_path)
+    line = shlex.join([sys.executable, "-m", "maml_analysis", "train", *words])
+    subprocess.run(["bash", "-o", "pipefail", "-c", f"{line} {redirect}"], check=True)
+    assert ma.load_run(tmp_path).checkpoints == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("listing", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": 2**20, "job/step/memory.max": "max"}),
+        ("4:memory:/hidden\n3:cpu,cpuacct:/", {"memory/memory.limit_in_bytes": 2**20}),
+    ],
+)
+def test_the_memory_limit_is_the_one_that_applies(listing, files, tmp_path, monkeypatch):
+    for name, text in {"../../../proc/self/cgroup": listing, **files}.items():
+        path = (tmp_path / "sys/fs/cgroup" / name).resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    assert memory_limit(tmp_path) == 2**20
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
+    with pytest.raises(ma.InputError, match="memory"):
+        ma.train(out=tmp_path / "run")

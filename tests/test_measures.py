@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ import torch
 from scipy.stats import ortho_group
 
 import maml_analysis as ma
-from maml_analysis.errors import UndefinedMeasureWarning
+from maml_analysis.errors import RunWarning, UndefinedMeasureWarning
+from maml_analysis.measures.catalogue import MEASURES
 from tests.builders import DATA
 
 REFERENCE = json.loads((DATA / "similarity.json").read_text())
@@ -146,3 +148,25 @@ def test_linear_cka_builds_no_square_matrix_of_the_long_side(shape):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * x.nbytes
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_gives_the_float32_answer_or_a_warning(dtype):
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(1000, 64)) * np.geomspace(1, 0.1, 64), dtype=torch.float32)
+    y = x + 0.3 * torch.tensor(rng.normal(size=x.shape), dtype=torch.float32)
+    with warnings.catch_warnings(action="error"):
+        for name in MEASURES:
+            half = ma.compare(x.to(dtype), y.to(dtype), name)
+            assert half == pytest.approx(ma.compare(x, y, name), rel=5e-3, abs=1e-3), name
+        assert ma.compare(x.to(dtype), (x + 0.02).to(dtype), "mean_shift_share") > 0.99
+    faint = x * torch.logspace(0, -4, 64)
+    with pytest.warns(RunWarning, match="half precision cannot tell"):
+        ma.compare(faint.to(dtype), y, "cca")
+
+
+def test_a_mask_is_refused_and_not_ignored():
+    x, y = pair()
+    assert ma.compare(np.ma.asarray(x), y) == ma.compare(x, y)
+    with pytest.raises(ma.InputError, match="masked"):
+        ma.compare(np.ma.masked_greater(x, 1), y)

@@ -1,21 +1,26 @@
 """Figures, tables and the report, from tables alone."""
 
+import io
 import re
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 
 import maml_analysis as ma
-from maml_analysis.api import figures
+from maml_analysis.api import drawing
 from maml_analysis.api.analyses import analyse
 from maml_analysis.api.gathering import labels_for
 from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.report.catalogue import FIGURES
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
-from maml_analysis.report.style import colours_for
-from maml_analysis.store.files import read_table, safe_name, write_table
+from maml_analysis.report.style import colours_for, encoded
+from maml_analysis.store.csv_tables import as_csv, read_table
+from maml_analysis.store.files import safe_name
 from tests.builders import SMALL, flags
 
 HOSTILE = [
@@ -74,7 +79,7 @@ def test_loose_runs_are_named_by_method_unless_that_would_mix_them(tiny, tmp_pat
 
 
 def test_loose_analyses_count_for_what_they_met(tiny, tmp_path, command, no_figures, monkeypatch):
-    monkeypatch.setattr(figures, "render_figures", lambda *_: {})
+    monkeypatch.setattr(drawing, "render_figures", lambda *_: {})
     small, large = "bandit-k5-n10", "bandit-k5-n100"
     bandit = {"max_path_length": 1, "algo": "maml-vpg"}
     ma.adaptation(tiny("moved", env=small, **bandit), env=large, **SMALL)
@@ -102,7 +107,7 @@ def test_many_methods_get_a_row_each():
 
 def test_labels_stay_text_in_csv_and_paths(tmp_path):
     table = pd.DataFrame({"method": HOSTILE, "value": -1.5})
-    write_table(tmp_path / "t.csv", table)
+    (tmp_path / "t.csv").write_text(as_csv(table))
     lines = (tmp_path / "t.csv").read_text().splitlines()
     assert not any(line.lstrip('"').startswith(tuple("=+-@")) for line in lines)
     assert read_table(tmp_path / "t.csv").equals(table)
@@ -188,3 +193,29 @@ def test_the_other_run_is_named_only_if_all_seeds_met_it(others, label):
     )
     figure = FIGURES["between_runs"].draw(table.assign(other_checkpoint=7), {})
     assert figure.axes[0].get_xlabel() == label
+
+
+def test_a_png_has_the_colours_that_were_drawn():
+    figure = Figure()
+    figure.add_subplot().imshow(np.random.default_rng(0).random((40, 40, 3)), alpha=0.3)
+    plain = io.BytesIO()
+    figure.savefig(plain, format="png", dpi=200)
+    ours, theirs = (
+        Image.open(x).convert("RGB") for x in (io.BytesIO(encoded(figure)["png"]), plain)
+    )
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_classes_are_named_only_where_every_seed_met_them():
+    def names(second_order):
+        rows = [
+            {"seed": seed, "stage": stage, "eval_task": place, "eval_class": name, "return": 1.0}
+            for seed, order in enumerate(["ab", second_order])
+            for stage in range(3)
+            for place, name in enumerate(order)
+        ]
+        table = pd.DataFrame(rows).assign(method="m", protocol="reset", order=0, success=np.nan)
+        (panel,) = FIGURES["continual_matrix"].draw(table, {}).axes
+        return [label.get_text() for label in panel.get_xticklabels()]
+
+    assert (names("ab"), names("ba")) == (["a 0", "b 1"], ["task 0", "task 1"])

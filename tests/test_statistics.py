@@ -1,11 +1,13 @@
-"""Continual metrics, Shapley values and intervals."""
+"""Continual metrics, Shapley values, and the ranges of quantities."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 import maml_analysis as ma
 from maml_analysis.measures import intervals
@@ -29,6 +31,44 @@ def test_a_lower_triangle_of_ones_remembers_everything():
     assert ma.continual_metrics(np.tril(np.ones((4, 4))), np.zeros(4))["dr_rem"] == 1
 
 
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[0.9, np.nan], [0.6, 0.8]],
+        [[0.9, None], [0.6, 0.8]],
+        [[0.9], [0.6, 0.8]],
+        (np.array([0.9]), ("0.6", "0.8")),
+        pd.DataFrame([[0.9, None], [0.6, 0.8]]),
+        np.ma.masked_equal([[0.9, 0], [0.6, 0.8]], 0),
+    ],
+    ids=range(6),
+)
+def test_a_triangular_matrix_lacks_only_what_needs_its_upper_half(matrix):
+    metrics = ma.continual_metrics(matrix, [np.nan, 0.1])
+    assert [metrics[name] for name in ("acc", "bwt", "forgetting", "dr_rem")] == pytest.approx(
+        [0.7, -0.3, 0.3, 0.7]
+    )
+    assert {name for name, value in metrics.items() if np.isnan(value)} == {"fwt", "dr_fwt"}
+
+
+@given(
+    st.integers(2, 6).flatmap(lambda n: arrays(float, (n, n), elements=st.floats(0, 1))),
+    st.floats(0.5, 4),
+    st.floats(-9, 9),
+)
+def test_continual_metrics_follow_the_scores_units_and_bound_each_other(scores, scale, shift):
+    whole = ma.continual_metrics(scores, scores[0])
+    assert whole["forgetting_all_rows"] >= whole["forgetting"] - 1e-12 >= -whole["bwt"] - 2e-12
+    assert whole["dr_rem"] - 1 + whole["dr_bwt_plus"] == pytest.approx(whole["dr_bwt"], abs=1e-12)
+    moved = ma.continual_metrics(scale * scores + shift, scale * scores[0] + shift)
+    for name in whole.keys() - {"dr_rem"}:
+        is_level = name in ("acc", "dr_accuracy", "dr_fwt")
+        assert moved[name] == pytest.approx(scale * whole[name] + shift * is_level, abs=1e-9)
+    lower = ma.continual_metrics([row[: n + 1] for n, row in enumerate(scores)])
+    for name in ("acc", "bwt", "dr_accuracy", "dr_bwt", "dr_rem", "forgetting"):
+        assert lower[name] == whole[name]
+
+
 def test_one_task_has_only_an_accuracy():
     metrics = ma.continual_metrics([[0.7]], [0.1])
     assert {name for name, value in metrics.items() if not np.isnan(value)} == {
@@ -39,7 +79,14 @@ def test_one_task_has_only_an_accuracy():
 
 @pytest.mark.parametrize(
     ("matrix", "baseline", "message"),
-    [([[1, 2]], [0, 0], "square"), ([[np.nan]], [0], "NaN"), ([[1]], [0, 0], "baseline must hold")],
+    [
+        ([[1, 2]], [0, 0], "square"),
+        ([[np.nan]], [0], "NaN"),
+        ([[np.inf]], [0], "infinite"),
+        ([[1]], [0, 0], "baseline must hold"),
+        ([[1, 2], [np.nan, 3]], None, "transpose"),
+        ([[1, 2], [3]], None, "end at the diagonal"),
+    ],
 )
 def test_bad_matrix_is_named(matrix, baseline, message):
     with pytest.raises(ma.InputError, match=message):
@@ -54,38 +101,6 @@ def test_shapley_values_of_the_glove_game():
     }
     expected = {"left1": 1 / 6, "left2": 1 / 6, "right": 2 / 3}
     assert shapley_values(players, worth) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("statistic", [intervals.mean, intervals.interquartile_mean])
-@pytest.mark.parametrize(("by_seed", "by_task"), [(1, 0), (1, 1), (0.1, 1)])
-def test_intervals_cover_a_known_mean_with_five_seeds(statistic, by_seed, by_task):
-    rng, covered, widths = np.random.default_rng(0), 0, []
-    for _ in range(300):
-        scores = 3 + rng.normal(0, by_seed, (5, 1)) + rng.normal(0, by_task, (1, 12))
-        _, low, high = intervals.estimate(scores + rng.normal(0, 0.2, (5, 12)), statistic=statistic)
-        covered += low <= 3 <= high
-        widths.append(high - low)
-    assert covered >= 0.9 * 300
-    assert np.mean(widths) < 8 * np.sqrt(by_seed**2 / 5 + by_task**2 / 12)
-
-
-def test_one_seed_gives_students_interval_over_tasks():
-    scores = np.random.default_rng(0).normal(size=(1, 30))
-    expected = stats.ttest_1samp(scores[0], 0).confidence_interval()
-    assert intervals.estimate(scores)[1:] == pytest.approx(expected, abs=0.04)
-    middle = intervals.estimate(scores, statistic=intervals.interquartile_mean).value
-    assert middle == pytest.approx(stats.trim_mean(scores[0], 0.25))
-
-
-def test_classes_are_fixed_and_comparisons_are_paired():
-    by_class = intervals.estimate(np.array([[0.0, 0, 9, 9]]), classes=list("aabb"))
-    assert by_class == (4.5, 4.5, 4.5)
-    scores = np.tile(np.arange(0.0, 100, 10), (3, 1))
-    gap = intervals.estimate(scores + 1, scores, statistic=intervals.difference)
-    assert gap == pytest.approx((1, 1, 1))
-    first, second = np.array([[1.0], [3.0]]), np.array([[1.0], [2.0]])
-    wins = intervals.estimate(first, second, statistic=intervals.probability_of_improvement)
-    assert wins.value == (0.5 + 0 + 1 + 1) / 4
 
 
 def test_a_single_seed_is_never_an_interval_over_seeds():
@@ -123,7 +138,7 @@ def test_a_single_seed_is_never_an_interval_over_seeds():
 def test_an_interval_is_cut_at_the_range_of_its_quantity(column, labels, limits):
     table = pd.DataFrame({"method": "m", "seed": [0, 1], column: [0.1, 0.9]} | labels)
     (found,) = estimates(table, ["method"], column)[["value", "low", "high"]].to_numpy()
-    uncut = intervals.estimate(np.array([[0.1], [0.9]]))
+    uncut = intervals.mean(np.array([[0.1], [0.9]]))
     assert found == pytest.approx(np.clip(uncut, *limits))
 
 

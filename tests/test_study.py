@@ -1,39 +1,14 @@
 """Studies, on one machine and on a cluster."""
 
-import json
-import os
-import signal
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.api import figures
-from maml_analysis.store.files import read_table
-from tests.builders import ROOT, TINY, checkpoint_bytes
-from tests.processes import logged_iterations, wait_for
+from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.envs.family import Family
+from maml_analysis.store.csv_tables import read_table
+from tests.builders import ADAPTATION, ROOT, SETTINGS
 
-SETTINGS = {key: value for key, value in TINY.items() if key != "workers"}
-ADAPTATION = {"n_tasks": 3, "adapt_steps": 1}
 LABEL = "_a_b & <i>50%</i> $x^$"
-
-
-@pytest.fixture
-def study(tmp_path, command, no_figures):
-    def call(*words, out="out", **changes):
-        spec = {"methods": ["maml-trpo", "anil-vpg"], "seeds": 2, "settings": SETTINGS}
-        spec["analyses"] = {"adaptation": ADAPTATION}
-        (tmp_path / "s.json").write_text(json.dumps(spec | changes))
-        return command(
-            "study", tmp_path / "s.json", "--out", tmp_path / out, "--workers", 1, *words
-        )
-
-    return call
-
-
-@pytest.fixture
-def no_comparison_figures(monkeypatch):
-    monkeypatch.setattr(figures, "render_figures", lambda *_: {})
 
 
 def stamps(folder):
@@ -74,7 +49,7 @@ def test_a_study_ends_in_a_self_contained_report(study, tmp_path, command):
 
 def test_running_again_does_only_what_is_missing(study, tmp_path, no_comparison_figures):
     out = tmp_path / "out"
-    assert f"{4 * 2 * 3 * 4 * 8 * 2:,} environment steps" in study("--dry-run")[1]
+    assert f"{4 * 2 * 3 * 4 * 8 * 2:,} of them in training" in study("--dry-run")[1]
     assert not out.exists()
     study()
     before = stamps(out)
@@ -141,9 +116,9 @@ def test_an_analysis_may_take_some_seeds_and_later_the_rest(study, tmp_path, no_
 
 
 def test_a_failing_analysis_does_not_stop_the_runs_others(study, tmp_path, no_comparison_figures):
-    analyses = [{"attribution": {"classes": "nowhere"}}, {"adaptation": ADAPTATION}]
+    analyses = [{"attribution": {"step_scale": 1e38}}, {"adaptation": ADAPTATION}]
     status, output = study(methods=["untrained"], seeds=1, analyses=analyses)
-    assert (status, "attribution: InputError" in output) == (1, True)
+    assert (status, "attribution: NumericalError" in output) == (1, True)
     assert len(read_table(tmp_path / "out/tables/adaptation.csv")) == 6
 
 
@@ -230,48 +205,108 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"analyses": {"continual": {"remedy": "ewc", "protocol": "reset"}}}, "sequential"),
         ({"analyses": {"probe": {"seeds": [1, 2]}}}, "seed 2, which no run has"),
         ({"analyses": {"probe": {"seeds": 0}}}, "seeds"),
-        ({"analyses": {"probe": {"methods": "anil-vpg"}}}, "must be a list"),
+        ({"analyses": {"probe": {"methods": "anil-vgp"}}}, "Did you mean 'anil-vpg'"),
+        ({"families": "navigation", "settings": {"env": "cheetah-vel"}}, "env under 'settings'"),
+        ({"settings": {"algo": "promp"}}, "algo under 'settings' is overridden by 'methods'"),
+        ({"families": [{"env": "navigation", "algo": "promp"}]}, "algo under 'families'"),
+        ({"families": "ml10", "sweep": {"env": ["navigation"]}}, "env under 'families'"),
+        ({"settings": {"hidden_sizes": [2] * 11}, "analyses": "attribution"}, "at most 8 groups"),
+        ({"analyses": {"attribution": {"classes": "nowhere"}}}, "unknown class"),
+        ({"settings": {"adapt_batch_size": 10**8}}, "--adapt-batch-size"),
+        ({"analyses": {"adaptation": {"eval_episodes": 10**9}}}, "--eval-episodes"),
+        ({"analyses": {"adaptation": {"metaworld_protocol": True}}}, "does not apply"),
+        ({"analyses": {"probe": {"n_tasks": 4}}}, "at least 5"),
+        ({"analyses": {"probe": {"target": "class"}}}, "two classes"),
+        ({"analyses": {"continual": {"tasks": [[1, 2, 3]]}}}, "2 finite numbers"),
+        ({"analyses": {"rep_change": {"measures": "rsa", "n_states": 6000}}}, "--n-states"),
+        ({"analyses": {"between_runs": {"other_checkpoint": 1}}}, "will have no checkpoint 1"),
+        ({"analyses": {"between_runs": {"other": "nowhere"}}}, "not a run folder"),
+        ({"settings": {"init_from": "nowhere"}}, "not a run folder"),
+        ({"settings": {"input_scale": [1, 1, 1]}}, "input_scale has 3"),
         ({"seeds": 10**9}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": 10**9}]}, "limit of 5000"),
         ({"methods": [{"algo": "promp", "seeds": [-1]}]}, "seeds"),
         ({"sweep": {key: list(range(100)) for key in "abcd"}}, "limit of 5000"),
     ],
 )
-def test_a_bad_study_is_refused_before_any_work(changes, message, study, tmp_path):
-    status, output = study(**changes)
+@pytest.mark.parametrize("words", [(), ("--dry-run",)], ids=["real", "dry"])
+def test_a_bad_study_is_refused_before_any_work(changes, message, words, study, tmp_path):
+    status, output = study(*words, **changes)
     assert (status, message in output) == (2, True), output
     assert not (tmp_path / "out").exists()
 
 
-def test_a_cluster_gives_the_same_bits_though_a_worker_is_killed(
-    study, tmp_path, no_comparison_figures
+def test_the_dry_run_counts_the_steps_that_are_then_taken(
+    study, tmp_path, no_comparison_figures, monkeypatch
 ):
-    from distributed import LocalCluster
+    analyses = {name: {"n_tasks": 2, "eval_episodes": 3} for name in ANALYSES}
+    analyses["adaptation"] |= {"step_scales": [0.5, 1]}
+    analyses["rep_change"] |= {"states": "both"}
+    analyses["continual"] |= {"protocol": "sequential reset", "orders": 2, "n_tasks": 3}
+    analyses["between_runs"] |= {"other_checkpoint": 0}
+    analyses["probe"] |= {"n_tasks": 5}
+    settings = SETTINGS | {"env": "tabular-mdp", "eval_every": 2, "eval_tasks": 2, "save_every": 1}
+    entries = {"seeds": 1, "settings": settings, "analyses": analyses}
+    taken, run = [], Family._run
 
-    longer = {"settings": SETTINGS | {"num_iterations": 40, "save_every": 4}, "seeds": 1}
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(
-        2, 1, processes=True, worker_dashboard_address="127.0.0.1:0", **loopback
-    ) as cluster:
+    def counting(*arguments):
+        episodes = run(*arguments)
+        taken.append(episodes.mask.sum())
+        return episodes
 
-        def kill_midway():
-            first = tmp_path / "dask/runs/navigation/maml-trpo/seed0"
-            wait_for(lambda: logged_iterations(first) >= 6)
-            for nanny in cluster.workers.values():
-                os.kill(nanny.pid, signal.SIGKILL)
-            return logged_iterations(first)
+    monkeypatch.setattr(Family, "_run", counting)
+    announced = study("--dry-run", **entries)[1]
+    assert not taken
+    assert study(**entries)[0] == 0
+    assert f"up to {sum(taken):,} environment steps" in announced
+    assert set(read_table(tmp_path / "out/tables/probe.csv")["family"]) == {"tabular-mdp"}
+    assert "0 with work" in study(**entries)[1]
 
-        with ThreadPoolExecutor(1) as threads:
-            killed_at = threads.submit(kill_midway)
-            status, output = study("--scheduler", cluster.scheduler_address, out="dask", **longer)
-    assert (status, killed_at.result() < 40) == (0, True), output
-    study(out="local", **longer)
-    for run in ("maml-trpo", "anil-vpg"):
-        ours, theirs = (
-            checkpoint_bytes(tmp_path / x / "runs/navigation" / run / "seed0")
-            for x in ("dask", "local")
-        )
-        assert ours == theirs != {}
-    assert (
-        len({(tmp_path / x / "tables/adaptation.csv").read_bytes() for x in ("dask", "local")}) == 1
-    )
+
+@pytest.mark.parametrize(
+    ("entries", "labels"),
+    [
+        (
+            {"methods": ["maml-trpo", {"algo": "maml-trpo", "adapt_layers": ["head"]}]},
+            ["maml-trpo", "maml-trpo, adapting head"],
+        ),
+        ({"methods": "promp", "sweep": {"algo": "promp, anil-vpg"}}, ["promp", "anil-vpg"]),
+        (
+            {"methods": "maml-vpg", "settings": {"reveal_task": True}, "sweep": {"inner": "ppo"}},
+            ["maml-vpg, task shown inner=ppo"],
+        ),
+    ],
+)
+def test_a_label_says_what_ran(entries, labels, study):
+    lines = study("--dry-run", seeds=1, **entries)[1].splitlines()
+    assert [line.partition(" on ")[0].strip() for line in lines if line[0] == " "] == labels
+
+
+def test_a_setting_that_every_run_overrides_is_pointed_out(study):
+    entries = {"settings": {"inner_lr": 0.5}, "sweep": {"inner_lr": [0.1, 0.2]}}
+    assert "inner_lr under 'settings' is overridden" in study("--dry-run", **entries)[1]
+
+
+def test_a_comparison_with_another_run_follows_that_run(
+    study, tiny, tmp_path, no_comparison_figures
+):
+    def compared_at(other, **entries):
+        analyses = {"between_runs": {"n_tasks": 2, "other": str(other)}}
+        assert study(seeds=1, analyses=analyses, **entries)[0] == 0
+        return set(read_table(tmp_path / "out/tables/between_runs.csv")["other_checkpoint"])
+
+    outside, inside = tiny(), tmp_path / "out/runs/navigation/anil-vpg/seed0"
+    assert compared_at(inside) == {2}
+    assert compared_at(inside, settings=SETTINGS | {"num_iterations": 3}) == {3}
+    assert compared_at(outside.path, settings=SETTINGS | {"num_iterations": 3}) == {2}
+    ma.train(resume=outside, num_iterations=4, workers=1)
+    assert compared_at(outside.path, settings=SETTINGS | {"num_iterations": 3}) == {4}
+
+
+def test_each_seed_meets_its_own_orders(study, tmp_path, no_comparison_figures):
+    continual = {"n_tasks": 5, "orders": 2, "adapt_steps": 1, "eval_episodes": 1}
+    study(seeds=2, analyses={"continual": continual})
+    rows = read_table(tmp_path / "out/tables/continual_matrix.csv").query("stage == 0")
+    met = rows.groupby(["method", "seed", "order"])["task_id"].agg(tuple)
+    assert met["maml-trpo"].nunique() == 4
+    assert met["maml-trpo"].equals(met["anil-vpg"])

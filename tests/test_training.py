@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import maml_analysis as ma
+from maml_analysis.envs.navigation import Navigation
 from maml_analysis.errors import NumericalError, RunWarning
 from maml_analysis.learning.diagnostics import complaints
 from maml_analysis.store.run import state_of
@@ -64,6 +65,15 @@ def test_meta_test_evaluation_leaves_training_alone(tiny):
     plain, watched = tiny("plain"), tiny("watched", eval_every=2, eval_tasks=2)
     assert checkpoint_bytes(plain) == checkpoint_bytes(watched)
     assert watched.metrics["test_post_return"].notna().tolist() == [False, True]
+
+
+def test_meta_test_evaluation_alone_meets_the_test_split(tiny, monkeypatch):
+    def two_goals(self, n, rng, split):
+        return [self.task_from([100.0 if split == "test" else 0.5, 0.0])] * n
+
+    monkeypatch.setattr(Navigation, "_draw_tasks", two_goals)
+    metrics = tiny(eval_every=1, eval_tasks=2).metrics
+    assert metrics["test_pre_return"].max() < -700 < -20 < metrics["pre_return"].min()
 
 
 def test_seeds_differ_and_global_state_is_left_alone(tiny):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Normal, kl_divergence
 
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning import meta_objective
@@ -164,3 +165,47 @@ def test_adam_matches_torch():
         ours, theirs.grad = ours + step, gradient
         optimizer.step()
     torch.testing.assert_close(ours, theirs.detach())
+
+
+@pytest.mark.parametrize("algo", ["maml-vpg", "anil-ppo", "promp"])
+def test_adam_goes_down_the_meta_loss(algo):
+    objective, params, _ = objective_of(algo=algo, outer_lr=1e-4, ppo_epochs=1)
+    before, gradient = objective.gradient(params)
+    after = outer_step(objective, params, {}, rng()).params
+    assert objective.evaluate(after).loss < before.loss
+    # Adam's first step is its rate, against the sign of each gradient.
+    step = flatten(after.values()) - flatten(params.values())
+    torch.testing.assert_close(step, -1e-4 * gradient / (gradient.abs() + 1e-8))
+
+
+def test_learned_rates_scale_each_parameters_step():
+    policy, params, experience = problem(algo="metasgd-vpg")
+    plain = problem(algo="maml-vpg")[0]
+    start = policy.for_tasks(params, 3)
+    weights = {name: value for name, value in start.items() if not name.startswith("rates.")}
+    learned = adapt(policy, start, experience.batches[0])
+    for name, fixed in adapt(plain, weights, experience.batches[0]).items():
+        expected = (fixed - start[name]) * start[f"rates.{name}"] / 0.3
+        torch.testing.assert_close(learned[name] - start[name], expected)
+
+
+def test_the_kl_penalty_is_a_cost_and_the_entropy_bonus_a_reward():
+    policy, params, experience = problem(algo="promp", kl_penalty=0)
+    moved = {name: 1.3 * value for name, value in params.items()}
+    support, query = experience.batches
+
+    def loss(**settings):
+        return meta_objective.task_losses(
+            problem(**{"algo": "promp", "kl_penalty": 0} | settings)[0], moved, experience
+        )[0]
+
+    def normal(outputs):
+        return Normal(outputs[..., :2], outputs[..., 2:].exp())
+
+    start = policy.for_tasks(moved, 3)
+    unadapted = normal(policy.outputs(start, support.observations))
+    kl = support.mean(kl_divergence(normal(support.behaviour), unadapted).sum(-1))
+    torch.testing.assert_close(loss(kl_penalty=2) - loss(), 2 * kl)
+    adapted = normal(policy.outputs(adapt(policy, start, support), query.observations))
+    entropy = query.mean(adapted.entropy().sum(-1))
+    torch.testing.assert_close(loss(entropy_bonus=2) - loss(), -2 * entropy)

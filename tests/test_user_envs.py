@@ -1,9 +1,18 @@
 """A user's own environment."""
 
+import json
+import sys
+import warnings
+
 import numpy as np
 import pytest
+import torch
 
 import maml_analysis as ma
+from maml_analysis.errors import RunWarning
+from maml_analysis.store.csv_tables import read_table
+from maml_analysis.store.run import state_of
+from tests import user_envs
 from tests.builders import ROOT, SMALL, TINY, checkpoint_bytes, flags
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -23,9 +32,106 @@ def test_discrete_spaces_and_success():
     assert episodes.observations[1, 0].tolist() == [[0, 1, 0], [0, 0, 1]]
 
 
-def test_any_number_of_workers_gives_the_same_bits(tiny):
-    one, two = (tiny(f"w{n}", env=f"{FILE}:Drift", workers=n) for n in (1, 2))
+@pytest.mark.parametrize(
+    "env", [f"{FILE}:Errands", "tests.user_envs:Drift"], ids=["file", "module"]
+)
+def test_any_number_of_workers_gives_the_same_bits(env, tiny):
+    with warnings.catch_warnings(action="error", category=RunWarning):
+        one, two = (tiny(f"w{n}", env=env, workers=n) for n in (1, 2))
     assert checkpoint_bytes(one) == checkpoint_bytes(two)
+
+
+def test_a_task_from_any_import_of_the_file_is_the_same_task():
+    family, earlier = (ma.make_family(f"{FILE}:Errands") for _ in range(2))
+    imported = user_envs.Errand(user_envs.Side.RIGHT, user_envs.PACES[1], torch.tensor(0.5))
+    (drawn,) = earlier.sample_tasks(1)
+
+    def gain(family, task):
+        busy, idle = (family.rollout([task], lambda obs, a=a: obs * 0 + a) for a in (1, 0))
+        return (busy.rewards - idle.rewards).mean()
+
+    assert gain(family, ma.Task("task", imported)) == pytest.approx(1 + 2 - 0.5)
+    assert (
+        gain(family, drawn) == gain(family, ma.Task("task", drawn.params)) == gain(earlier, drawn)
+    )
+    assert family.task_vector(ma.Task("task", imported)).tolist() == [1, 0.5]
+
+
+@pytest.mark.parametrize("env", ["UnseededTasks", "UnseededSteps"])
+def test_randomness_that_cannot_be_seeded_is_pointed_out(env):
+    with pytest.warns(RunWarning, match="will not repeat"):
+        ma.make_family(f"{FILE}:{env}")
+
+
+def test_environments_are_closed_here_and_in_workers(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULTS", str(tmp_path))
+    tiny(env=f"{FILE}:Tidy", workers=2)
+    assert not list(tmp_path.glob("open-*"))
+    assert len({path.name.split("-")[1] for path in tmp_path.glob("closed-*")}) > 1
+
+
+def test_sys_exit_fails_that_run_alone(study, tmp_path, no_comparison_figures):
+    status, output = study(methods="anil-vpg", families=[f"{FILE}:Exits", "navigation"], seeds=1)
+    assert (status, "SystemExit" in output, "in step" in output) == (1, True, True)
+    assert (tmp_path / "out/report.html").exists()
+
+
+def test_a_script_without_a_main_guard_is_told_to_add_one(tmp_path, command):
+    script = tmp_path / "me.py"
+    script.write_text(
+        "import maml_analysis as ma\nfrom tests.user_envs import Drift\n"
+        f"print('ran')\nma.train(env={f'{script}:Drift'!r})"
+    )
+    status, output = command("train", "--env", f"{script}:Drift")
+    assert (status, output.count("ran\n"), '__name__ == "__main__"' in output) == (2, 1, True)
+
+
+@pytest.fixture
+def editable(tmp_path, monkeypatch):
+    """`editable(scale)`: write env.py, and the neighbour that scales its rewards."""
+    folder, neighbour = tmp_path / "code", f"scale_{tmp_path.name}"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (folder / "env.py").write_text(
+        f"import gymnasium, {neighbour}\nfrom tests.user_envs import Drift\n"
+        f"scaled = lambda reward: reward * {neighbour}.SCALE\n"
+        "make = lambda: gymnasium.wrappers.TransformReward(Drift(), scaled)"
+    )
+    return lambda scale: (folder / f"{neighbour}.py").write_text(f"SCALE = {scale}")
+
+
+def test_edited_code_is_noticed_on_resume_and_never_pooled(
+    editable, study, tiny, tmp_path, command, no_comparison_figures
+):
+    entries = {"methods": "anil-vpg", "families": "env.py:make"}
+    editable(1)
+    run = tiny("loose/a", env="env.py:make")
+    ma.adaptation(run, **SMALL)
+    assert study(seeds=1, **entries)[0] == 0
+    editable(100)
+    status, output = study(seeds=2, **entries)
+    assert (status, "cannot be pooled" in output) == (2, True)
+    edited = tiny("loose/b", env="env.py:make", seed=1)
+    assert edited.metrics["pre_return"].mean() < 30 * run.metrics["pre_return"].mean() < 0
+    ma.adaptation(edited, **SMALL)
+    assert "not compared: the analyses differ in code" in command("figures", tmp_path / "loose")[1]
+    assert set(read_table(tmp_path / "loose/comparison/tables/metrics.csv")["method"]) == {"a", "b"}
+    with pytest.warns(RunWarning, match="has changed since"):
+        ma.train(resume=run, env="env.py:make", num_iterations=3, workers=1)
+    assert len(json.loads((run.path / "config.json").read_text())["code"]["env"]) == 2
+
+
+def test_a_run_resumes_from_another_directory(editable, tiny, tmp_path, monkeypatch):
+    editable(1)
+    run, whole = tiny(env="env.py:make"), tiny("whole", env="env.py:make", num_iterations=4)
+    monkeypatch.chdir(tmp_path)
+    with warnings.catch_warnings(action="error", category=RunWarning):
+        warnings.filterwarnings("ignore", "no gain")
+        run = ma.train(resume=run.path, env="code/env.py:make", num_iterations=4, workers=1)
+        ma.adaptation(run, **SMALL)
+    assert state_of(run).params["head.bias"].equal(state_of(whole).params["head.bias"])
+    assert json.loads((run.path / "analysis/adaptation.json").read_text())["env"] == "env.py:make"
 
 
 def test_the_example_learns(tmp_path):
@@ -63,6 +169,12 @@ def test_code_that_a_run_names_is_imported_only_when_repeated(tiny, tmp_path, co
         (f"{FILE}:WrongShape", "shape (3,), but observation_space has (1, 2)"),
         (f"{FILE}:NanReward", "non-finite reward"),
         (f"{FILE}:OldStep", "terminated, truncated"),
+        (f"{FILE}:OldReset", "old Gym interface"),
+        (f"{FILE}:old_step_wrapped", "old Gym interface"),
+        (f"{FILE}:NanSuccess", "non-finite info['success']"),
+        (f"{FILE}:TextSuccess", "info['success'] is not one number"),
+        (f"{FILE}:normalized", "--input-scale"),
+        (f"{FILE}:Curriculum", "outlives reset"),
         (f"{FILE}:DictSpace", "Box or Discrete"),
         (f"{FILE}:Drfit", "Did you mean 'Drift'"),
         ("nowhere.py:make", "no file nowhere.py"),

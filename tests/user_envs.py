@@ -1,12 +1,17 @@
 """Environments as users write them, well and badly."""
 
+import dataclasses
+import enum
 import os
+import random
+import sys
 import time
 from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 
 class Drift(gym.Env):
@@ -97,3 +102,108 @@ class Faulty(Drift):
             (folder / "hanging").touch()
             time.sleep(600)
         return super().step(action)
+
+
+class Chatty(Drift):
+    def step(self, action):
+        print("step")
+        print("step", file=sys.stderr)
+        return super().step(action)
+
+
+class Side(enum.Enum):
+    LEFT, RIGHT = -1, 1
+
+
+class Pace:
+    pass
+
+
+PACES = [Pace(), Pace()]
+
+
+@dataclasses.dataclass
+class Errand:
+    side: Side
+    pace: Pace
+    goal: torch.Tensor
+
+
+class Errands(Drift):
+    """Tasks of its own classes, told apart by identity, and randomness from everywhere."""
+
+    def __init__(self):
+        super().__init__()
+        self.slope = np.random.rand()
+
+    def sample_tasks(self, n):
+        pairs = ((random.choice(list(Side)), random.choice(PACES)) for _ in range(n))
+        return [Errand(*pair, goal) for pair, goal in zip(pairs, torch.rand(n), strict=True)]
+
+    def reset_task(self, task):
+        assert isinstance(task, Errand)
+        self.gain = (task.side == Side.RIGHT) + 2 * PACES.index(task.pace) - task.goal
+
+    def step(self, action):
+        noise = torch.randn(()) + self.np_random.normal() + self.action_space.sample()[0]
+        return self.buffer, self.gain * action[0] + self.slope + 0.01 * noise, False, False, {}
+
+
+class UnseededTasks(Errands):
+    def sample_tasks(self, n):
+        goals = torch.tensor(np.random.default_rng().random(n))
+        return [Errand(Side.LEFT, PACES[0], goal) for goal in goals]
+
+
+class UnseededSteps(Drift):
+    def step(self, action):
+        return self.buffer, np.random.default_rng().random(), False, False, {}
+
+
+def normalized():
+    return gym.wrappers.NormalizeObservation(Drift())
+
+
+class Curriculum(Drift):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return self.buffer, float(self.steps), False, False, {}
+
+
+class NanSuccess(Drift):
+    success = np.nan
+
+    def step(self, action):
+        return self.buffer, 0.0, False, False, {"success": self.success}
+
+
+class TextSuccess(NanSuccess):
+    success = "False"
+
+
+class OldReset(Drift):
+    def reset(self):
+        return self.buffer
+
+
+def old_step_wrapped():
+    return gym.wrappers.TimeLimit(OldStep(), 5)
+
+
+class Exits(Drift):
+    def step(self, action):
+        return sys.exit(0) if self.buffer.any() else super().step(action)
+
+
+class Tidy(Drift):
+    """Holds a file in `$FAULTS` while it is open."""
+
+    def __init__(self):
+        super().__init__()
+        self.sign = Path(os.environ["FAULTS"], f"open-{os.getpid()}-{id(self)}")
+        self.sign.touch()
+
+    def close(self):
+        self.sign.rename(self.sign.with_name(self.sign.name.replace("open", "closed")))

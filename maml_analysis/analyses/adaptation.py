@@ -8,7 +8,7 @@ from functools import partial
 
 import pandas as pd
 
-from maml_analysis.analyses.subject import Row, Subject, Tables, scores_of, task_rows
+from maml_analysis.analyses.subject import Row, Subject, Tables, Work, scores_of, task_rows
 from maml_analysis.config.analyses import AdaptationSettings
 from maml_analysis.errors import InputError, NumericalError, RunWarning
 from maml_analysis.learning.inner import adapt
@@ -17,10 +17,22 @@ from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.seeding import derive_seed
 from maml_analysis.workers import Workers
 
+TABLES = ("adaptation", "step_scale")
+
+
+def plan(subject: Subject[AdaptationSettings]) -> Work:
+    settings, tasks = subject.settings, len(subject.draw_tasks(40))
+    if settings.metaworld_protocol and not subject.family.is_metaworld:
+        raise InputError(f"metaworld_protocol does not apply to {subject.family.name}")
+    episodes = tasks * (subject.episodes_to_adapt + (subject.steps + 1) * settings.eval_episodes)
+    if settings.step_scales:
+        settings.warn_if_given(["step_scale"], "a sweep over step_scales")
+        each = subject.adapt_episodes + len(set(settings.step_scales)) * settings.eval_episodes
+        episodes += len(_tuning(subject).draw_tasks(40)) * each
+    return Work(tasks, episodes)
+
 
 def analyse(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
-    if subject.settings.metaworld_protocol and not subject.family.is_metaworld:
-        raise InputError(f"metaworld_protocol does not apply to {subject.family.name}")
     if not subject.settings.step_scales:
         return {"adaptation": _curves(subject, workers)}
     sweep = _sweep(subject, subject.settings.step_scales, workers)
@@ -48,13 +60,18 @@ def _score_steps(subject: Subject[AdaptationSettings], group: TaskGroup) -> list
     ]
 
 
+def _tuning(subject: Subject[AdaptationSettings]) -> Subject[AdaptationSettings]:
+    """On training tasks, drawn independently of those that are reported."""
+    seed = derive_seed(subject.settings.seed, "tuning")
+    classes = subject.settings.classes if subject.split == "train" else None
+    return _with(subject, split="train", classes=classes, seed=seed)
+
+
 def _sweep(
     subject: Subject[AdaptationSettings], scales: tuple[float, ...], workers: Workers
 ) -> pd.DataFrame:
-    """One step at each scale, on training tasks drawn apart from the ones reported."""
-    seed = derive_seed(subject.settings.seed, "tuning")
-    classes = subject.settings.classes if subject.split == "train" else None
-    tuning = _with(subject, split="train", classes=classes, seed=seed)
+    """One step at each scale."""
+    tuning = _tuning(subject)
     job = partial(_score_scales, scales=list(dict.fromkeys(scales)))
     tasks = tuning.draw_tasks(40)
     rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
+from maml_analysis.analyses.subject import Row, Subject, Tables, Work, task_rows
 from maml_analysis.config.analyses import AttributionSettings
 from maml_analysis.errors import InputError
 from maml_analysis.learning.parameters import Params, select
@@ -10,13 +10,30 @@ from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.shapley import coalitions, shapley_values
 from maml_analysis.workers import Workers
 
+TABLES = ("attribution", "freezing")
 _MAX_GROUPS = 8
 
 
-def analyse(subject: Subject[AttributionSettings], workers: Workers) -> Tables:
-    if (count := len(subject.policy.config.adapted_groups)) > _MAX_GROUPS:
-        limit = f"at most {_MAX_GROUPS} groups may adapt, not {count}"
+def plan(subject: Subject[AttributionSettings]) -> Work:
+    players, scored = subject.policy.config.adapted_groups, subject.settings.eval_episodes
+    if len(players) > _MAX_GROUPS:
+        limit = f"at most {_MAX_GROUPS} groups may adapt, not {len(players)}"
         raise InputError(f"attribution rolls out every subset of the layers, so {limit}")
+    again, tasks = len(set(_free_groups(subject)) - {players, ()}), len(subject.draw_tasks())
+    each = (1 + again) * subject.episodes_to_adapt + (2 ** len(players) + again) * scored
+    return Work(tasks, tasks * each)
+
+
+def _free_groups(subject: Subject[AttributionSettings]) -> list[tuple[str, ...]]:
+    """What still adapts when the first 0, 1, ... layers are frozen."""
+    config = subject.policy.config
+    return [
+        tuple(name for name in config.adapted_groups if name not in config.layers[:frozen])
+        for frozen in range(len(config.layers) + 1)
+    ]
+
+
+def analyse(subject: Subject[AttributionSettings], workers: Workers) -> Tables:
     shares, freezing = zip(
         *subject.for_each_group(_job, subject.draw_tasks(), workers), strict=True
     )
@@ -45,8 +62,7 @@ def _job(subject: Subject[AttributionSettings], group: TaskGroup) -> tuple[list[
 
     by_free_groups = {players: worths[frozenset(players)], (): before}
     freezing = []
-    for frozen in range(len(config.layers) + 1):
-        free = tuple(name for name in players if name not in config.layers[:frozen])
+    for frozen, free in enumerate(_free_groups(subject)):
         if free not in by_free_groups:
             by_free_groups[free] = worth(subject.adapted(group, start, groups=free))
         freezing += rows(by_free_groups[free] - before, frozen_layers=frozen)

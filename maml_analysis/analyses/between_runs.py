@@ -11,32 +11,46 @@ from maml_analysis.analyses.layers import (
     measured,
     visited,
 )
-from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
+from maml_analysis.analyses.subject import Row, Snapshot, Subject, Tables, Work, task_rows
 from maml_analysis.config.analyses import BetweenRunsSettings
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
 from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.store.run import load_run, state_of
+from maml_analysis.store.checkpoints import parameters_digest
 from maml_analysis.workers import Workers
 
 _Subject = Subject[BetweenRunsSettings]
+TABLES = ("between_runs",)
+
+
+def plan(subject: _Subject) -> Work:
+    settings, other = subject.settings, _other(subject)
+    chosen_layers(subject), chosen_measures(settings.measures, settings.n_states)
+    of_adapting = "adapt_steps", "adapt_batch_size", "step_scale", "halve_rate"
+    settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
+    policy = Policy.for_family(other.run.config, subject.family)
+    policy.check_fit(other.params, other.run.path, subject.family.name)
+    tasks = len(subject.draw_tasks())
+    inputs = {
+        "other_checkpoint": other.iteration,
+        "other_parameters": parameters_digest(other.params),
+    }
+    return Work(tasks, tasks * 2 * settings.eval_episodes, inputs)
+
+
+def _other(subject: _Subject) -> Snapshot:
+    return subject.snapshots(
+        subject.settings.other or subject.run, subject.settings.other_checkpoint
+    )
 
 
 def analyse(subject: _Subject, workers: Workers) -> Tables:
-    settings = subject.settings
-    chosen_layers(subject), chosen_measures(settings.measures)
-    of_adapting = "adapt_steps", "adapt_batch_size", "step_scale", "halve_rate"
-    settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
-    other = load_run(settings.other or subject.run)
-    state, policy = (
-        state_of(other, settings.other_checkpoint),
-        Policy.for_family(other.config, subject.family),
-    )
-    policy.check_fit(state.params, other.path, subject.family.name)
-    job = partial(_job, policy=policy, params=state.params)
+    other = _other(subject)
+    policy = Policy.for_family(other.run.config, subject.family)
+    job = partial(_job, policy=policy, params=other.params)
     table = subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
-    name = other.path.resolve().name
-    return {"between_runs": table.assign(other=name, other_checkpoint=state.iteration)}
+    name = other.run.path.resolve().name
+    return {"between_runs": table.assign(other=name, other_checkpoint=other.iteration)}
 
 
 def _job(subject: _Subject, group: TaskGroup, policy: Policy, params: Params) -> list[Row]:

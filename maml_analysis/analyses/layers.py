@@ -14,6 +14,7 @@ from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.parameters import Params, of_tasks
 from maml_analysis.learning.policy import Policy
 from maml_analysis.measures.catalogue import Measure, Value, look_up
+from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES
 from maml_analysis.measures.representation import Representation
 
 
@@ -63,8 +64,11 @@ def layers_among(layers: Sequence[str], wanted: Sequence[str] | None) -> Sequenc
     return [name for name in layers if name in (wanted or layers)]
 
 
-def chosen_measures(measures: Sequence[Any]) -> list[Measure]:
+def chosen_measures(measures: Sequence[Any], n_states: int = 0) -> list[Measure]:
     found = [look_up(measure) for measure in dict.fromkeys(measures)]
+    if n_states > MAX_PAIRWISE_SAMPLES and (pairwise := {"cka_rbf", "rsa"} & set(measures)):
+        limit = f"the limit of --n-states is {MAX_PAIRWISE_SAMPLES}"
+        raise InputError(f"{min(pairwise)} compares every pair of states, so {limit}")
     if len({measure.name for measure in found}) < len(found):
         raise InputError("two measures have the same name; give each function its own")
     return found

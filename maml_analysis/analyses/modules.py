@@ -77,7 +77,7 @@ def _outputs(net: nn.Module, inputs: Any, layers: Sequence[str] | None) -> dict[
             # A copy, since the next layer may work in place.
             outputs[f"{name}#{calls + 1}" if calls else name] = output.detach().clone()
 
-    with ExitStack() as undo, torch.no_grad():
+    with ExitStack() as undo, torch.no_grad(), torch.autocast("cpu", enabled=False):
         for module in modules.values():
             undo.callback(setattr, module, "training", module.training)
         net.eval()

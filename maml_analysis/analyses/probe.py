@@ -10,7 +10,7 @@ import numpy as np
 
 from maml_analysis.analyses.controls import shuffled_path, shuffled_total
 from maml_analysis.analyses.layers import ProbeStates, chosen_layers, visited
-from maml_analysis.analyses.subject import Subject, Tables
+from maml_analysis.analyses.subject import Subject, Tables, Work
 from maml_analysis.config.analyses import ProbeSettings
 from maml_analysis.envs.family import Task
 from maml_analysis.errors import InputError
@@ -20,12 +20,24 @@ from maml_analysis.workers import Workers
 
 _FOLDS = 5
 _PENALTIES = np.logspace(-4, 4, 9)
+TABLES = ("probe",)
+
+
+def plan(subject: Subject[ProbeSettings]) -> Work:
+    tasks = _tasks(subject)
+    if len(tasks) < _FOLDS:
+        raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
+    chosen_layers(subject), _targets(subject, tasks)
+    shared = len({task.name for task in tasks}) * subject.settings.eval_episodes
+    return Work(len(tasks), len(tasks) * subject.episodes_to_adapt + shared)
+
+
+def _tasks(subject: Subject[ProbeSettings]) -> list[Task]:
+    return subject.draw_tasks(100, fewest_per_class=3)
 
 
 def analyse(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
-    layers, tasks = chosen_layers(subject), subject.draw_tasks(100, fewest_per_class=3)
-    if len(tasks) < _FOLDS:
-        raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
+    layers, tasks = chosen_layers(subject), _tasks(subject)
     targets = _targets(subject, tasks)
     job = partial(_features, states=_shared_states(subject, tasks))
     parts = subject.for_each_group(job, tasks, workers)

@@ -12,7 +12,7 @@ from maml_analysis.analyses.layers import (
     value_columns,
     visited,
 )
-from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
+from maml_analysis.analyses.subject import Row, Subject, Tables, Work, task_rows
 from maml_analysis.config.analyses import RepChangeSettings
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
@@ -21,18 +21,26 @@ from maml_analysis.workers import Workers
 
 _Subject = Subject[RepChangeSettings]
 _KL = "kl"
+TABLES = ("rep_change",)
+
+
+def plan(subject: _Subject) -> Work:
+    chosen_layers(subject), _layer_measures(subject)
+    tasks, actors = len(subject.draw_tasks()), 2 if subject.settings.states == "both" else 1
+    return Work(
+        tasks, tasks * (subject.episodes_to_adapt + actors * subject.settings.eval_episodes)
+    )
 
 
 def analyse(subject: _Subject, workers: Workers) -> Tables:
-    # Bad names are refused here, before any worker starts.
-    chosen_layers(subject), _layer_measures(subject)
     return {
         "rep_change": subject.table(subject.for_each_group(_job, subject.draw_tasks(), workers))
     }
 
 
 def _layer_measures(subject: _Subject) -> list[Measure]:
-    return chosen_measures([measure for measure in subject.settings.measures if measure != _KL])
+    settings = subject.settings
+    return chosen_measures([each for each in settings.measures if each != _KL], settings.n_states)
 
 
 def _job(subject: _Subject, group: TaskGroup) -> list[Row]:

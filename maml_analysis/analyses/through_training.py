@@ -9,7 +9,7 @@ from maml_analysis.analyses.layers import (
     measured,
     visited,
 )
-from maml_analysis.analyses.subject import Row, Subject, Tables, task_rows
+from maml_analysis.analyses.subject import Row, Subject, Tables, Work, task_rows
 from maml_analysis.config.analyses import ThroughTrainingSettings
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.representation import Representation
@@ -17,12 +17,22 @@ from maml_analysis.store.run import state_of
 from maml_analysis.workers import Workers
 
 _Subject = Subject[ThroughTrainingSettings]
+TABLES = ("through_training", "training_gain")
+
+
+def plan(subject: _Subject) -> Work:
+    settings, tasks = subject.settings, len(subject.draw_tasks())
+    chosen_layers(subject), chosen_measures(settings.measures, settings.n_states)
+    each = len(_iterations(subject)) * (subject.episodes_to_adapt + 2 * settings.eval_episodes)
+    return Work(tasks, tasks * (settings.eval_episodes + each))
+
+
+def _iterations(subject: _Subject) -> list[int]:
+    return [saved for saved in subject.checkpoints if saved <= subject.checkpoint]
 
 
 def analyse(subject: _Subject, workers: Workers) -> Tables:
-    chosen_layers(subject), chosen_measures(subject.settings.measures)
-    iterations = [saved for saved in subject.run.checkpoints if saved <= subject.checkpoint]
-    job = partial(_job, iterations=iterations)
+    job = partial(_job, iterations=_iterations(subject))
     similarity, gains = zip(
         *subject.for_each_group(job, subject.draw_tasks(), workers), strict=True
     )

@@ -5,7 +5,7 @@ returns its main table; `run.table(name)` reads the others.
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,25 +19,28 @@ from maml_analysis.analyses import rep_change as _rep_change
 from maml_analysis.analyses import through_training as _through_training
 from maml_analysis.analyses.continual import tables as _continual
 from maml_analysis.analyses.continual.sequence import named_task
-from maml_analysis.analyses.subject import Subject, Tables, open_subject
-from maml_analysis.api.figures import draw_run_table
+from maml_analysis.analyses.subject import Subject, Tables, Work, open_subject
+from maml_analysis.api.drawing import draw_run_table
+from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
 from maml_analysis.config.analyses import ANALYSES, AdaptationSettings
+from maml_analysis.config.base import given_only
 from maml_analysis.errors import InputError
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.store.run import Run, load_run
-from maml_analysis.store.tables import Destination
+from maml_analysis.store.tables import Destination, StoredTable
 from maml_analysis.workers import Progress, Workers
+from maml_analysis.workers.isolation import isolated
 
 RunLike = Run | str | os.PathLike[str]
 
-_COMPUTE: dict[str, Callable[[Subject[Any], Workers], Tables]] = {
-    "adaptation": _adaptation.analyse,
-    "rep_change": _rep_change.analyse,
-    "attribution": _attribution.analyse,
-    "continual": _continual.analyse,
-    "through_training": _through_training.analyse,
-    "between_runs": _between_runs.analyse,
-    "probe": _probe.analyse,
+_MODULES: dict[str, Any] = {
+    "adaptation": _adaptation,
+    "rep_change": _rep_change,
+    "attribution": _attribution,
+    "continual": _continual,
+    "through_training": _through_training,
+    "between_runs": _between_runs,
+    "probe": _probe,
 }
 
 _ONLY_FOR_SCORING = (
@@ -54,51 +57,59 @@ class Outcome(NamedTuple):
         return next(iter(self.tables.values()))
 
 
+class Prepared(NamedTuple):
+    work: Work
+    place: Destination
+    keep_because: str | None
+
+
+def tables_of(name: str) -> tuple[str, ...]:
+    return tuple(_MODULES[name].TABLES)
+
+
+def prepare(name: str, subject: Subject[Any]) -> Prepared:
+    """Everything that can be refused without an episode."""
+    place = destination_of(name, subject)
+    work = _MODULES[name].plan(subject)
+    return Prepared(work, place, check_destination(name, tables_of(name), subject, place))
+
+
+@isolated()
 def analyse(
     name: str, run: RunLike, settings: Mapping[str, Any], progress: Progress | None = None
 ) -> Outcome:
     subject = subject_for(name, run, settings)
-    destination = destination_of(subject)
-    destination.check_writable()
+    work, place, keep_because = prepare(name, subject)
     with Workers(subject.settings.workers, progress) as workers:
-        tables = _COMPUTE[name](subject, workers)
+        tables = _MODULES[name].analyse(subject, workers)
     tables = {key: table for key, table in tables.items() if len(table)}
-    files = destination.store(name, tables, record_of(subject))
+    record = settings_record(subject) | dict(work.inputs) | provenance(subject, place)
+    files = place.store(name, tables, record, keep_because)
     for key, table in tables.items():
-        files += draw_run_table(subject.run, key, table, destination)
+        files += draw_run_table(subject.run, key, table, place, record)
     return Outcome(tables, files)
 
 
 def subject_for(name: str, run: RunLike, settings: Mapping[str, Any]) -> Subject[Any]:
-    given = {key: value for key, value in settings.items() if value is not None}
-    return open_subject(load_run(run), ANALYSES[name].parse(given))
+    return open_subject(load_run(run), ANALYSES[name].parse(given_only(settings)))
 
 
-def destination_of(subject: Subject[Any]) -> Destination:
-    """The test split at the last checkpoint gets the plain name."""
-    suffix = "" if subject.split == "test" else f"_{subject.split}"
-    if subject.settings.checkpoint not in (None, subject.run.checkpoints[-1]):
-        suffix += f"_iter{subject.checkpoint}"
-    if subject.settings.tag:
-        suffix += f"_{subject.settings.tag}"
-    return Destination(subject.settings.out or subject.run.path / "analysis", suffix)
-
-
-def record_of(subject: Subject[Any]) -> dict[str, Any]:
-    """The settings that decide an analysis's tables, as resolved."""
-    record = subject.settings.model_dump(
-        mode="json", exclude={"workers", "out"}, fallback=lambda f: getattr(f, "__name__", repr(f))
-    )
-    if record.get("step_scales"):
-        del record["step_scale"]  # The sweep chooses it, and the table holds it.
-    return dict(record) | {
-        "checkpoint": subject.checkpoint,
-        "split": subject.split,
-        "env": subject.family.name,
-        "max_path_length": subject.family.max_path_length,
-        "adapt_steps": subject.steps,
-        "adapt_batch_size": subject.adapt_episodes,
-    }
+@isolated()
+def current_tables(name: str, run: Run, settings: Mapping[str, Any]) -> list[StoredTable]:
+    """The analysis's stored tables, if all are sound and are what it would make now."""
+    subject = subject_for(name, run, settings)
+    place = destination_of(name, subject)
+    if not (stored := place.stored(name)) or len(stored) != len(stored[0].record["tables"]):
+        return []
+    try:
+        work, rows = _MODULES[name].plan(subject), [table.read() for table in stored]
+    except InputError:
+        return []
+    wanted = settings_record(subject) | dict(work.inputs)
+    wanted["parameters"] = provenance(subject, place)["parameters"]
+    is_current = all(t.record.get(k, v) == v for t in stored for k, v in wanted.items())
+    is_whole = "task" not in rows[0] or rows[0]["task"].nunique() == work.tasks
+    return stored if is_current and is_whole else []
 
 
 def adaptation(run: RunLike, **settings: Any) -> pd.DataFrame:
@@ -136,6 +147,7 @@ def probe(run: RunLike, **settings: Any) -> pd.DataFrame:
     return analyse("probe", run, settings).main_table
 
 
+@isolated()
 def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> PolicyModule:
     """The policy after `steps` inner steps on one task, as a `torch.nn.Module` with `act`.
 
@@ -143,12 +155,12 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
     """
     if settings.get("step_scales"):
         raise InputError("adapt_to takes one step_scale; `adaptation` chooses among step_scales")
-    subject = open_subject(
-        load_run(run), AdaptationSettings.parse(settings | {"adapt_steps": steps})
-    )
+    if steps != 1 and settings.get("adapt_steps", steps) != steps:
+        raise InputError("give steps or adapt_steps, not both")
+    given = {"adapt_steps": steps} | given_only(settings)
+    subject = open_subject(load_run(run), AdaptationSettings.parse(given))
     subject.settings.warn_if_given(_ONLY_FOR_SCORING, "adapt_to")
     (group,) = subject.groups([named_task(subject, task)])
-    with Workers(1):
-        params = subject.adapted(group, group.start(subject.params))
+    params = subject.adapted(group, group.start(subject.params))
     own = {name: value[0] for name, value in params.items()}
     return PolicyModule(subject.policy, own, subject.settings.seed)

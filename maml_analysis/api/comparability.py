@@ -1,24 +1,29 @@
 """Whether runs' tables can stand side by side, judged from the settings that made them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.store.run import Run
-
-Record = Mapping[str, Any]
+from maml_analysis.store.tables import PROVENANCE, Record
 
 _DECIDE_THE_TASKS = (
     *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
-    "benchmark_seed",
+    *("benchmark_seed", "code", "their tasks"),
 )
 _DECIDE_THE_SCALE = (
-    *("max_path_length", "control_step", "action_scale", "alive_bonus", "conventions"),
+    *("max_path_length", "control_step", "action_scale", "alive_bonus", "conventions", "code"),
 )
-_DECIDE_THE_PROTOCOL = ("adapt_steps", "adapt_batch_size", "halve_rate", "actions")
+_DECIDE_THE_PROTOCOL = (
+    "adapt_steps",
+    "adapt_batch_size",
+    "halve_rate",
+    "full_rate_steps",
+    "actions",
+)
 
 
-def as_met(run: Run, record: Record) -> Record:
+def effective_settings(run: Run, record: Record) -> dict[str, Any]:
     """An analysis's settings, with the family's own where it left them alone."""
     family = run.config.model_dump(mode="json", include=set(FamilySettings.model_fields))
     return family | {k: v for k, v in record.items() if v is not None or k not in family}
@@ -29,7 +34,7 @@ def disagreement(records: Sequence[tuple[str, Record]]) -> str | None:
     first_of_label: dict[str, Record] = {}
     for label, record in records:
         peer = first_of_label.setdefault(label, record)
-        for key in sorted(record.keys() - {"versions"}):
+        for key in [key for key in record if key not in PROVENANCE]:
             other = records[0][1] if key in _DECIDE_THE_TASKS else peer
             if record[key] != other.get(key):
                 return key

@@ -1,64 +1,76 @@
-"""Drawing figures and writing summary tables, from stored tables alone."""
+"""The `figures` command: redrawing runs and studies, and comparing loose runs."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
-
-from maml_analysis.api.gathering import MANIFEST, Member, gather, is_gathered, labelled, labels_for
+from maml_analysis.api.drawing import draw_run_table, study_drawings
+from maml_analysis.api.gathering import Member, labels_for, pool
+from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.report import html
-from maml_analysis.report.catalogue import FIGURES, render_figures
-from maml_analysis.report.markup import to_latex, to_markdown
-from maml_analysis.report.paper_tables import paper_tables
-from maml_analysis.report.style import colours_for
-from maml_analysis.store.files import (
-    read_json,
-    read_table,
-    safe_name,
-    write_atomically,
-    write_json,
-    write_table,
-)
-from maml_analysis.store.run import Run, load_run
+from maml_analysis.store.run import Run, holds_run, load_run, run_id
+from maml_analysis.store.study_folder import MANIFEST, StudyFolder, holds_study
 from maml_analysis.store.tables import Destination, StoredTable, stored_tables
 
 _COMPARISON = "comparison"
 
 
-def draw_run_table(run: Run, name: str, table: pd.DataFrame, place: Destination) -> list[Path]:
-    remedies = set(table.get("remedy", ())) - {"none"}
-    label = " + ".join([run.config.method_label, *remedies])
-    rows = labelled(table, run, label, run.config.env)
-    figures = render_figures(name, rows, colours_for([label]))
-    return [path for figure, files in figures.items() for path in place.write(figure, files)]
-
-
 def redraw(folder: Path) -> list[Path]:
     """Redraw a run, a study, or every run and study below a folder. Loose runs are compared."""
-    if is_gathered(folder):
-        return draw_comparison(folder)
+    if holds_study(folder) or ((folder / MANIFEST).exists() and (folder / "tables").exists()):
+        return _redraw_study(StudyFolder(folder))
     if (folder / "config.json").is_file():
         return _redraw_run(load_run(folder))
-    below = (path.parent for path in sorted(folder.rglob(MANIFEST)))
-    studies = [path for path in below if is_gathered(path) and path != folder / _COMPARISON]
-    loose = [
-        load_run(path.parent)
-        for path in sorted(folder.rglob("config.json"))
-        if (path.parent / "metrics.csv").exists() and not set(path.parents) & set(studies)
-    ]
+    found = sorted(_results_below(folder, {folder.resolve()}))
+    loose = [load_run(path) for path in found if not holds_study(path)]
+    studies = [StudyFolder(path) for path in found if holds_study(path)]
+    comparisons = [study.path.parent for study in studies if _is_comparison(study)]
+    studies = [study for study in studies if not _is_comparison(study)]
     if not studies and not loose:
         cause = "holds no run and no study" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {cause}")
-    files = [path for study in studies for path in draw_comparison(study)]
+    files = [path for study in studies for path in _redraw_study(study)]
     files += [path for run in loose for path in _redraw_run(run)]
-    if len(loose) > 1:
-        members = map(Member, labels_for(folder, loose), loose, map(_at_last_checkpoint, loose))
-        gather(folder / _COMPARISON, folder.resolve().name, list(members))
-        files += draw_comparison(folder / _COMPARISON)
+    for parent in dict.fromkeys(comparisons + ([folder] if len(loose) > 1 else [])):
+        if runs := [run for run in loose if parent in run.path.parents]:
+            files += _compare(parent, runs)
     return files
+
+
+def _results_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Run and study folders, through links too, each once."""
+    for path in sorted(folder.glob("*"), key=lambda path: (path.is_symlink(), path)):
+        if path.is_symlink() and not path.exists():
+            message = f"{path} links to {path.readlink()}, which is missing"
+            warnings.warn(message, RunWarning, stacklevel=1)
+        elif path.is_dir() and path.resolve() not in seen:
+            seen.add(path.resolve())
+            is_result = holds_study(path) or holds_run(path)
+            yield from [path] if is_result else _results_below(path, seen)
+
+
+def _is_comparison(study: StudyFolder) -> bool:
+    """Whether `figures` made it. Only a study that was run has a list of failures."""
+    return study.path.name == _COMPARISON and "failures" not in study.manifest
+
+
+def _compare(parent: Path, runs: Sequence[Run]) -> list[Path]:
+    place = StudyFolder(parent / _COMPARISON)
+    if place.manifest and not _is_comparison(place):
+        raise InputError(f"{place.path} is a study, and would be overwritten. Rename it")
+    members = map(Member, labels_for(parent, runs), runs, map(_at_last_checkpoint, runs))
+    manifest, tables = pool(parent.resolve().name, list(members))
+    drawings = study_drawings(place.path, manifest, tables)
+    shrinking = []
+    if _identities(place.manifest.get("runs", ())) - _identities(manifest["runs"]):
+        shrinking = place.tables_that_shrink(tables)
+    keep = {name: f"{place.table_path(name)} holds a run that is gone" for name in shrinking}
+    place.replace(manifest, tables, drawings, keep)
+    return list(drawings)
+
+
+def _identities(described: Sequence[dict[str, dict[str, object]]]) -> set[str]:
+    return {run_id(TrainConfig.parse(run["settings"])) for run in described}
 
 
 def _at_last_checkpoint(run: Run) -> list[StoredTable]:
@@ -67,65 +79,21 @@ def _at_last_checkpoint(run: Run) -> list[StoredTable]:
         if (made_at := table.record["checkpoint"]) == last:
             current.append(table)
         elif f"_iter{made_at}" not in table.place.suffix:
-            outdated = f"{table.place.path(table.name, 'csv')} is from iteration {made_at}"
+            outdated = f"{table.path} is from iteration {made_at}"
             warnings.warn(f"{outdated} of {last}, and is not compared", RunWarning, stacklevel=1)
     return current
 
 
 def _redraw_run(run: Run) -> list[Path]:
     place = Destination(run.path / "analysis")
-    files = draw_run_table(run, "metrics", run.metrics, place)
+    files = draw_run_table(run, "metrics", run.metrics, place, {"env": run.config.env})
     for stored in stored_tables(place.folder):
-        files += draw_run_table(run, stored.name, stored.read(), stored.place)
+        files += draw_run_table(run, stored.name, stored.read(), stored.place, stored.record)
     return files
 
 
-def draw_comparison(folder: Path) -> list[Path]:
-    """Figures, summary tables and the report of a study, from its tables/ folder."""
-    manifest = read_json(folder / MANIFEST)
-    colours = colours_for(manifest["labels"])
-    sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}))
-    files = []
-    for name in dict.fromkeys(spec.table for spec in FIGURES.values()):
-        if not (path := folder / "tables" / f"{name}.csv").exists():
-            continue
-        table = read_table(path)
-        splits = table["split"] if "split" in table else pd.Series("test", table.index)
-        for (family, split), rows in table.groupby([table["family"], splits], sort=False):
-            section = sections[str(family), str(split)]
-            files += _draw_part(folder, str(family), str(split), name, rows, colours, section)
-    _remove_outdated(folder, manifest.get("drawn", []), files)
-    drawn = [path.relative_to(folder).as_posix() for path in files]
-    write_json(folder / MANIFEST, manifest | {"drawn": drawn})
-    write_atomically(folder / "report.html", html.page(manifest, sections))
-    return [*files, folder / "report.html"]
-
-
-def _draw_part(
-    folder: Path,
-    family: str,
-    split: str,
-    name: str,
-    rows: pd.DataFrame,
-    colours: Mapping[str, str],
-    section: html.Section,
-) -> list[Path]:
-    suffix, files = "" if split == "test" else f"_{safe_name(split)}", []
-    figures = Destination(folder / "figures" / safe_name(family), suffix)
-    for figure, contents in render_figures(name, rows, colours).items():
-        files += figures.write(figure, contents)
-        section.figures[figure] = contents["png"]
-    summaries = Destination(folder / "summary" / safe_name(family), suffix)
-    for key, summary in paper_tables(name, rows).items():
-        write_table(summaries.path(key, "csv"), summary.numbers)
-        markup = {"md": to_markdown(summary.cells), "tex": to_latex(summary.cells)}
-        files += [summaries.path(key, "csv"), *summaries.write(key, markup)]
-        section.tables[key] = summary
-    return files
-
-
-def _remove_outdated(folder: Path, before: Sequence[str], now: Sequence[Path]) -> None:
-    """Remove only what an earlier drawing made here and this one did not."""
-    for path in [*folder.glob("figures/*/*"), *folder.glob("summary/*/*")]:
-        if path.relative_to(folder).as_posix() in before and path not in now:
-            path.unlink()
+def _redraw_study(study: StudyFolder) -> list[Path]:
+    tables = {name: study.read(name) for name in study.checksums}
+    drawings = study_drawings(study.path, study.manifest, tables)
+    study.redraw(drawings)
+    return list(drawings)

@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from maml_analysis.api.comparability import as_met, cautions, disagreement
-from maml_analysis.config.training import TrainConfig
-from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.report.catalogue import FIGURES
-from maml_analysis.store.files import read_json, write_json, write_table
-from maml_analysis.store.run import Run, description_of
-from maml_analysis.store.tables import StoredTable
-
-MANIFEST = "study.json"
+from maml_analysis.api.comparability import cautions, disagreement, effective_settings
+from maml_analysis.config.labels import method_label, result_label
+from maml_analysis.errors import RunWarning
+from maml_analysis.store.csv_tables import DamagedTableError
+from maml_analysis.store.metrics import COLUMNS as METRICS
+from maml_analysis.store.run import Run, description_of, run_id
+from maml_analysis.store.tables import PROVENANCE, StoredTable
 
 
 class Member(NamedTuple):
@@ -27,62 +25,72 @@ class Member(NamedTuple):
     tables: Sequence[StoredTable]
 
 
+class Pooled(NamedTuple):
+    manifest: dict[str, Any]
+    """How the tables were made."""
+    tables: dict[str, pd.DataFrame]
+
+
 class _Result(NamedTuple):
     label: str
     run: Run
     stored: StoredTable
+    rows: pd.DataFrame
 
 
 def labelled(table: pd.DataFrame, run: Run, label: str, family: str) -> pd.DataFrame:
     return table.assign(method=label, family=family, seed=run.config.seed)
 
 
-def is_gathered(folder: Path) -> bool:
-    """Whether the folder holds our manifest, and not some other file of that name."""
-    try:
-        return {"runs", "labels"} <= read_json(folder / MANIFEST).keys()
-    except (OSError, InputError):
-        return False
-
-
-def gather(folder: Path, title: str, members: Sequence[Member], **notes: Any) -> None:
-    """Write the joined tables under tables/, and a manifest of how they were made."""
-    check_manifest_is_ours(folder)
+def pool(title: str, members: Sequence[Member]) -> Pooled:
     compared, said = _comparable(members)
-    _write_tables(folder, members, compared)
+    parts, trainings = defaultdict(list), defaultdict(list)
+    for label, run, _ in members:
+        if len(metrics := whole_metrics(run)):
+            parts["metrics"].append(labelled(metrics, run, label, run.config.env))
+            trainings[run.config.env].append(effective_settings(run, {"code": str(run._code)}))
+    for label, run, stored, rows in compared:
+        parts[stored.name].append(labelled(rows, run, label, stored.record["env"]))
+    said = [x for env, own in trainings.items() for x in cautions(f"training on {env}", own)] + said
     manifest: dict[str, Any] = {
         "title": title,
         "labels": list(dict.fromkeys([m.label for m in members] + [r.label for r in compared])),
         "runs": [{"label": member.label, **description_of(member.run)} for member in members],
         "analyses": _distinct_records(compared),
-        "cautions": list(dict.fromkeys([*_training_cautions(members), *said])),
+        "cautions": list(dict.fromkeys(said)),
     }
     for message in manifest["cautions"]:
         warnings.warn(message, RunWarning, stacklevel=1)
-    earlier = read_json(folder / MANIFEST) if is_gathered(folder) else {}
-    write_json(folder / MANIFEST, earlier | manifest | notes)
+    return Pooled(
+        manifest, {name: pd.concat(own, ignore_index=True) for name, own in parts.items()}
+    )
 
 
-def _training_cautions(members: Sequence[Member]) -> list[str]:
-    trainings = defaultdict(list)
-    for _, run, _ in members:
-        if len(run.metrics):
-            trainings[run.config.env].append(as_met(run, {}))
-    return [text for env, own in trainings.items() for text in cautions(f"training on {env}", own)]
+def whole_metrics(run: Run) -> pd.DataFrame:
+    """Our columns of a run's metrics, which must reach its last checkpoint."""
+    metrics, last = run.metrics[list(METRICS)], max(run.checkpoints, default=0)
+    if last and last not in set(metrics["iteration"]) and run._imported is None:
+        cause = f"it has no row for iteration {last}, which has a checkpoint"
+        raise DamagedTableError(f"{run.path / 'metrics.csv'} is damaged: {cause}")
+    return metrics
 
 
 def _comparable(members: Sequence[Member]) -> tuple[list[_Result], list[str]]:
     """The tables that can stand side by side, and what their reader must be told."""
-    alike = defaultdict(list)
+    alike, compared, said = defaultdict(list), [], []
     for label, run, tables in members:
         for stored in tables:
-            family, tag = stored.record["env"], stored.record.get("tag")
-            origin = f"from {run.config.env}" if family != run.config.env else None
-            result = _Result(" ".join(filter(None, [label, origin, tag])), run, stored)
-            alike[stored.name, family, stored.record["split"]].append(result)
-    compared, said = [], []
+            record = stored.record
+            if record.get("run_id") not in (None, run_id(run.config)):
+                said.append(f"{stored.path.name} of {label} is another run's, and is not compared")
+                continue
+            result = _Result(result_label(label, run.config, record), run, stored, stored.read())
+            alike[stored.name, record["env"], record["split"]].append(result)
     for (name, family, _), results in alike.items():
-        records = [(label, as_met(run, stored.record)) for label, run, stored in results]
+        records = [
+            (label, effective_settings(run, stored.record) | {"their tasks": _task_count(rows)})
+            for label, run, stored, rows in results
+        ]
         if key := disagreement(records):
             said.append(f"{name} on {family} is not compared: the analyses differ in {key}")
         else:
@@ -91,47 +99,31 @@ def _comparable(members: Sequence[Member]) -> tuple[list[_Result], list[str]]:
     return compared, said
 
 
+def _task_count(rows: pd.DataFrame) -> int:
+    return int(rows["task"].nunique()) if "task" in rows else 0
+
+
 def _distinct_records(results: Sequence[_Result]) -> list[dict[str, Any]]:
     records = []
-    for _, _, stored in results:
-        record = {k: v for k, v in stored.record.items() if k not in ("table", "versions")}
+    for result in results:
+        record = {k: v for k, v in result.stored.record.items() if k not in PROVENANCE}
         if record not in records:
             records.append(record)
     return records
 
 
-def _write_tables(folder: Path, members: Sequence[Member], results: Sequence[_Result]) -> None:
-    parts = defaultdict(list)
-    for label, run, _ in members:
-        if len(metrics := run.metrics):
-            parts["metrics"].append(labelled(metrics, run, label, run.config.env))
-    for label, run, stored in results:
-        parts[stored.name].append(labelled(stored.read(), run, label, stored.record["env"]))
-    for name in {spec.table for spec in FIGURES.values()}:
-        path = folder / "tables" / f"{name}.csv"
-        if parts.get(name):
-            write_table(path, pd.concat(parts[name], ignore_index=True))
-        elif is_gathered(folder):
-            path.unlink(missing_ok=True)
-
-
-def check_manifest_is_ours(folder: Path) -> None:
-    if (folder / MANIFEST).exists() and not is_gathered(folder):
-        raise InputError(f"{folder / MANIFEST} would be overwritten. Choose another folder")
-
-
 def labels_for(folder: Path, runs: Sequence[Run]) -> list[str]:
     """The method's name where runs differ only in their seed, or else the run's folder."""
-    kinds = [(run.config.method_label, run.config.env) for run in runs]
-    configs = defaultdict(list)
+    kinds = [(method_label(run.config), run.config.env) for run in runs]
+    alike = defaultdict(list)
     for kind, run in zip(kinds, runs, strict=True):
-        configs[kind].append(run.config)
+        alike[kind].append(run)
     return [
-        kind[0] if _differ_only_in_seed(configs[kind]) else run.path.relative_to(folder).as_posix()
+        kind[0] if _differ_only_in_seed(alike[kind]) else run.path.relative_to(folder).as_posix()
         for kind, run in zip(kinds, runs, strict=True)
     ]
 
 
-def _differ_only_in_seed(configs: Sequence[TrainConfig]) -> bool:
-    variants = {config.model_dump_json(exclude={"seed"}) for config in configs}
-    return len(variants) == 1 and len({config.seed for config in configs}) == len(configs)
+def _differ_only_in_seed(runs: Sequence[Run]) -> bool:
+    variants = {(run.config.model_dump_json(exclude={"seed"}), str(run._code)) for run in runs}
+    return len(variants) == 1 and len({run.config.seed for run in runs}) == len(runs)

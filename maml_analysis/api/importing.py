@@ -21,7 +21,7 @@ def import_run(source: Path, settings: ImportSettings) -> list[str]:
         Policy.for_family(config, family).check_fit(params, source, family.name)
     writer = RunWriter(settings.out)
     with locked(settings.out):
-        writer.create(config, imported={"tool": found.tool, "assumed": found.assumed})
+        writer.create(config, family.code, imported={"tool": found.tool, "assumed": found.assumed})
         for iteration, params in found.checkpoints.items():
             writer.save(State(iteration, 0, params, {}))
     return found.assumed

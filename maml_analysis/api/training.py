@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from maml_analysis.api.request import Request, read_request
-from maml_analysis.errors import EnvironmentFault, InputError, RunWarning, WorkerError
+from maml_analysis.errors import Cancelled, EnvironmentFault, InputError, RunWarning, WorkerError
 from maml_analysis.learning import loop
 from maml_analysis.learning.diagnostics import complaints
 from maml_analysis.learning.loop import Metrics, State
@@ -18,6 +18,7 @@ from maml_analysis.store.checkpoints import load_checkpoint
 from maml_analysis.store.run import Run, load_run, state_of
 from maml_analysis.store.writer import RunWriter, locked
 from maml_analysis.workers import Workers
+from maml_analysis.workers.isolation import isolated
 
 Observer = Callable[[Metrics], None]
 
@@ -28,28 +29,29 @@ def train(**settings: Any) -> Run:
     >>> run = train(algo="anil-trpo", env="navigation", out="runs/x")
     >>> run = train(resume="runs/x", num_iterations=200)
     """
-    return carry_out(read_request(settings))
+    return run_training(read_request(settings))
 
 
-def carry_out(request: Request, observe: Observer = lambda metrics: None) -> Run:
+@isolated()
+def run_training(request: Request, observe: Observer = lambda metrics: None) -> Run:
     folder, config, execution = request.folder, request.config, request.execution
-    first = None if execution.resume else _first_state(request.policy)
+    first = None if execution.resume else first_state(request.policy)
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
-    writer = RunWriter(folder)
+    writer, code = RunWriter(folder), request.family.code
     with locked(folder), Workers(execution.workers) as workers:
         if first:
-            writer.create(config)
-        state = first or writer.reopen(config.num_iterations) or _first_state(request.policy)
+            writer.create(config, code)
+        state = first or writer.reopen(config.num_iterations, code) or first_state(request.policy)
         if state.iteration == 0:
             writer.save(state)
-        history = writer.history()
-        began = time.perf_counter() - (history[-1]["seconds"] if history else 0.0)
+        history = writer.metrics.history()
+        began = time.perf_counter() - max([0.0, *(row["seconds"] for row in history)])
         iterations = loop.train(request.policy, request.family, state, workers, execution.device)
         try:
             with log_live as live:
                 for reached, metrics in iterations:
                     history.append(metrics | {"seconds": time.perf_counter() - began})
-                    writer.log(history[-1])
+                    writer.metrics.append(history[-1])
                     state = reached
                     if (
                         state.iteration % config.save_every == 0
@@ -60,13 +62,13 @@ def carry_out(request: Request, observe: Observer = lambda metrics: None) -> Run
                     observe(history[-1])
                     for complaint in complaints(config, history):
                         warnings.warn(complaint, RunWarning, stacklevel=3)
-        except (KeyboardInterrupt, EnvironmentFault, WorkerError):
+        except (KeyboardInterrupt, Cancelled, EnvironmentFault, WorkerError):
             writer.save(state)
             raise
-    return load_run(folder, env=config.env)
+    return load_run(folder, env=request.env)
 
 
-def _first_state(policy: Policy) -> State:
+def first_state(policy: Policy) -> State:
     config = policy.config
     params = policy.initial_params(generator(config.seed, "init"))
     if source := config.init_from:

@@ -14,10 +14,12 @@ from maml_analysis.errors import (
     RunWarning,
     WorkerError,
 )
+from maml_analysis.streams import survive_closed_streams
 
 
 def main(*command: str, **defaults: Any) -> NoReturn:
     """Run `maml-analysis`, or in a script the given command followed by the script's arguments."""
+    survive_closed_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run([*command, *sys.argv[1:]], **defaults))
 

@@ -6,13 +6,15 @@ from importlib.metadata import version
 from typing import Any, NoReturn, get_args, get_origin
 
 from maml_analysis.config.analyses import ANALYSES, RenderSettings
-from maml_analysis.config.base import Settings, choices
+from maml_analysis.config.base import Settings, choices, flag
 from maml_analysis.config.commands import ImportSettings, StudyExecution
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.training import ALIASES, Execution, TrainConfig
 from maml_analysis.errors import InputError, unknown_name
 
 _USAGE: dict[str | None, list[str]] = {"--run": ["--run RUN"], "source": ["SOURCE"]}
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True)
+_TRUTH |= dict.fromkeys(("false", "no", "off", "0"), False)
 _RUN = ("--run", "The run folder.")
 _COMMANDS: dict[str, tuple[str | None, tuple[str, str] | None, tuple[type[Settings], ...]]] = {
     "train": (
@@ -42,6 +44,11 @@ _COMMANDS: dict[str, tuple[str | None, tuple[str, str] | None, tuple[type[Settin
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Before Python 3.14, argparse takes -1e-1 and -1,1 for flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help")
 
@@ -69,15 +76,32 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         )
         actions = [command.add_argument(target[0], help=target[1])] if target else []
         actions += [_add_flag(command, model, key) for model in models for key in _in_order(model)]
-        known[name] = [flag for action in actions for flag in action.option_strings]
-    namespace, unknown = parser.parse_known_args(arguments)
+        known[name] = [word for action in actions for word in action.option_strings]
+    own = known.get(arguments[0], []) if arguments else []
+    namespace, unknown = parser.parse_known_args(_without_truth_words(arguments, own))
     flags = vars(namespace)
     name = flags.pop("command")
+    if unknown and not unknown[0].startswith("-"):
+        raise InputError(f"{unknown[0]!r} belongs to no flag. See maml-analysis {name} --help")
     if unknown:
         raise unknown_name("flag", unknown[0].partition("=")[0], known[name] or ["--help"])
     if _COMMANDS[name][1] == _RUN and "run" not in flags:
         raise InputError(f"{name} needs a run folder: --run runs/x")
     return name.replace("-", "_"), flags
+
+
+def _without_truth_words(arguments: list[str], flags: list[str]) -> list[str]:
+    """`--first-order true` as `--first-order`, and `--first-order=no` as `--no-first-order`."""
+    words: list[str] = []
+    for word in arguments:
+        switch, equals, value = word.partition("=")
+        if not equals:
+            switch, value = words[-1] if words else "", word
+        if f"--no-{switch[2:]}" in flags and value.lower() in _TRUTH:
+            word = switch if _TRUTH[value.lower()] else f"--no-{switch[2:]}"
+            words = words if equals else words[:-1]
+        words.append(word)
+    return words
 
 
 def _in_order(model: type[Settings]) -> list[str]:
@@ -99,7 +123,7 @@ def _add_flag(command: argparse.ArgumentParser, model: type[Settings], key: str)
         if not field.is_required() and field.default not in (None, ()):
             default = " ".join(map(str, field.default)) if tuple in types else field.default
             options["help"] += f" Default: {default}."
-    return command.add_argument(*(f"--{name.replace('_', '-')}" for name in names), **options)
+    return command.add_argument(*map(flag, names), **options)
 
 
 def _types_in(annotation: object) -> list[object]:

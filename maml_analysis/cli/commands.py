@@ -41,7 +41,7 @@ def _command(*words: object, env: str) -> str:
 
 def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     from maml_analysis.api.request import read_request
-    from maml_analysis.api.training import carry_out
+    from maml_analysis.api.training import run_training
     from maml_analysis.store.checkpoints import saved_iterations
 
     request = read_request(flags, defaults)
@@ -62,13 +62,13 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
 
     try:
         with progress_bar(config.algo, total, done) as update:
-            carry_out(request, observe)
+            run_training(request, observe)
     except (KeyboardInterrupt, EnvironmentFault, WorkerError, OSError) as stop:
         if saved := saved_iterations(folder):
-            resume = _command("train", "--resume", folder, env=config.env)
+            resume = _command("train", "--resume", folder, env=request.env)
             stop.add_note(f"Iteration {saved[-1]} is saved. Continue with:\n  {resume}")
         raise
-    print(f"Run folder: {folder}\nNext: {_command('adaptation', '--run', folder, env=config.env)}")
+    print(f"Run folder: {folder}\nNext: {_command('adaptation', '--run', folder, env=request.env)}")
 
 
 def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:

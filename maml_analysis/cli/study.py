@@ -12,23 +12,31 @@ from maml_analysis.config.commands import StudyExecution
 from maml_analysis.store.files import safe_name
 from maml_analysis.store.writer import locked
 from maml_analysis.study.execute import execute, pending, report
-from maml_analysis.study.plan import PlannedRun, plan
+from maml_analysis.study.plan import plan
+from maml_analysis.study.planned_run import PlannedRun
 from maml_analysis.study.spec import read_study
+from maml_analysis.workers.cluster import connect
 
 
 def study(source: str, flags: Mapping[str, Any]) -> int:
     execution, spec = StudyExecution.parse(flags), read_study(source)
     out = execution.out or Path("runs", safe_name(Path(source).stem))
     runs = plan(spec, out.absolute())
-    waiting = pending(runs)
-    steps = sum(run.steps_left for run in waiting)
-    print(f"{len(runs)} runs, {len(waiting)} with work to do: up to {steps:,} environment steps.")
+    if execution.scheduler:
+        execution.warn_if_given(["workers"], "a cluster")
+        connect(execution.scheduler).close()
+    lacking = pending(runs)
+    waiting, training = [run for run, _ in lacking], sum(run.steps_left for run, _ in lacking)
+    steps = training + sum(each.steps for _, analyses in lacking for each in analyses)
+    print(
+        f"{len(runs)} runs, {len(waiting)} with work to do: up to {steps:,} environment steps, "
+        f"{training:,} of them in training."
+    )
     if execution.dry_run:
-        for run in waiting:
-            work = [f"train ({run.steps_left:,} steps)"] * (not run.is_trained)
-            print(
-                f"  {run.title}: {', '.join(work + [name for name, _ in run.missing_analyses()])}"
-            )
+        for run, analyses in lacking:
+            work = [] if run.is_trained else [f"train ({run.steps_left:,} steps)"]
+            work += [f"{each.name} ({each.steps:,} steps)" for each in analyses]
+            print(f"  {run.title}: {', '.join(work)}")
         return 0
     failures = {}
     try:
@@ -46,6 +54,9 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
         raise
     for title, cause in failures.items():
         print(f"error: {title} failed: {cause}", file=sys.stderr)
+    if page is None:
+        print(f"The earlier tables, figures and report in {out} are kept, since they hold more.")
+        return 1
     print(f"Figures: {out / 'figures'}\nTables: {out / 'summary'}\nReport: {page}")
     return 1 if failures else 0
 

@@ -1,5 +1,6 @@
 """The settings of each analysis. A class's docstring is its command's description."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -11,13 +12,21 @@ Measures = Annotated[Several[Any], Field(min_length=1)]
 """Names, or from Python also functions."""
 
 
+def _tag(value: Any) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,39}", tag := str(value)):
+        raise ValueError("a tag is at most 40 small letters, digits, dots and dashes")
+    if re.fullmatch(r"train|iter\d+", tag):
+        raise ValueError("--split and --checkpoint add that to file names. Choose another tag")
+    return tag
+
+
 class AnalysisSettings(Settings):
     checkpoint: Index | None = None
     """The iteration to analyse; by default the last saved."""
     split: Literal["train", "test"] | None = None
     """Where tasks come from; by default the test split."""
     n_tasks: Count | None = None
-    """Tasks to draw, spread evenly over the classes; by default 20 (10 in Meta-World)."""
+    """Tasks, spread evenly over the classes; by default 20 (Meta-World: 10, or 2 a class)."""
     classes: Annotated[Several[str], Field(min_length=1)] | None = None
     """Draw from these task classes only."""
     goals_per_class: Count | None = None
@@ -31,7 +40,7 @@ class AnalysisSettings(Settings):
     step_scale: NonNegative = 1.0
     """Multiplies every inner step; 0 changes nothing."""
     halve_rate: bool = True
-    """Halve the inner rate after a task's first step, as the MAML paper does. On by default."""
+    """Halve the inner rate beyond the steps trained for, as the MAML paper does. On by default."""
     actions: Literal["sampled", "mean"] = "sampled"
     """How actions are chosen in scored episodes. Adaptation always samples."""
     seed: Index = 0
@@ -44,7 +53,7 @@ class AnalysisSettings(Settings):
     """Low and high end of the goals, to test outside the training range."""
     stock_stepping: bool | None = None
     """Use Meta-World's own step function for every class."""
-    tag: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,39}$")] | None = None
+    tag: Annotated[str, BeforeValidator(_tag)] | None = None
     """Added to the file names, to keep this result beside one with other settings."""
     workers: Count | None = None
     """Cores to use; by default all. Results do not depend on it."""
@@ -142,13 +151,17 @@ class ProbeSettings(LayerSettings):
 
 
 def _one_or_more(tasks: Any) -> Any:
-    return [tasks] if isinstance(tasks, str) else tasks
+    """Text lists classes, unless it holds one task's parameters."""
+    is_params = isinstance(tasks, str) and tasks.lstrip().startswith(("[", "{"))
+    return (
+        [tasks] if is_params else tasks.replace(",", " ").split() if type(tasks) is str else tasks
+    )
 
 
 class ContinualSettings(AnalysisSettings):
     """Adapt to tasks in sequence, and score all of them after each."""
 
-    n_tasks: Count | None = None
+    n_tasks: Annotated[Count, Field(le=1000)] | None = None
     """Tasks in the sequence; by default one of each class, or 5."""
     adapt_steps: Count | None = 3
     """Inner steps on each task."""
@@ -161,7 +174,7 @@ class ContinualSettings(AnalysisSettings):
     )
     """One learner through all tasks, or each task from the meta-policy; or both."""
     orders: Count | None = None
-    """Orders: the first as drawn, the rest shuffled. By default 3; Meta-World 2; --tasks 1."""
+    """Orders, drawn afresh for each training seed. By default 3; Meta-World 2; --tasks 1."""
     normalize: bool = False
     """Also give the metrics of returns divided by each task's largest magnitude."""
     remedy: Literal["none", "ewc", "rehearsal"] = "none"

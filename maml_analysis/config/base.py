@@ -1,34 +1,56 @@
 """What all settings share: one check at the door, with errors that name the setting."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from maml_analysis.errors import InputError, RunWarning, unknown_name
 
 Item = TypeVar("Item")
 
 
-def _as_list(value: object) -> object:
-    """Let `64,64` and a lone value stand for a list."""
+def as_list(value: object) -> list[Any]:
+    """Let `64, 64`, `64 64` and a lone value stand for a list."""
     value = value.tolist() if hasattr(value, "tolist") else value
     parts = value if isinstance(value, list | tuple | range) else [value]
-    return [
-        item
-        for part in parts
-        for item in (map(str.strip, part.split(",")) if isinstance(part, str) else [part])
-        if item != ""
-    ]
+    items = [item for part in parts for item in (_split(part) if isinstance(part, str) else [part])]
+    if any(isinstance(item, str) and re.fullmatch(r"0\d\d", item) for item in items[1:]):
+        raise ValueError("this could be one number or several. Write 1024, or 1, 24")
+    return items
 
 
-def _not_a_flag(value: object) -> object:
+def _split(text: str) -> list[str]:
+    if ":" in text:  # The path of a user's file may hold spaces.
+        return [item.strip() for item in text.split(",") if item.strip()]
+    if re.search(r"\d,\d+;?\s+-?\d+,\d", text):
+        raise ValueError("these could be decimal commas. Write 0.5, 1.5")
+    return text.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()
+
+
+def _number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
+    if isinstance(value, str) and re.fullmatch(r"\s*-?\d+,\d+\s*", value):
+        raise ValueError("write a number without a comma, as in 0.5 or 1000")
     return value
+
+
+def _whole_number(value: object) -> object:
+    is_scientific = isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value)
+    return float(str(value)) if is_scientific else _number(value)
 
 
 def _as_path(value: object) -> object:
@@ -36,12 +58,22 @@ def _as_path(value: object) -> object:
 
 
 Location = Annotated[Path, BeforeValidator(_as_path)]
-Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
-Index = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_flag)]
-NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_a_flag)]
+Several = Annotated[tuple[Item, ...], BeforeValidator(as_list)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
+Index = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
+Real = Annotated[float, BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[NonNegative, Field(le=1)]
+
+LIMITS = {
+    **dict.fromkeys(("n_tasks", "eval_tasks", "goals_per_class"), 100_000),
+    **dict.fromkeys(("cg_iters", "ls_max_steps", "ppo_epochs", "adapt_steps"), 10_000),
+    "max_path_length": 1_000_000,
+    "orders": 1000,
+    "control_step": 10,
+}
+"""Far beyond any use. A larger value is a slip that would run for ever, or out of memory."""
 
 
 class Settings(BaseModel):
@@ -52,6 +84,14 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @field_validator("*")
+    @classmethod
+    def _within_its_limit(cls, value: Any, about: ValidationInfo) -> Any:
+        key = str(about.field_name)
+        if key in LIMITS and value is not None and value > LIMITS[key]:
+            raise ValueError(f"the limit of {flag(key)} is {LIMITS[key]:,}")
+        return value
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -72,12 +112,23 @@ class Settings(BaseModel):
             if error["type"] == "literal_error":
                 valid = choices(cls.model_fields[key].annotation)
                 raise unknown_name(key, error["input"], valid) from None
+            if error["type"] == "less_than_equal":
+                cause = f"the limit of {flag(key)} is {error['ctx']['le']:,}"
             raise InputError(f"{key} = {error['input']!r:.80}: {cause}") from None
 
     def warn_if_given(self, unused: Iterable[str], by: str) -> None:
         """Commands share settings, and one that does nothing must not look as if it had."""
         for key in sorted(self.model_fields_set.intersection(unused)):
             warnings.warn(f"{key} has no effect on {by}", RunWarning, stacklevel=1)
+
+
+def flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def given_only(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the keys that were left empty, which stand for their defaults."""
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def choices(annotation: object) -> list[str]:

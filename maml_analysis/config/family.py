@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from maml_analysis.config.base import Count, Index, NonNegative, Positive, Settings, Several
+from maml_analysis.config.base import Count, Index, NonNegative, Positive, Real, Settings, Several
 
 
 def _low_then_high(bounds: tuple[float, ...]) -> tuple[float, ...]:
@@ -13,7 +13,7 @@ def _low_then_high(bounds: tuple[float, ...]) -> tuple[float, ...]:
     return bounds
 
 
-Bounds = Annotated[Several[float], AfterValidator(_low_then_high)]
+Bounds = Annotated[Several[Real], AfterValidator(_low_then_high)]
 
 
 class FamilySettings(Settings):
@@ -27,7 +27,7 @@ class FamilySettings(Settings):
     """Simulated seconds between actions (locomotion)."""
     reset_noise: NonNegative | None = None
     """Multiplies the noise on the first state (locomotion)."""
-    alive_bonus: float | None = None
+    alive_bonus: Real | None = None
     """Reward for each step the ant stays within its height range."""
     conventions: Literal["paper", "pytorch-maml-rl"] | None = None
     """Whose observations, action limits and control step (navigation, bandits, locomotion)."""

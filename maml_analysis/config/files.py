@@ -1,9 +1,12 @@
 """Reading a YAML or JSON file of settings, within stated limits."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, YAMLError, events, nodes
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.reader import ReaderError
 
 from maml_analysis.config.base import with_underscores
 from maml_analysis.errors import InputError
@@ -11,25 +14,57 @@ from maml_analysis.errors import InputError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
+_TEXT_KEYS = ("name", "label", "tag", "methods", "layers", "adapt_layers", "classes", "out")
+
+
+class _AsTyped(SafeConstructor):
+    """Keeps what YAML's own types would lose: the label `0.10`, and the 0 of `[1,024]`."""
+
+    def flatten_mapping(self, node: Any) -> None:
+        super().flatten_mapping(node)
+        for key, value in node.value:
+            is_text = str(key.value).replace("-", "_") in _TEXT_KEYS
+            for item in value.value if isinstance(value, nodes.SequenceNode) else [value]:
+                if not isinstance(item, nodes.ScalarNode) or str(item.tag).endswith(":null"):
+                    continue
+                if is_text or (item is not value and re.fullmatch(r"0\d+", item.value)):
+                    item.tag = "tag:yaml.org,2002:str"
+
+    def construct_scalar(self, node: Any) -> Any:
+        # JSON escapes an emoji as two halves, which a YAML parser does not join.
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The file's top-level mapping, with underscores in its keys."""
+    content = b""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"larger than the limit of {MAX_BYTES // 1024} KB")
         _check_extent(content)
-        values = YAML(typ="safe", pure=True).load(content)
-        if not isinstance(values, dict):
+        parser = YAML(typ="safe", pure=True)
+        parser.Constructor = _AsTyped
+        values = parser.load(content)
+        if not isinstance(values, dict | None):
             raise InputError("expected lines of the form 'name: value'")
-        return with_underscores(values)
+        return with_underscores(values or {})
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (YAMLError, ValueError, TypeError) as error:
-        cause = str(error).partition("To suppress this check")[0].strip()
-        raise InputError(f"{path}: {cause}".replace(' in "<byte string>",', " at")) from None
+        raise InputError(f"{path}: {_cause(error, content)}") from None
+
+
+def _cause(error: Exception, content: bytes) -> str:
+    if isinstance(error, ReaderError):
+        line = content[: error.position].count(b"\n") + 1
+        return f"line {line} is not UTF-8 text. Save the file as UTF-8"
+    mark = getattr(error, "problem_mark", None)
+    if mark and "'\\t'" in str(getattr(error, "problem", "")):
+        return f"line {mark.line + 1} has a tab, which YAML does not allow there. Use spaces"
+    cause = str(error).partition("To suppress this check")[0].strip()
+    return cause.replace(' in "<byte string>",', " at")
 
 
 def _check_extent(content: bytes) -> None:

@@ -32,6 +32,7 @@ _FIXED = {
     "standardize_advantages": True,
     "init_std": 1.0,
     "entropy_bonus": 0.0,
+    "fisher_fraction": 1.0,
 }
 
 

@@ -1,5 +1,6 @@
 """The settings that define a run, and those that only say where and how it executes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,6 +12,7 @@ from maml_analysis.config.base import (
     Location,
     NonNegative,
     Positive,
+    Real,
     Settings,
     Several,
 )
@@ -47,7 +49,7 @@ class TrainConfig(FamilySettings):
     """Widths of the hidden layers."""
     activation: Literal["relu", "tanh"] = "relu"
     """Nonlinearity of the hidden layers."""
-    input_offset: Several[float] = ()
+    input_offset: Several[Real] = ()
     """Subtracted from the first numbers of each observation, inside the policy."""
     input_scale: Several[Positive] = ()
     """What the first numbers of each observation are then multiplied by."""
@@ -121,25 +123,19 @@ class TrainConfig(FamilySettings):
 
     @property
     def adapted_groups(self) -> tuple[str, ...]:
-        """`adapt_layers` with `all` and `body` spelt out, in the network's order."""
+        return self.groups_named(self.adapt_layers)
+
+    def groups_named(self, names: Sequence[str]) -> tuple[str, ...]:
+        """`names` with `all` and `body` spelt out, in the network's order."""
         groups = self.groups
         meaning = {"all": groups, "body": self.layers[:-1]} | {group: (group,) for group in groups}
-        for name in self.adapt_layers:
-            if name not in meaning:
-                raise unknown_name("layer in adapt_layers", name, meaning)
-        return tuple(g for g in groups if any(g in meaning[name] for name in self.adapt_layers))
+        return tuple(g for g in groups if any(g in meaning.get(name, ()) for name in names))
 
     @property
     def method_label(self) -> str:
-        """`algo`, with any choice that makes this another method than that name stands for."""
-        usual = TrainConfig.parse(ALGORITHMS[self.algo])
-        departures = {
-            f"adapting {'+'.join(self.adapted_groups)}": self.adapt_layers != usual.adapt_layers,
-            f"inner {self.inner}": self.inner != usual.inner,
-            f"outer {self.outer}": self.outer != usual.outer,
-            "first-order": self.first_order,
-        }
-        return ", ".join([self.algo, *(text for text, holds in departures.items() if holds)])
+        from maml_analysis.config.labels import method_label
+
+        return method_label(self)
 
     @property
     def training_steps(self) -> int:
@@ -150,6 +146,9 @@ class TrainConfig(FamilySettings):
     def _consistent(self) -> Self:
         if self.algo not in ALGORITHMS:
             raise unknown_name("algo", self.algo, ALGORITHMS)
+        for name in self.adapt_layers:
+            if name not in (valid := ("all", "body", *self.groups)):
+                raise unknown_name("layer in adapt_layers", name, valid)
         if not self.adapted_groups:
             raise ValueError("adapt_layers names no layer of this network")
         if self.learn_rates and self.inner == "trpo":

@@ -8,6 +8,8 @@ import numpy as np
 from maml_analysis.envs.family import Family, Simulation, Task
 from maml_analysis.errors import InputError
 
+_MAX_ARMS = 100_000
+
 
 @dataclass(kw_only=True)
 class Bandit(Family):
@@ -27,8 +29,9 @@ class Bandit(Family):
     state_size = 1
 
     def __post_init__(self) -> None:
-        if self.arms < 2:
-            raise InputError(f"a bandit needs at least 2 arms, not {self.arms}")
+        if not 2 <= self.arms <= _MAX_ARMS:
+            limit = f"at least 2 arms, and the limit is {_MAX_ARMS:,}"
+            raise InputError(f"--env {self.name}: a bandit needs {limit}")
         # An episode is one pull under any limit.
         self.max_path_length = 1
 

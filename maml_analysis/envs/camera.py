@@ -49,15 +49,17 @@ class Camera(ExitStack):
     def _open(self, model: mujoco.MjModel) -> mujoco.MjrContext:
         model.vis.global_.offwidth = model.vis.global_.offheight = self._size
         # MuJoCo's own default on Linux needs a display.
-        backend = os.environ.get("MUJOCO_GL") or ("egl" if sys.platform == "linux" else None)
+        is_chosen = os.environ.get("MUJOCO_GL", "").strip() or sys.platform != "linux"
         try:
-            module = importlib.import_module(f"mujoco.{backend}") if backend else mujoco
+            module = mujoco if is_chosen else importlib.import_module("mujoco.egl")
             gl = module.GLContext(self._size, self._size)
             self.callback(gl.free)
             gl.make_current()
             context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         except Exception as error:  # Each backend fails in its own way.
-            raise InputError(f"{_NO_GL} ({error})") from None
+            chosen = os.environ.get("MUJOCO_GL")
+            cause = f"MUJOCO_GL={chosen} gave no picture. Without it, " if chosen else ""
+            raise InputError(f"{cause}{_NO_GL} ({error})") from None
         self.callback(context.free)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
         return context

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from maml_analysis.errors import InputError, NumericalError, unknown_name
 from maml_analysis.seeding import derive_seed, generator
 
 Act = Callable[[np.ndarray], np.ndarray]
+_MAX_TASKS = 10_000_000
 
 
 class Task(NamedTuple):
@@ -82,7 +83,9 @@ class Family(ABC):
     has_success = False
     is_metaworld = False
     costly = False
-    """Whether episodes are so dear that analyses should default to fewer tasks."""
+    """Whether episodes are so slow that analyses should default to fewer tasks."""
+    code_digest = cast("str | None", None)
+    """The hash of the user's code, in a family that has any."""
     episodes_per_job: ClassVar[int] = 200
     """How many episodes are best stepped together. It decides how tasks are grouped into jobs."""
 
@@ -106,6 +109,10 @@ class Family(ABC):
         """Reset `episodes` episodes of each task, with one generator for each task."""
 
     @property
+    def code(self) -> dict[str, str]:
+        return {"env": self.code_digest} if self.code_digest else {}
+
+    @property
     def splits(self) -> tuple[str, ...]:
         return ("train", "test")
 
@@ -125,8 +132,10 @@ class Family(ABC):
             raise unknown_name("split", split, self.splits)
         if split not in self.splits:
             raise InputError(f"with the task revealed, {self.name} has only the train split")
-        if n < 1:
-            raise InputError(f"the number of tasks must be at least 1, not {n}")
+        if not 1 <= n <= _MAX_TASKS:
+            raise InputError(
+                f"the number of tasks must be at least 1 and at most {_MAX_TASKS:,}: {n}"
+            )
         rng = generator(seed, "tasks", split)
         if classes is None:
             return self._draw_tasks(n, rng, split)
@@ -143,6 +152,15 @@ class Family(ABC):
     def task_from(self, params: Any) -> Task:
         """The task with these parameters."""
         return Task(self.name, params)
+
+    def check_tasks(self, tasks: Sequence[Task]) -> None:
+        """Refuse tasks that a user named, if an episode of them cannot start."""
+        for task in tasks:
+            self.start([task], 1, [generator(0)])
+
+    def adopt(self, task: Task) -> Task:
+        """A task that was made elsewhere, as this family's own."""
+        return task
 
     def task_vector(self, task: Task) -> np.ndarray:
         """The task's parameters as numbers."""

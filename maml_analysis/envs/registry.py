@@ -48,7 +48,7 @@ def settings_of(family: Family) -> dict[str, Any]:
 
 def _look_up(name: str) -> tuple[type[Family], dict[str, Any]]:
     if names_code(name):
-        from maml_analysis.envs.user import UserFamily
+        from maml_analysis.envs.user.family import UserFamily
 
         return UserFamily, {}
     if name == "navigation":

@@ -13,13 +13,16 @@ def discounted_sum(values: np.ndarray, discount: float) -> np.ndarray:
     return np.moveaxis(sums, 0, -1)
 
 
-def linear_baseline(observations: np.ndarray, returns: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def linear_baseline(
+    observations: np.ndarray, returns: np.ndarray, mask: np.ndarray, clip: float = 10.0
+) -> np.ndarray:
     """Ridge regression of returns on (s, s^2, t, t^2, t^3, 1), over valid steps, in float64.
 
     Duan et al. 2016, "Benchmarking deep RL for continuous control", appendix 2. t is the step
-    within the episode over 100. observations [episode, time, :] -> values [episode, time].
+    within the episode over 100, and s is clipped to [-clip, clip].
+    observations [episode, time, :] -> values [episode, time].
     """
-    states = observations[mask].astype(float).clip(-10, 10)
+    states = observations[mask].astype(float).clip(-clip, clip)
     time = np.nonzero(mask)[1][:, None] / 100
     features = np.hstack([states, states * states, time, time * time, time**3, np.ones_like(time)])
     gram = features.T @ features
@@ -42,9 +45,13 @@ def generalized_advantages(
     return discounted_sum(errors, gamma * gae_lambda)
 
 
-def standardized(advantages: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    valid = advantages[mask]
-    return np.where(mask, (advantages - valid.mean()) / (valid.std() + 1e-8), 0.0)
+def standardized(advantages: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Mean 0 and standard deviation 1 under the loss's own `weights`, which are zero on padding."""
+    mask = weights > 0
+    valid, weights = advantages[mask], weights[mask]
+    mean = np.average(valid, weights=weights)
+    spread = np.sqrt(np.average((valid - mean) ** 2, weights=weights))
+    return np.where(mask, (advantages - mean) / (spread + 1e-8), 0.0)
 
 
 def carries_no_signal(rewards: np.ndarray, mask: np.ndarray) -> bool:

@@ -64,11 +64,11 @@ class Batch(NamedTuple):
 def make_batch(policy: Policy, episodes: Episodes, behaviour: np.ndarray) -> Batch:
     """From episodes, and the policy's outputs [task, episode, time, K] that drew their actions."""
     mask = episodes.mask
+    weights = mask / (mask.sum(2, keepdims=True) if policy.config.loss_average == "episodes" else 1)
     advantages = [
         _advantages(policy, *task)
-        for task in zip(episodes.observations, episodes.rewards, mask, strict=True)
+        for task in zip(episodes.observations, episodes.rewards, weights, strict=True)
     ]
-    weights = mask / (mask.sum(2, keepdims=True) if policy.config.loss_average == "episodes" else 1)
     weights /= weights.sum(axis=(1, 2), keepdims=True)
 
     def samples(array: np.ndarray) -> Tensor:
@@ -88,12 +88,13 @@ def make_batch(policy: Policy, episodes: Episodes, behaviour: np.ndarray) -> Bat
 
 
 def _advantages(
-    policy: Policy, observations: np.ndarray, rewards: np.ndarray, mask: np.ndarray
+    policy: Policy, observations: np.ndarray, rewards: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    config = policy.config
+    config, mask = policy.config, weights > 0
     if carries_no_signal(rewards, mask):
         return np.zeros(mask.shape)
     rewards = np.where(mask, rewards, 0.0)
-    values = linear_baseline(observations, discounted_sum(rewards, config.gamma), mask)
+    clip = np.inf if config.conventions == "pytorch-maml-rl" else 10.0
+    values = linear_baseline(observations, discounted_sum(rewards, config.gamma), mask, clip)
     advantages = generalized_advantages(rewards, values, config.gamma, config.gae_lambda)
-    return standardized(advantages, mask) if config.standardize_advantages else advantages
+    return standardized(advantages, weights) if config.standardize_advantages else advantages

@@ -1,5 +1,10 @@
 """Refusing, before any work, a batch that cannot fit in memory."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from maml_analysis.envs.family import Family
@@ -7,18 +12,39 @@ from maml_analysis.errors import InputError
 from maml_analysis.learning.policy import Policy
 
 
-def check_fits(
-    policy: Policy, family: Family, episodes: int, tasks: int = 1, steps: int = 1
+def check_memory(
+    policy: Policy, family: Family, episodes: int, tasks: int, steps: int, flags: str
 ) -> None:
-    """Compare a low estimate of the bytes that `steps` inner steps need with the machine's."""
+    """Compare a low estimate of the bytes that `steps` inner steps need with those allowed.
+
+    `flags` are those that the user could lower.
+    """
     samples = episodes * family.max_path_length * (steps + 1)
     weights = sum(fan_in * fan_out for fan_in, fan_out in policy.layer_shapes.values())
     stored = tasks * (samples * (policy.observation_size + 3 * policy.action_size + 3) + weights)
     one_graph = 4 * (samples * sum(policy.config.hidden_sizes) + weights)
     # Batches exist twice while they are joined.
-    needed, total = 4 * (2 * stored + one_graph), psutil.virtual_memory().total
-    if needed > total:
+    needed, limit = 4 * (2 * stored + one_graph), memory_limit()
+    if needed > limit:
         batch = f"{tasks} tasks x {episodes} episodes x {family.max_path_length} steps"
-        sizes = f"{needed / 2**30:,.0f} GB of memory, and this machine has {total / 2**30:.0f} GB"
-        advice = "Lower meta_batch_size, adapt_batch_size, max_path_length or hidden_sizes"
-        raise InputError(f"a batch of {batch} needs about {sizes}. {advice}")
+        sizes = f"{needed / 2**30:,.1f} GB of memory, and the limit here is {limit / 2**30:.1f} GB"
+        raise InputError(f"a batch of {batch} on {family.name} needs about {sizes}. Lower {flags}")
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes that this process may use: the machine's, a container's or a SLURM job's."""
+    limits = [psutil.virtual_memory().total, *_control_group_limits(root)]
+    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal() and int(megabytes):
+        limits.append(int(megabytes) * 2**20)
+    return int(min(limits))
+
+
+def _control_group_limits(root: Path) -> Iterator[int]:
+    """Those of this process's groups and of the groups above them (cgroups(7), both versions)."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        name, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # No such file, or "max".
+                yield int((root / "sys/fs/cgroup" / controllers / group / name).read_text())

@@ -42,6 +42,8 @@ class Measure:
             return Value(self.function(x, y), self.kind)
         except Undefined as reason:
             return Value(math.nan, self.kind, str(reason))
+        except SystemExit as stop:
+            raise InputError(f"the measure {self.name} called sys.exit({stop.code!r})") from None
         except (ValueError, RuntimeError):
             # A user's function may need matching units, which a control need not have.
             if self.kind == "custom" and not same_units:

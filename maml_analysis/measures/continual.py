@@ -13,18 +13,17 @@ def continual_metrics(matrix: Any, baseline: Any = None) -> dict[str, float]:
 
     `baseline[j]` is the score before any training; only `fwt` needs it. `acc`, `bwt` and `fwt` are
     those of Lopez-Paz and Ranzato 2017, `dr_*` of Diaz-Rodriguez et al. 2018, and `forgetting*` of
-    Chaudhry et al. 2018; docs/continual.md has the formulas. An undefined metric is NaN.
+    Chaudhry et al. 2018; docs/continual.md has the formulas. Cells off the diagonal may be missing,
+    as NaN or by rows that end at the diagonal. A metric that needs one, or is undefined, is NaN.
     """
-    scores = _finite(matrix, "matrix")
-    if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or scores.size == 0:
-        raise InputError(f"matrix must be square, tasks by tasks, not of shape {scores.shape}")
+    scores = _square(matrix)
     tasks = len(scores)
-    before = np.full(tasks, np.nan) if baseline is None else _finite(baseline, "baseline")
+    before = np.full(tasks, np.nan) if baseline is None else _numbers(baseline, "baseline")
     if before.shape != (tasks,):
         raise InputError(f"baseline must hold {tasks} scores, not have shape {before.shape}")
     learned, final = scores.diagonal(), scores[-1]
     dr_bwt = _mean((scores - learned)[np.tril_indices(tasks, -1)])
-    in_unit_range = scores.min() >= 0 and scores.max() <= 1
+    in_unit_range = np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1
     return {
         "acc": _mean(final),
         "bwt": _mean((final - learned)[:-1]),
@@ -39,14 +38,31 @@ def continual_metrics(matrix: Any, baseline: Any = None) -> dict[str, float]:
     }
 
 
-def _finite(values: Any, name: str) -> np.ndarray:
+def _square(matrix: Any) -> np.ndarray:
+    if isinstance(matrix, list | tuple):
+        rows = [_numbers(row, "matrix") for row in matrix]
+        if all(row.shape == (number + 1,) for number, row in enumerate(rows)):
+            matrix = [[*row, *[math.nan] * (len(rows) - len(row))] for row in rows]
+    scores = _numbers(matrix, "matrix")
+    if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or scores.size == 0:
+        raise InputError(f"matrix must be square, tasks by tasks, not of shape {scores.shape}")
+    known = ~np.isnan(scores)
+    if not known.diagonal().all():
+        raise InputError("matrix holds NaN on its diagonal")
+    if np.triu(known, 1).any() and not np.tril(known, -1).any():
+        raise InputError("matrix is empty below its diagonal. Rows are the stages: transpose it")
+    return scores
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
     try:
-        array = np.asarray(values, dtype=float)
+        array: np.ndarray = np.ma.asarray(values, dtype=float).filled(np.nan)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN or infinite values")
-    return array
+        shape = "whole rows, or rows that end at the diagonal"
+        raise InputError(f"{name} must be numbers, in {shape}: {error}") from None
+    if np.isinf(array).any():
+        raise InputError(f"{name} holds infinite values")
+    return np.asarray(array)
 
 
 def _mean(values: Any) -> float:

@@ -76,14 +76,14 @@ def _distance_ranks(x: Representation) -> np.ndarray:
     rows, which = np.unique(x.values / x.scale, axis=0, return_inverse=True)
     patterns = rows - rows.mean(axis=1, keepdims=True)
     sizes = np.linalg.norm(patterns, axis=1)
-    if (sizes <= 10 * x.eps * np.linalg.norm(rows, axis=1)).any():
+    if (sizes <= x.tolerance * np.linalg.norm(rows, axis=1)).any():
         raise Undefined("a sample is constant across units")
     patterns /= sizes[:, None]
     correlations = np.triu(patterns @ patterns.T, 1)
     correlations += correlations.T + np.eye(len(rows))
     first, second = np.triu_indices(len(which), 1)
     distances = np.round(1 - correlations[which[first], which[second]], 13)
-    if len(distances) < 3 or np.ptp(distances) <= max((10 * x.eps) ** 2, 1e-12):
+    if len(distances) < 3 or np.ptp(distances) <= max(x.tolerance**2, 1e-12):
         raise Undefined("the distances between samples are constant")
     _, value, counts = np.unique(distances, return_inverse=True, return_counts=True)
     return (counts.cumsum() - (counts - 1) / 2)[value]

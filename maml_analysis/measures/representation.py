@@ -1,11 +1,14 @@
 """One layer's activations, checked once, with the decompositions that measures share."""
 
+import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, RunWarning
+
+_SINGLE = float(np.finfo(np.float32).eps)
 
 
 class Undefined(Exception):
@@ -22,6 +25,8 @@ class Representation:
     """Activations [sample, unit] in float64. Further axes count as more units."""
 
     def __init__(self, activations: Any, name: str = "the input") -> None:
+        if np.ma.is_masked(activations):
+            raise InputError(f"{name} has masked values: drop those samples, or fill them in")
         is_tensor = hasattr(activations, "detach")
         if is_tensor:
             activations = activations.detach().cpu()
@@ -36,7 +41,11 @@ class Representation:
         if not np.isfinite(array).all():
             raise InputError(f"{name} holds NaN or infinite values")
         eps = np.finfo(array.dtype if array.dtype.kind == "f" else float).eps
-        self.eps = 2.0**-7 if is_bfloat16 else float(eps)
+        eps = 2.0**-7 if is_bfloat16 else float(eps)
+        self._name, self._is_coarse = name, eps > _SINGLE
+        # Error builds up over a few operations, but half precision is mostly a last rounding.
+        self.tolerance = eps / 2 if self._is_coarse else 10 * eps
+        """The relative error that the source's precision could explain."""
         self.values = array.reshape(len(array), -1).astype(float, copy=False)
 
     @cached_property
@@ -47,7 +56,7 @@ class Representation:
     @cached_property
     def noise_floor(self) -> float:
         """The norm, in units of `scale`, that rounding in the source's precision could explain."""
-        return 10 * self.eps * float(np.linalg.norm(self.values / self.scale))
+        return self.tolerance * float(np.linalg.norm(self.values / self.scale))
 
     @cached_property
     def centred(self) -> np.ndarray:
@@ -64,7 +73,18 @@ class Representation:
     def spectrum(self) -> Spectrum:
         """The directions of the centred activations that stand above rounding error."""
         basis, singular_values, _ = np.linalg.svd(self.centred, full_matrices=False)
-        rank = int((singular_values > self.noise_floor).sum())
+        floor = self.noise_floor
+        if self._is_coarse:
+            # Independent rounding errors spread over all directions, as in a random matrix.
+            floor *= min(1.0, sum(size**-0.5 for size in self.values.shape))
+            in_single = self.noise_floor * 10 * _SINGLE / self.tolerance
+            if lost := int(((singular_values > in_single) & (singular_values <= floor)).sum()):
+                cause = (
+                    f"half precision cannot tell {lost} directions of {self._name} from rounding"
+                )
+                advice = "They are left out: compute the activations in float32"
+                warnings.warn(f"{cause}. {advice}", RunWarning, stacklevel=1)
+        rank = int((singular_values > floor).sum())
         if rank == 0:
             raise Undefined("the activations are constant across samples")
         return Spectrum(basis[:, :rank], singular_values[:rank])

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
 from maml_analysis.report import continual_figures as continual
 from maml_analysis.report import performance_figures as performance
 from maml_analysis.report import representation_figures as representation
-from maml_analysis.report.style import RC, Colours, encoded
+from maml_analysis.report.style import Colours, encoded, own_style
 
 
 class FigureSpec(NamedTuple):
@@ -48,10 +47,12 @@ FIGURES = {
     "between_runs": FigureSpec("between_runs", representation.between_runs, "Layer against layer."),
     "probe": FigureSpec("probe", representation.probe, "Reading the task from adapted layers."),
     "continual_matrix": FigureSpec(
-        "continual_matrix", continual.matrix, "Every task after each task, in the first order."
+        "continual_matrix",
+        continual.matrix,
+        "Every task after each task, in each seed's first order.",
     ),
     "continual_sequence": FigureSpec(
-        "continual_matrix", continual.sequence, "Each task's score along the first order."
+        "continual_matrix", continual.sequence, "Each task's score along each seed's first order."
     ),
     "continual_progress": FigureSpec("continual_progress", continual.progress, "Within a task."),
     "continual_metrics": FigureSpec("continual_metrics", continual.metrics, "Continual metrics."),
@@ -70,7 +71,7 @@ FIGURES = {
 
 def render_figures(name: str, table: pd.DataFrame, colours: Colours) -> dict[str, dict[str, bytes]]:
     """The files of each figure of the table called `name`, by figure and extension."""
-    with matplotlib.rc_context(RC):
+    with own_style():
         drawn = {
             key: spec.draw(table, colours) for key, spec in FIGURES.items() if spec.table == name
         }

@@ -1,4 +1,4 @@
-"""Figures of continual learning. Those that name tasks show the first order's mean over seeds."""
+"""Figures of continual learning. Those that name tasks show the mean of each seed's first order."""
 
 from itertools import cycle, product
 
@@ -13,11 +13,11 @@ from maml_analysis.report.style import PALETTE, Colours, bars, curves, finish, h
 
 
 def _first_order(table: pd.DataFrame) -> pd.DataFrame:
-    """With each task's `name`."""
+    """With each task's `name`: its place, and its class where every seed met that class there."""
     rows = table[table["order"] == 0].drop(columns="order")
-    label = (
-        rows["eval_class"].str.removesuffix("-v3") if rows["eval_class"].nunique() > 1 else "task"
-    )
+    classes = rows["eval_class"]
+    is_named = classes.nunique() > 1 and (classes.groupby(rows["eval_task"]).nunique() == 1).all()
+    label = classes.str.removesuffix("-v3") if is_named else "task"
     return rows.assign(name=label + " " + rows["eval_task"].astype(str))
 
 
@@ -89,7 +89,7 @@ def metrics(table: pd.DataFrame, colours: Colours) -> Figure:
 
 def recovery(table: pd.DataFrame, colours: Colours) -> Figure:
     moments = {"learned": "just learned", "final": "at the end", "recovered": "one step later"}
-    long = table.melt(["method", "seed", "order", "score"], list(moments), "moment")
+    long = table.melt(list(table.columns.difference(moments)), list(moments), "moment")
     scores = {name: long["value"].where(long["score"] == name) for name in ("return", "success")}
     rows = long.assign(moment=long["moment"].map(moments), **scores)
     return _titled(by_method(rows, colours, "moment", "an earlier task", draw=bars), "sequential")

@@ -1,82 +1,148 @@
 """From a tidy table to means with intervals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.measures import intervals
-from maml_analysis.measures.intervals import Estimate, Statistic
+from maml_analysis.measures.intervals import Classes, Estimate
 from maml_analysis.report.ranges import SHARE, Range, range_of
 
 HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
 """The continual metrics that figures and printed summaries show."""
 
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
-_UNITS = ("task", "order")
+
+
+def estimate(table: pd.DataFrame, value: str, by: str | Sequence[str] = ()) -> pd.DataFrame:
+    """The mean of the column `value` in each group of `by`, with its 95% interval.
+
+    `table` is any tidy table. Its `seed` and `task` columns, where it has them, say what was
+    sampled; a `task_class` column names fixed classes of tasks. Rows of one seed and task are
+    averaged, and empty values are left out. The result has the columns of `by`, then
+    `value, low, high, seeds, interval_over`. docs/statistics.md has the formula.
+
+    >>> estimate(pd.read_csv("runs/demo/tables/adaptation.csv"), "return", by=["method", "step"])
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"expected a pandas DataFrame, not {type(table).__name__}")
+    keys = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
+    for name in (value, *keys):
+        if name not in table:
+            raise unknown_name("column", name, map(str, table.columns))
+    if taken := set(keys) & set(_COLUMNS):
+        raise InputError(f"the result has its own column {min(taken)!r}: rename the table's")
+    if "seed" not in table and not unit_of(table):
+        raise InputError("the table needs a seed or a task column, to say what was sampled")
+    try:
+        numbers = table[value].astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the column {value!r} must hold numbers: {error}") from None
+    if np.isinf(numbers).any():
+        raise InputError(f"the column {value!r} holds infinite values")
+    table = table.assign(**{value: numbers}, **{} if "seed" in table else {"seed": 0})
+    for name in filter(None, ("seed", unit_of(table))):
+        if table[name][numbers.notna()].isna().any():
+            raise InputError(f"the column {name!r} has empty cells")
+    return estimates(table, keys, value)
 
 
 def estimates(
-    table: pd.DataFrame, by: Sequence[str], value: str, statistic: Statistic = intervals.mean
+    table: pd.DataFrame,
+    by: Sequence[str],
+    value: str,
+    estimator: Callable[[np.ndarray, Classes], Estimate] = intervals.mean,
 ) -> pd.DataFrame:
     """One row for each group: `value, low, high, seeds, interval_over`, in order of appearance."""
-    rows = []
-    for key, group in table.dropna(subset=value).groupby(list(by), sort=False):
-        (scores,), classes = score_matrices([group], value)
-        estimate = intervals.estimate(scores, statistic=statistic, classes=classes)
-        estimate = _cut(estimate, range_of(group.iloc[0], value))
-        rows.append([*key, *estimate, len(scores), _sources(group, scores)])
+    table, rows = table.dropna(subset=value), []
+    keys: list[Any] = list(by) or [np.zeros(len(table))]
+    for key, group in table.groupby(keys, sort=False, dropna=False, observed=True):
+        (scores,), classes = _score_matrices([group], value)
+        found = _cut(estimator(scores, classes), range_of(group.iloc[0], value))
+        rows.append([*key[: len(by)], *found, len(scores), _sources(group, scores, classes)])
     return pd.DataFrame(rows, columns=[*by, *_COLUMNS])
 
 
-def paired_estimate(
-    first: pd.DataFrame, second: pd.DataFrame, value: str, statistic: Statistic
-) -> dict[str, Any]:
-    """`statistic` of two methods on the tasks that both met."""
-    (ours, theirs), classes = score_matrices([first, second], value)
-    estimate = intervals.estimate(ours, theirs, statistic=statistic, classes=classes)
-    if statistic is intervals.probability_of_improvement:
-        estimate = _cut(estimate, SHARE)
+def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[str, dict[str, Any]]:
+    """The difference between two methods and the probability of improvement, on the same tasks.
+
+    Seed k gives every method the same first network, tasks and noise. So methods that have the same
+    seeds are compared seed by seed.
+    """
+    (ours, theirs), classes = _score_matrices([first, second], value)
+    paired = set(first["seed"]) == set(second["seed"])
+    difference = (
+        intervals.mean(ours - theirs, classes)
+        if paired
+        else intervals.unpaired_difference(ours, theirs, classes)
+    )
+    wins = _cut(intervals.probability_of_improvement(ours, theirs, classes, paired), SHARE)
     fewer, more = sorted([ours, theirs], key=len)
-    over = _sources(first, more, "seeds" if len(fewer) > 1 else "one method's seeds")
-    return dict(zip(_COLUMNS, [*estimate, len(fewer), over], strict=True))
+    seeds = "paired seeds" if paired else "seeds" if len(fewer) > 1 else "one method's seeds"
+    basis = len(fewer), _sources(first, more, classes, seeds)
+    return {
+        name: dict(zip(_COLUMNS, [*found, *basis], strict=True))
+        for name, found in (("difference", difference), ("probability of improvement", wins))
+    }
 
 
-def score_matrices(
-    tables: Sequence[pd.DataFrame], value: str
-) -> tuple[list[np.ndarray], list[object] | None]:
+def _score_matrices(tables: Sequence[pd.DataFrame], value: str) -> tuple[list[np.ndarray], Classes]:
     """Each table's mean `value` [seed, unit] on the units they share, and the units' classes."""
-    unit = unit_of(tables[0])
-    units = [table[unit].to_numpy() if unit else np.zeros(len(table)) for table in tables]
-    shared, first_rows = np.unique(units[0], return_index=True)
-    keep = np.all([np.isin(shared, own) for own in units], axis=0)
-    shared, matrices = shared[keep], []
-    for table, own in zip(tables, units, strict=True):
-        met = np.isin(own, shared)
-        seeds = np.unique(table["seed"].to_numpy()[met], return_inverse=True)[1]
-        cell = seeds, np.searchsorted(shared, own[met])
-        sums, counts = np.zeros((2, seeds.max() + 1, len(shared)))
-        np.add.at(sums, cell, table[value].to_numpy(dtype=float)[met])
-        np.add.at(counts, cell, 1)
-        matrices.append(sums / np.where(counts > 0, counts, np.nan))
-    classes = tables[0]["task_class"].to_numpy()[first_rows[keep]] if unit == "task" else None
-    return matrices, None if classes is None else classes.tolist()
+    ends = np.cumsum([len(table) for table in tables])
+    units, classes = _numbered_units(pd.concat(tables) if len(tables) > 1 else tables[0])
+    parts = np.split(units, ends[:-1])
+    shared = np.flatnonzero(np.all([np.isin(np.arange(len(classes)), p) for p in parts], axis=0))
+    matrices = []
+    for table, own in zip(tables, parts, strict=True):
+        seeds = pd.factorize(table["seed"], sort=True)[0]
+        sums, counts = np.zeros((2, seeds.max() + 1, len(classes)))
+        np.add.at(sums, (seeds, own), table[value].to_numpy(dtype=float))
+        np.add.at(counts, (seeds, own), 1)
+        matrices.append((sums / np.where(counts > 0, counts, np.nan))[:, shared])
+    return matrices, classes[shared].tolist()
+
+
+def _numbered_units(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each row's task or order, and the number of each one's class."""
+    unit = unit_of(table)
+    labels = table[unit] if unit else np.zeros(len(table))
+    if unit == "order" and "order_id" in table:
+        # Without an id, the orders are from a release in which all seeds shared them.
+        labels = table["order_id"].fillna(labels)
+    numbers = pd.factorize(labels, sort=True)[0]
+    count, classes = numbers.max() + 1, 0
+    if unit == "task" and "task_class" in table:
+        classes = pd.factorize(table["task_class"], sort=True, use_na_sentinel=False)[0]
+    # Tasks may be numbered afresh in each class.
+    distinct, units = np.unique(classes * count + numbers, return_inverse=True)
+    return units, distinct // count
 
 
 def unit_of(table: pd.DataFrame) -> str | None:
-    """The column that is resampled, besides the seed."""
-    return next((name for name in _UNITS if name in table), None)
+    """The column that was sampled, besides the seed."""
+    return next((name for name in ("task", "order") if name in table), None)
 
 
-def _sources(table: pd.DataFrame, scores: np.ndarray, whose_seeds: str = "seeds") -> str:
+def _sources(
+    table: pd.DataFrame, scores: np.ndarray, classes: Classes, whose_seeds: str = "seeds"
+) -> str:
     seeds, units = scores.shape
-    sources = [whose_seeds] * (seeds > 1) + [f"{unit_of(table)}s"] * (units > 1)
+    sources = [whose_seeds] if seeds > 1 else []
+    if units > 1:
+        is_pooled = len(intervals.strata_of(units, classes)) < len(set(classes or ()))
+        sources.append("tasks (classes pooled)" if is_pooled else f"{unit_of(table)}s")
     return " and ".join(sources) or "none"
 
 
 def _cut(estimate: Estimate, limits: Range) -> Estimate:
-    return Estimate(*np.clip(estimate, *limits))
+    """A mean outside the range shows that the column is not the quantity that its name suggests."""
+    low, high = limits
+    if not low - 1e-9 <= estimate.value <= high + 1e-9:
+        return estimate
+    return Estimate(*np.clip(estimate, low, high))
 
 
 def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:

@@ -73,9 +73,9 @@ def _steps(settings: Mapping[str, Any]) -> str:
 
 
 def analysis_sentence(record: Mapping[str, Any]) -> str:
-    halved = ", the rate halved after the first" * (
-        record["halve_rate"] and record["adapt_steps"] > 1
-    )
+    halved, full = "", record.get("full_rate_steps", 1)
+    if record["halve_rate"] and record["adapt_steps"] > full:
+        halved = ", the rate halved after the first" + (f" {full}" if full > 1 else "")
     departures = ""
     if scales := record.get("step_scales"):
         tried = ", ".join(f"{scale:g}" for scale in scales)

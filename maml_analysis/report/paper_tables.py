@@ -9,9 +9,9 @@ import pandas as pd
 from maml_analysis.measures import intervals
 from maml_analysis.report.estimates import (
     basis_of,
+    comparison,
     estimates,
     last_step,
-    paired_estimate,
     with_gains,
 )
 from maml_analysis.report.markup import spelled
@@ -77,16 +77,11 @@ def _adaptation(table: pd.DataFrame) -> _Summaries:
 
 
 def _comparison(table: pd.DataFrame, score: str) -> Summary:
-    statistics = {
-        "difference": intervals.difference,
-        "probability of improvement": intervals.probability_of_improvement,
-    }
     methods = dict(list(table[table["step"] == 1].groupby("method", sort=False)))
     rows = [
-        {"method": first, "other": second, "statistic": name}
-        | paired_estimate(methods[first], methods[second], score, statistic)
+        {"method": first, "other": second, "statistic": name} | found
         for first, second in combinations(methods, 2)
-        for name, statistic in statistics.items()
+        for name, found in comparison(methods[first], methods[second], score).items()
     ]
     caption = f"One method against another in {score} after one step, on the same tasks."
     return _laid_out(caption, pd.DataFrame(rows), ["method", "other", "statistic"])
@@ -123,9 +118,7 @@ def _recovery(table: pd.DataFrame) -> _Summaries:
     changes = table.assign(
         lost=table["learned"] - table["final"], regained=table["recovered"] - table["final"]
     )
-    long = changes.melt(
-        ["method", "seed", "order", "protocol", "score"], ["lost", "regained"], "change"
-    )
+    long = changes.melt(list(table.columns), ["lost", "regained"], "change")
     caption = "Score lost on earlier tasks by the end, and regained by one more step."
     yield (
         "continual_recovery",

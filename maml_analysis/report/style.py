@@ -2,16 +2,18 @@
 
 import io
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
 
+import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
 from maml_analysis.report.estimates import basis_of
 
@@ -44,6 +46,14 @@ _METHODS = (
     *("anil-vpg", "multitask-trpo", "metasgd-trpo", "promp", "oracle-trpo", "untrained"),
 )
 _MARKERS = "osD^vP*X"
+_DRAWING = threading.RLock()
+
+
+@contextmanager
+def own_style() -> Iterator[None]:
+    """Matplotlib's defaults and `RC`, whatever the caller set. All threads share those settings."""
+    with _DRAWING, matplotlib.style.context(["default", RC]):
+        yield
 
 
 def colours_for(labels: Iterable[str]) -> dict[str, str]:
@@ -147,11 +157,8 @@ def say_undefined(axes: Axes, reasons: pd.Series) -> None:
 
 def encoded(figure: Figure) -> dict[str, bytes]:
     """PNG and PDF. The PDF carries no date, so that redrawing gives the same bytes."""
-    drawn, png, pdf = io.BytesIO(), io.BytesIO(), io.BytesIO()
-    figure.savefig(drawn, format="png", dpi=200)
-    # A palette of 256 colours looks the same, at a third of the size.
-    paletted = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
-    paletted.save(png, format="png", dpi=(200, 200))
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=200)
     figure.set_layout_engine("none")
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

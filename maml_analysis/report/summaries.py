@@ -27,9 +27,15 @@ def summary_lines(analysis: str, tables: Tables) -> list[str]:
     header = f"{count} {split} tasks{of_classes}, at iteration {iteration}."
     unit = unit_of(main)
     footer = f"Brackets are 95% intervals over {unit}s, for this one seed."
+    if unit == "task" and len(classes) > 1 and _fewest_in_a_class(main) == 1:
+        footer += " A class has only one task, so they also count the spread between classes."
     if main[unit].nunique() == 1:
         footer = f"There are no intervals: they need two or more {unit}s."
     return [header, *_LINES[analysis](tables), footer]
+
+
+def _fewest_in_a_class(table: pd.DataFrame) -> int:
+    return int(table.groupby("task_class")["task"].nunique().min())
 
 
 def _spelled_by(table: pd.DataFrame, key: str, value: str) -> dict[object, str]:

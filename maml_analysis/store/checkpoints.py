@@ -36,7 +36,7 @@ def save_checkpoint(run: Path, state: State) -> None:
         "iteration": state.iteration,
         "env_steps": state.env_steps,
         "parameters": list(state.params),
-        "sha256": _digest(tensors),
+        "sha256": parameters_digest(tensors),
     }
     # One metadata entry, because several would be written in an arbitrary order.
     content = safetensors.torch.save(tensors, {"maml_analysis": json.dumps(record)})
@@ -48,7 +48,7 @@ def load_checkpoint(path: Path) -> State:
         with safetensors.safe_open(path, "pt") as file:
             record = json.loads((file.metadata() or {})["maml_analysis"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if record["sha256"] != _digest(tensors):
+        if record["sha256"] != parameters_digest(tensors):
             raise ValueError("its checksum does not match")
         params = {name: tensors.pop(name) for name in record["parameters"]}
         optimizer = {name.removeprefix(_OPTIMIZER): value for name, value in tensors.items()}
@@ -57,7 +57,7 @@ def load_checkpoint(path: Path) -> State:
         raise DamagedCheckpointError(f"the checkpoint {path} is damaged: {error}") from None
 
 
-def _digest(tensors: Params) -> str:
+def parameters_digest(tensors: Params) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].numpy().tobytes())

@@ -1,25 +1,28 @@
 """Reading a run folder. docs/run-format.md describes it."""
 
+import hashlib
+import json
 import os
 import warnings
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from maml_analysis.config.family import names_code
 from maml_analysis.config.training import TrainConfig
-from maml_analysis.errors import InputError, RunWarning, unknown_name
+from maml_analysis.errors import InputError, RunWarning, nearest_name, unknown_name
 from maml_analysis.learning.loop import State
 from maml_analysis.store.checkpoints import checkpoint_path, load_checkpoint, saved_iterations
-from maml_analysis.store.files import read_json, read_table
+from maml_analysis.store.csv_tables import read_table
+from maml_analysis.store.files import read_json
+from maml_analysis.store.metrics import read_metrics
+from maml_analysis.store.tables import stored_tables
 
 FORMAT_VERSION = 1
 SIMULATORS = ("mujoco", "metaworld", "gymnasium")
-RECORD_KEYS = ("format_version", "versions", "imported")
+RECORD_KEYS = ("format_version", "versions", "imported", "code")
 """The entries of config.json that are not settings."""
 
 
@@ -36,6 +39,8 @@ class Run:
     versions: dict[str, str] = field(repr=False)
     _allowed_env: str | None = field(default=None, repr=False)
     _imported: Any = field(default=None, repr=False)
+    _code: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """For each setting that names a user's code, the hash of each version that trained the run."""
 
     @property
     def checkpoints(self) -> list[int]:
@@ -45,14 +50,17 @@ class Run:
     @property
     def metrics(self) -> pd.DataFrame:
         """One row for each training iteration."""
-        return read_table(self.path / "metrics.csv")
+        return read_metrics(self.path)
 
     def table(self, name: str) -> pd.DataFrame:
         """A table that an analysis stored, such as "continual_metrics"."""
         stored = {path.stem: path for path in sorted(self.path.glob("analysis/*.csv"))}
         if name not in stored:
             raise unknown_name(f"table of {self.path}", name, stored)
-        return read_table(stored[name])
+        recorded = {table.path: table for table in stored_tables(self.path / "analysis")}
+        return (
+            recorded[stored[name]].read() if stored[name] in recorded else read_table(stored[name])
+        )
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -68,12 +76,29 @@ def load_run(path: str | os.PathLike[str], env: str | None = None) -> Run:
         config = TrainConfig.parse({k: v for k, v in record.items() if k not in RECORD_KEYS})
     except InputError as error:
         raise InputError(f"{folder / 'config.json'}: {error}") from None
-    return Run(folder, config, record.get("versions", {}), env, record.get("imported"))
+    versions, code = record.get("versions", {}), record.get("code", {})
+    return Run(folder, config, versions, env, record.get("imported"), code)
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether the folder is one of our runs, even a damaged one, and not another tool's."""
+    try:
+        return "format_version" in read_json(folder / "config.json")
+    except InputError:
+        return (folder / "metrics.csv").exists()
+    except OSError:
+        return False
+
+
+def run_id(config: TrainConfig) -> str:
+    """The same for a run that is extended, and after a release adds settings."""
+    settings = config.model_dump(mode="json", exclude_defaults=True, exclude={"num_iterations"})
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def description_of(run: Run) -> dict[str, Any]:
-    """The settings and versions, and where an imported run came from."""
-    origin = {} if run._imported is None else {"imported": run._imported}
+    """The settings and versions, any user's code, and where an imported run came from."""
+    origin = {k: v for k, v in (("imported", run._imported), ("code", run._code)) if v}
     return {"settings": run.config.model_dump(mode="json"), "versions": run.versions, **origin}
 
 
@@ -82,8 +107,10 @@ def read_record(folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").is_file():
         cause = "it has no config.json" if folder.exists() else "it does not exist"
         nearby = [*folder.glob("*/config.json"), *folder.parent.glob("*/config.json")]
-        nearest = get_close_matches(str(folder), [str(p.parent) for p in nearby], 1, 0.0)
-        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        by_name = {path.parent.name: path.parent for path in sorted(nearby)}
+        inside = [name for name, path in by_name.items() if path.parent == folder]
+        nearest = inside[0] if inside else nearest_name(folder.name, by_name)
+        hint = f" Did you mean {by_name[nearest]}?" if nearest else ""
         raise InputError(f"{folder} is not a run folder: {cause}.{hint}")
     record = read_json(folder / "config.json")
     found = record.get("format_version")
@@ -107,19 +134,6 @@ def state_of(run: Run, checkpoint: int | None = None) -> State:
     return load_checkpoint(
         checkpoint_path(run.path, saved[-1] if checkpoint is None else checkpoint)
     )
-
-
-def env_of(run: Run, requested: str | None) -> str:
-    """The family to open for a run, which may come from a stranger."""
-    name = requested or run._allowed_env
-    if name is None and names_code(run.config.env):
-        raise untrusted_code(run.path, run.config.env)
-    return name or run.config.env
-
-
-def untrusted_code(source: Path, env: str) -> InputError:
-    trust = f"If you trust it, repeat it: --env {env}"
-    return InputError(f"{source} names code to run as its environment. {trust}")
 
 
 def warn_of_changed_simulators(run: Run) -> None:

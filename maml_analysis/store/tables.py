@@ -1,23 +1,35 @@
-"""An analysis's tables on disk, each beside the settings that made it."""
+"""An analysis's tables on disk, each beside the record of what made it."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 import pandas as pd
 
 from maml_analysis.errors import InputError
-from maml_analysis.store.files import (
-    read_json,
+from maml_analysis.store.csv_tables import (
+    DamagedTableError,
+    alteration,
+    as_csv,
+    checksums_of,
     read_table,
-    write_atomically,
-    write_json,
-    write_table,
 )
-from maml_analysis.store.run import package_versions
+from maml_analysis.store.files import Content, as_json, read_json
+from maml_analysis.store.replacing import check_replaceable, replace_files
+
+Record = Mapping[str, Any]
+
+PROVENANCE = ("table", "run", "run_id", "parameters", "other_parameters", "checksums", "versions")
+"""The keys of a record that differ between the seeds of one analysis."""
+_BEFORE_IT_WAS_RECORDED = {"full_rate_steps": 1, "standardized_by": "steps", "code": None}
+
+
+def upgraded(record: Record) -> dict[str, Any]:
+    """With what the first release did, where it left that unsaid."""
+    return {**record, **{k: v for k, v in _BEFORE_IT_WAS_RECORDED.items() if k not in record}}
 
 
 @dataclass(frozen=True)
@@ -30,37 +42,48 @@ class Destination:
     def path(self, name: str, extension: str) -> Path:
         return self.folder / f"{name}{self.suffix}.{extension}"
 
-    def check_writable(self) -> None:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            advice = "Name another folder with --out"
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}. {advice}") from None
-
-    def write(self, name: str, contents: Mapping[str, str | bytes]) -> list[Path]:
-        """One file for each extension in `contents`."""
-        for extension, content in contents.items():
-            write_atomically(self.path(name, extension), content)
-        return [self.path(name, extension) for extension in contents]
-
-    def store(
-        self, analysis: str, tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]
-    ) -> list[Path]:
-        """Replace what this analysis stored here. Settings go last: they mark a whole result."""
-        for old in self.stored(analysis):
-            for extension in ("json",) if old.name in tables else ("json", "csv", "png", "pdf"):
-                self.path(old.name, extension).unlink(missing_ok=True)
-        for name, table in tables.items():
-            write_table(self.path(name, "csv"), table)
-        for name in reversed(list(tables)):
-            record = {"analysis": analysis, "table": name, "tables": list(tables), **settings}
-            write_json(self.path(name, "json"), record | {"versions": package_versions()})
-        return [self.path(name, "csv") for name in tables]
+    def paths(self, names: Iterable[str], *extensions: str) -> list[Path]:
+        return [self.path(name, extension) for name in names for extension in extensions]
 
     def stored(self, analysis: str) -> list["StoredTable"]:
         found = stored_tables(self.folder)
         return [t for t in found if t.place == self and t.record["analysis"] == analysis]
+
+    def check_free(self, analysis: str, tables: Collection[str]) -> None:
+        """Refuse if a file that is not this analysis's has the name of one of its `tables`."""
+        ours = self.paths((old.name for old in self.stored(analysis)), "json", "csv")
+        for path in self.paths(tables, "json"):
+            if path.exists():
+                read_json(path)
+        check_replaceable(self.paths(tables, "json", "csv"), ours)
+
+    def store(
+        self,
+        analysis: str,
+        tables: Mapping[str, pd.DataFrame],
+        record: Record,
+        keep_because: str | None = None,
+    ) -> list[Path]:
+        """Replace what this analysis stored here. `keep_because` has the old tables set aside."""
+        texts = {name: as_csv(table) for name, table in tables.items()}
+        new: dict[Path, Content] = {}
+        for name, text in texts.items():
+            own = {"analysis": analysis, "table": name, "tables": list(tables), **record}
+            new[self.path(name, "json")] = as_json(own | {"checksums": checksums_of(text)})
+        new |= {self.path(name, "csv"): text for name, text in texts.items()}
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / ".lock"):
+            old = self.stored(analysis)
+            reasons = {
+                table.path: f"{table.path} {keep_because}"
+                if keep_because
+                else alteration(table.path, table.record.get("checksums"))
+                for table in old
+            }
+            ours = self.paths((table.name for table in old), "json", "csv")
+            ours += self.paths({table.name for table in old} - set(tables), "png", "pdf")
+            replace_files(new, ours, {path: why for path, why in reasons.items() if why})
+        return self.paths(tables, "csv")
 
 
 class StoredTable(NamedTuple):
@@ -68,19 +91,38 @@ class StoredTable(NamedTuple):
     place: Destination
     record: dict[str, Any]
 
+    @property
+    def path(self) -> Path:
+        return self.place.path(self.name, "csv")
+
     def read(self) -> pd.DataFrame:
-        return read_table(self.place.path(self.name, "csv"))
+        """The table as it was written, or a `DamagedTableError`."""
+        table = read_table(self.path, self.record.get("checksums"))
+        if "checksums" not in self.record and self.name != "render":
+            check_whole(self.path, table)
+            for key, column in (("n_tasks", "task"), ("orders", "order")):
+                if column in table and self.record.get(key) not in (None, table[column].nunique()):
+                    raise DamagedTableError(f"{self.path} is damaged: it lacks some {column}s")
+        return table
+
+
+def check_whole(path: Path, table: pd.DataFrame, runs: Collection[str] = ()) -> None:
+    """For a table without checksums: no row is cut off, and in a run all tasks have as many."""
+    required = [*runs, *(() if "env_steps" in table else ("split", "checkpoint"))]
+    if table.empty or table.reindex(columns=required).isna().any(axis=None):
+        raise DamagedTableError(f"{path} is damaged: it lacks a row's {' or '.join(required)}")
+    for unit in {"task", "order"} & set(table.columns):
+        keys = [*runs, "split", *({"protocol"} & set(table.columns))]
+        if (table.groupby([*keys, unit]).size().groupby(keys).nunique() > 1).any():
+            raise DamagedTableError(f"{path} is damaged: some {unit} lacks rows")
 
 
 def stored_tables(folder: Path) -> Iterator[StoredTable]:
     for path in sorted(folder.glob("*.json")):
         # The folder may hold other people's files, and another analysis may be replacing its own.
-        with suppress(FileNotFoundError, InputError):
+        with suppress(FileNotFoundError, IsADirectoryError, InputError):
             record = read_json(path)
             name = str(record.get("table"))
-            if (
-                "analysis" in record
-                and path.stem.startswith(name)
-                and path.with_suffix(".csv").exists()
-            ):
-                yield StoredTable(name, Destination(folder, path.stem.removeprefix(name)), record)
+            if {"analysis", "tables"} <= record.keys() and path.stem.startswith(name):
+                place = Destination(folder, path.stem.removeprefix(name))
+                yield StoredTable(name, place, upgraded(record))

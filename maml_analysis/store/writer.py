@@ -10,7 +10,7 @@ import filelock
 
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.learning.loop import Metrics, State
+from maml_analysis.learning.loop import State
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
     checkpoint_path,
@@ -18,15 +18,10 @@ from maml_analysis.store.checkpoints import (
     save_checkpoint,
     saved_iterations,
 )
-from maml_analysis.store.files import write_atomically, write_json
+from maml_analysis.store.files import as_json, write_atomically
+from maml_analysis.store.metrics import MetricsLog
+from maml_analysis.store.replacing import set_aside
 from maml_analysis.store.run import FORMAT_VERSION, package_versions, read_record
-
-_COLUMNS = (
-    *("iteration", "env_steps", "seconds", "pre_return", "post_return", "pre_success"),
-    *("post_success", "gain", "episode_length", "inner_step_size", "loss", "kl"),
-    *("line_search_steps", "line_search_accepted", "sampling_seconds", "update_seconds"),
-    *("test_pre_return", "test_post_return", "test_pre_success", "test_post_success"),
-)
 
 
 @contextmanager
@@ -56,33 +51,37 @@ class RunWriter:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._rows: list[str] = []
+        self.metrics = MetricsLog(folder)
 
-    def create(self, config: TrainConfig, **provenance: Any) -> None:
+    def create(self, config: TrainConfig, code: Mapping[str, str], **provenance: Any) -> None:
         check_unused(self._folder)
         settings = config.model_dump(mode="json")
         record = {"format_version": FORMAT_VERSION, "env": config.env, "algo": config.algo}
         record |= settings | {"versions": package_versions(), **provenance}
-        write_json(self._folder / "config.json", record)
-        self._write_metrics()
+        write_atomically(self._folder / "config.json", as_json(_with_code(record, code)))
+        self.metrics.write()
 
-    def reopen(self, num_iterations: int) -> State | None:
+    def reopen(self, num_iterations: int, code: Mapping[str, str]) -> State | None:
         """The last sound state, with metrics cut back to it. None if there never was one."""
+        self.metrics.read()
         state = self._last_sound_state()
         done = state.iteration if state else 0
         if num_iterations < done:
             raise InputError(f"{self._folder} already has {done} iterations, over {num_iterations}")
-        record = read_record(self._folder)
-        if record.get("num_iterations") != num_iterations:
-            write_json(self._folder / "config.json", record | {"num_iterations": num_iterations})
+        old = read_record(self._folder)
+        if state is None and "imported" in old:
+            raise InputError(f"{self._folder} has no checkpoint. Import it again")
+        new = old | {"num_iterations": num_iterations}
+        if num_iterations > done:
+            # The first release kept no hash, so it is unknown what trained such a run so far.
+            unknown = {key: ["unknown"] for key in code if done and "imported" not in old}
+            new = _with_code(new | ({"code": unknown | old.get("code", {})} if code else {}), code)
+        if new != old:
+            write_atomically(self._folder / "config.json", as_json(new))
         for leftover in self._folder.glob("**/.*.partial"):
             if leftover.parent.name != "analysis":
                 leftover.unlink()
-        metrics = self._folder / "metrics.csv"
-        rows = metrics.read_text("utf-8").splitlines()[1:] if metrics.exists() else []
-        whole = [row for row in rows if row.count(",") == len(_COLUMNS) - 1]
-        self._rows = [row for row in whole if int(row.partition(",")[0]) <= done]
-        self._write_metrics()
+        self.metrics.cut_back(done)
         return state
 
     def _last_sound_state(self) -> State | None:
@@ -96,25 +95,20 @@ class RunWriter:
                 damaged.append(path)
                 continue
             for path in damaged:
-                path.replace(path.with_suffix(".damaged"))
+                set_aside(path, ".damaged")
             return state
         if damaged:
             raise DamagedCheckpointError(f"every checkpoint of {self._folder} is damaged")
         return None
 
-    def history(self) -> list[Metrics]:
-        cells = (zip(_COLUMNS, row.split(","), strict=True) for row in self._rows)
-        return [{name: float(cell) for name, cell in row if cell} for row in cells]
-
-    def log(self, metrics: Mapping[str, float]) -> None:
-        values = (metrics.get(name, float("nan")) for name in _COLUMNS)
-        self._rows.append(",".join("" if value != value else repr(value) for value in values))
-        self._write_metrics()
-
     def save(self, state: State) -> None:
         save_checkpoint(self._folder, state)
 
-    def _write_metrics(self) -> None:
-        write_atomically(
-            self._folder / "metrics.csv", "\n".join([",".join(_COLUMNS), *self._rows, ""])
-        )
+
+def _with_code(record: dict[str, Any], code: Mapping[str, str]) -> dict[str, Any]:
+    """Add each hash that is not the last one recorded."""
+    known = dict(record.get("code", {}))
+    for key, digest in code.items():
+        if known.get(key, [None])[-1] != digest:
+            known[key] = [*known.get(key, ()), digest]
+    return record | ({"code": known} if known else {})

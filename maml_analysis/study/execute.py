@@ -3,17 +3,22 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from maml_analysis.api.analyses import analyse
-from maml_analysis.api.figures import draw_comparison
-from maml_analysis.api.gathering import Member, gather
+from maml_analysis.api.drawing import study_drawings
+from maml_analysis.api.gathering import Member, pool
 from maml_analysis.api.training import train
-from maml_analysis.errors import RunWarning, WorkerError
-from maml_analysis.study.plan import PlannedRun
-from maml_analysis.workers import Workers, on_cluster
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.errors import InputError, RunWarning, WorkerError
+from maml_analysis.store.run import run_id
+from maml_analysis.store.study_folder import REPORT, StudyFolder
+from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
+from maml_analysis.workers import Workers
+from maml_analysis.workers.cluster import on_cluster
 
 
 class Finished(NamedTuple):
@@ -21,22 +26,39 @@ class Finished(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def pending(runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-    return [run for run in runs if not run.is_trained or run.missing_analyses()]
+def pending(runs: Sequence[PlannedRun]) -> list[tuple[PlannedRun, list[PlannedAnalysis]]]:
+    """The runs that have work to do, each with the analyses that it lacks."""
+    untrained = {run.folder for run in runs if not run.is_trained}
+    lacking = [
+        (run, run.analyses if run.needs & untrained else run.missing_analyses()) for run in runs
+    ]
+    return [(run, analyses) for run, analyses in lacking if analyses or run.folder in untrained]
 
 
 def execute(
     runs: Sequence[PlannedRun], workers: int | None, scheduler: str | None
 ) -> Iterator[tuple[PlannedRun, Finished]]:
-    """Each run with its analyses is one job. A job that is tried again resumes."""
+    """Each run with its analyses is one job. Runs that others need are trained first."""
+    needed, said = {folder for run in runs for folder in run.needs}, {}
+    for run in runs:
+        if run.folder in needed and not run.is_trained:
+            ((_, finished),) = _as_finished([replace(run, analyses=[])], workers, scheduler)
+            said[run.folder] = finished.warnings  # A failure shows again below.
+    for run, finished in _as_finished(runs, workers, scheduler):
+        yield run, finished._replace(warnings=[*said.get(run.folder, ()), *finished.warnings])
+
+
+def _as_finished(
+    runs: Sequence[PlannedRun], workers: int | None, scheduler: str | None
+) -> Iterator[tuple[PlannedRun, Finished]]:
     left = dict(enumerate(runs))
     with ExitStack() as stack:
         if scheduler:
             results = on_cluster(scheduler, [partial(_complete, run, 1) for run in runs])
         else:
-            pool = stack.enter_context(Workers(workers))
-            share = max(1, pool.count // max(1, len(runs)))
-            results = pool.as_finished([partial(_complete, run, share) for run in runs])
+            local = stack.enter_context(Workers(workers))
+            share = max(1, local.count // max(1, len(runs)))
+            results = local.as_finished([partial(_complete, run, share) for run in runs])
         try:
             for index, finished in results:
                 yield left.pop(index), finished
@@ -45,17 +67,18 @@ def execute(
 
 
 def _complete(run: PlannedRun, workers: int) -> Finished:
+    """A job that is tried again resumes."""
     failures: list[str] = []
     with warnings.catch_warnings(record=True) as caught, _noting(failures):
         warnings.simplefilter("always", RunWarning)
         if not run.is_trained:
             place = {"resume" if run.exists else "out": run.folder}
             train(**run.config.model_dump(), **place, workers=workers)
-        for name, settings in run.missing_analyses():
+        for name, settings, *_ in run.missing_analyses():
             with _noting(failures, f"{name}: "):
                 analyse(name, run.open(), settings | {"workers": workers})
     messages = [str(w.message) for w in caught if w.category is RunWarning]
-    return Finished("; ".join(failures) or None, messages)
+    return Finished("; ".join(failures) or None, list(dict.fromkeys(messages)))
 
 
 @contextmanager
@@ -67,13 +90,25 @@ def _noting(failures: list[str], prefix: str = "") -> Iterator[None]:
         failures.append(f"{prefix}{type(error).__name__}: {error}")
 
 
-def report(title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]) -> Path:
+def report(
+    title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]
+) -> Path | None:
+    """Pool and draw the results. None if failures would leave less than the folder holds now."""
+    folder, trained = StudyFolder(out), [run for run in runs if run.is_trained]
     members = [
-        Member(
-            run.label, run.open(), [table for each in run.analyses for table in run.tables_of(each)]
-        )
-        for run in runs
-        if run.is_trained
+        Member(run.label, run.open(), [t for each in run.analyses for t in run.tables_of(each)])
+        for run in trained
     ]
-    gather(out, title, members, failures=failures)
-    return draw_comparison(out)[-1]
+    for run, member in zip(trained, members, strict=True):
+        if set(member.run._code.get("env", ())) - {run.code_digest, "unknown"}:
+            cause = f"the code of {run.config.env} changed while the study ran"
+            raise InputError(f"{cause}, so {run.folder} cannot be pooled. Remove it, or undo that")
+    manifest, tables = pool(title, members)
+    if failures:
+        before = {run_id(TrainConfig.parse(r["settings"])) for r in folder.manifest.get("runs", ())}
+        failed = {run_id(run.config) for run in runs if not run.is_trained}
+        if before & failed or folder.tables_that_shrink(tables):
+            return None
+    manifest["failures"] = failures
+    folder.replace(manifest, tables, study_drawings(out, manifest, tables))
+    return out / REPORT

@@ -1,179 +1,152 @@
-"""The runs that a study needs, and what each still lacks."""
+"""The runs that a study needs. Whatever the work would refuse is refused here, before it starts."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import product
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from maml_analysis.analyses.layers import chosen_measures, layers_among
-from maml_analysis.api.analyses import destination_of, record_of, subject_for
-from maml_analysis.api.gathering import check_manifest_is_ours
-from maml_analysis.api.request import complete, differences
-from maml_analysis.config.analyses import ANALYSES, AnalysisSettings
-from maml_analysis.config.methods import algo_name
+from maml_analysis.analyses.subject import Snapshot, open_subject, stored_snapshot
+from maml_analysis.api.analyses import prepare
+from maml_analysis.api.gathering import whole_metrics
+from maml_analysis.api.records import settings_record
+from maml_analysis.api.request import check_trainable, differences
+from maml_analysis.api.training import first_state
+from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.config.training import TrainConfig
-from maml_analysis.envs.registry import make_family
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.store.checkpoints import (
-    DamagedCheckpointError,
-    checkpoint_path,
-    load_checkpoint,
-    saved_iterations,
-)
-from maml_analysis.store.files import safe_name
-from maml_analysis.store.run import Run, load_run
-from maml_analysis.store.tables import StoredTable
-from maml_analysis.study.spec import MAX_RUNS, AnalysisEntry, StudySpec
+from maml_analysis.learning.policy import Policy
+from maml_analysis.seeding import generator
+from maml_analysis.store.checkpoints import saved_iterations
+from maml_analysis.store.files import check_writable, safe_name
+from maml_analysis.store.run import Run
+from maml_analysis.store.writer import check_unused
+from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
+from maml_analysis.study.safeguards import check_nothing_is_lost
+from maml_analysis.study.spec import AnalysisEntry, StudySpec
+from maml_analysis.study.variants import Variant, variants
+from maml_analysis.workers.isolation import isolated
 
-Analysis = tuple[str, dict[str, Any]]
 _DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "env"}
 
 
-@dataclass(frozen=True)
-class PlannedRun:
-    label: str
-    config: TrainConfig
-    folder: Path
-    analyses: list[Analysis]
-
-    @property
-    def title(self) -> str:
-        return f"{self.label} on {self.config.env}, seed {self.config.seed}"
-
-    @property
-    def exists(self) -> bool:
-        return (self.folder / "config.json").exists()
-
-    @property
-    def iterations_done(self) -> int:
-        return max(saved_iterations(self.folder), default=0)
-
-    @property
-    def is_trained(self) -> bool:
-        try:
-            load_checkpoint(checkpoint_path(self.folder, self.config.num_iterations))
-        except (FileNotFoundError, DamagedCheckpointError):
-            return False
-        return True
-
-    @property
-    def steps_left(self) -> int:
-        """Environment steps of the training still to do, if no episode ends early."""
-        config = self.config
-        episodes = config.meta_batch_size * config.adapt_batch_size * (config.training_steps + 1)
-        return (
-            (config.num_iterations - self.iterations_done)
-            * episodes
-            * (config.max_path_length or 0)
-        )
-
-    def open(self) -> Run:
-        return load_run(self.folder, env=self.config.env)
-
-    def tables_of(self, analysis: Analysis) -> list[StoredTable]:
-        """The analysis's tables if all are stored, with these settings and the last checkpoint."""
-        subject = subject_for(analysis[0], self.open(), analysis[1])
-        wanted, stored = record_of(subject), destination_of(subject).stored(analysis[0])
-        current = [
-            table for table in stored if all(table.record.get(k) == v for k, v in wanted.items())
-        ]
-        return current if current and len(current) == len(current[0].record["tables"]) else []
-
-    def missing_analyses(self) -> list[Analysis]:
-        trained = self.is_trained
-        return [each for each in self.analyses if not (trained and self.tables_of(each))]
-
-
+@isolated()
 def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     """Every run, checked. One that is already there with other settings is an error."""
-    count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
-    count *= math.prod(map(len, spec.sweep.values()))
-    if count > MAX_RUNS:
-        raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
-    check_manifest_is_ours(out)
-    _check_analyses(spec)
-    runs: dict[Path, PlannedRun] = {}
+    check_writable(out)
+    every = list(variants(spec))
+    _check_entries(spec.analyses, every)
+    placed = _placed(every, out)
+    runs = []
+    for variant, run in placed.values():
+        _check_unchanged(run)
+        ahead = _Foresight(placed)
+        policy = Policy.for_family(run.config, variant.family)
+        check_trainable(policy, variant.family)
+        if not run.exists and (source := run.config.init_from) and not ahead.will_make(source):
+            first_state(policy)
+        analyses = [
+            _planned(entry, run, ahead)
+            for entry in spec.analyses
+            if entry.covers_method(variant.names) and entry.covers_seed(run.config.seed)
+        ]
+        runs.append(replace(run, analyses=analyses, needs=frozenset(ahead.asked - {run.folder})))
+    check_nothing_is_lost(out, runs)
+    return runs
+
+
+_Placed = Mapping[Path, tuple[Variant, PlannedRun]]
+
+
+def _placed(every: Sequence[Variant], out: Path) -> _Placed:
+    """Each run under its folder, which is named as its method was typed if that is unique."""
+    typed = Counter(key[:2] for key in {(v.config.env, v.folder_name, v.label) for v in every})
     configs: dict[tuple[str, str], TrainConfig] = {}
-    for method, label, given, seeds in _variants(spec):
-        config, _ = complete(given)
+    placed: dict[Path, tuple[Variant, PlannedRun]] = {}
+    for variant in every:
+        label, config = variant.label, variant.config
+        name = variant.folder_name if typed[config.env, variant.folder_name] == 1 else label
         is_another = configs.setdefault((config.env, label), config) != config
-        entries = [entry for entry in spec.analyses if entry.covers_method(method)]
-        for entry in entries:
-            _check_applies(ANALYSES[entry.name].parse(entry.settings), config)
-        for seed in seeds:
-            analyses = [(each.name, each.settings) for each in entries if each.covers_seed(seed)]
-            folder = out / "runs" / safe_name(config.env) / safe_name(label) / f"seed{seed}"
-            run = PlannedRun(label, config.model_copy(update={"seed": seed}), folder, analyses)
-            if is_another or runs.setdefault(folder, run) is not run:
-                raise InputError(f"the study lists {label} twice; give each method a label")
-            _check_unchanged(run)
-    return list(runs.values())
+        for seed in variant.seeds:
+            folder = out / "runs" / safe_name(config.env) / safe_name(name) / f"seed{seed}"
+            if is_another or folder in placed:
+                raise InputError(f"the study lists {label}, seed {seed}, twice; give each a label")
+            own = config.model_copy(update={"seed": seed})
+            run = PlannedRun(label, own, folder, code_digest=variant.family.code_digest)
+            placed[folder] = variant, run
+    return placed
 
 
-def _label(method: dict[str, Any]) -> str:
-    return str(method.get("label") or algo_name(method["algo"]))
+class _Foresight:
+    """Gives the study's runs as they will be once trained, and other runs as they are."""
+
+    def __init__(self, placed: _Placed) -> None:
+        self._placed = {folder.resolve(): pair for folder, pair in placed.items()}
+        self.asked: set[Path] = set()
+
+    def will_make(self, path: Path) -> bool:
+        """Whether `path` is in one of the study's runs, which is then noted as needed."""
+        found = {path.resolve(), *path.resolve().parents} & self._placed.keys()
+        self.asked |= {self._placed[folder][1].folder for folder in found}
+        return bool(found)
+
+    def __call__(self, run: Run | Path, iteration: int | None) -> Snapshot:
+        if not self.will_make(Path(run)):
+            return stored_snapshot(run, iteration)
+        variant, planned = self._placed[Path(run).resolve()]
+        config, last = planned.config, planned.config.num_iterations
+        saved = sorted({*range(0, last, config.save_every), last, *saved_iterations(Path(run))})
+        if iteration is not None and iteration not in saved:
+            raise InputError(f"{planned.title} will have no checkpoint {iteration}: see save_every")
+        params = Policy.for_family(config, variant.family).initial_params(generator(0))
+        future = Run(planned.folder, config, {}, config.env)
+        return Snapshot(future, last if iteration is None else iteration, params, saved)
 
 
-def _seeds(spec: StudySpec, family: dict[str, Any], method: dict[str, Any]) -> tuple[int, ...]:
-    return tuple((family | method).get("seeds", spec.seeds))
+def _planned(entry: AnalysisEntry, run: PlannedRun, ahead: _Foresight) -> PlannedAnalysis:
+    subject = open_subject(run.folder, ANALYSES[entry.name].parse(entry.settings), ahead)
+    steps = prepare(entry.name, subject).work.episodes * subject.family.max_path_length
+    return PlannedAnalysis(entry.name, entry.settings, settings_record(subject), steps)
 
 
-def _variants(spec: StudySpec) -> Iterator[tuple[str, str, dict[str, Any], tuple[int, ...]]]:
-    """The method's label, the same with its swept values, the settings and the seeds."""
-    for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values()):
-        swept = dict(zip(spec.sweep, values, strict=True))
-        label = " ".join([_label(method), *(f"{key}={value}" for key, value in swept.items())])
-        own = family | {key: value for key, value in method.items() if key != "label"}
-        own.pop("seeds", None)
-        given = spec.settings | own | swept
-        if "seed" in given:
-            raise InputError("list seeds under 'seeds', not as a setting")
-        yield _label(method), label, given, _seeds(spec, family, method)
-
-
-def _check_analyses(spec: StudySpec) -> None:
-    labels, seen = [_label(method) for method in spec.methods], set()
-    for entry in spec.analyses:
-        name, settings = entry.name, entry.settings
-        if name not in ANALYSES:
-            raise unknown_name("analysis", name, ANALYSES)
-        methods = labels if entry.methods is None else entry.methods
-        if decided := _DECIDED_BY_THE_STUDY & settings.keys():
-            raise InputError(f"in a study, the {name} analysis cannot set {min(decided)}")
-        parsed = ANALYSES[name].parse(settings)
-        measures = getattr(parsed, "measures", ())
-        chosen_measures([each for each in measures if (name, each) != ("rep_change", "kl")])
-        kind = name, parsed.split or "test", parsed.tag
-        for label in methods:
-            if label not in labels:
-                raise unknown_name(f"method of the {name} analysis", label, labels)
-        if any((kind, label) in seen for label in methods):
-            raise InputError(f"the {name} analysis is listed twice; give one of them a tag")
-        seen |= {(kind, label) for label in methods}
-        _check_seeds_exist(entry, spec)
-
-
-def _check_seeds_exist(entry: AnalysisEntry, spec: StudySpec) -> None:
-    methods = [method for method in spec.methods if entry.covers_method(_label(method))]
-    trained = {seed for pair in product(spec.families, methods) for seed in _seeds(spec, *pair)}
-    if absent := set(entry.seeds or ()) - trained:
-        raise InputError(f"the {entry.name} analysis asks for seed {min(absent)}, which no run has")
-
-
-def _check_applies(settings: AnalysisSettings, config: TrainConfig) -> None:
-    layers_among(config.layers, getattr(settings, "layers", None))
-    if overrides := settings.family_overrides():
-        make_family(config.env, **config.family_settings() | overrides)
+def _check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) -> None:
+    names = list(dict.fromkeys(name for each in every for name in each.names))
+    seen: set[tuple[str | None, ...]] = set()
+    for entry in entries:
+        if entry.name not in ANALYSES:
+            raise unknown_name("analysis", entry.name, ANALYSES)
+        if decided := _DECIDED_BY_THE_STUDY & entry.settings.keys():
+            raise InputError(f"in a study, the {entry.name} analysis cannot set {min(decided)}")
+        parsed = ANALYSES[entry.name].parse(entry.settings)
+        for name in entry.methods or ():
+            if name not in names:
+                raise unknown_name(f"method of the {entry.name} analysis", name, names)
+        covered = [each for each in every if entry.covers_method(each.names)]
+        files = {
+            (entry.name, parsed.split or v.family.splits[-1], parsed.tag, v.label, v.config.env)
+            for v in covered
+        }
+        if files & seen:
+            raise InputError(f"the {entry.name} analysis is listed twice; give one of them a tag")
+        seen |= files
+        if absent := set(entry.seeds or ()) - {seed for each in covered for seed in each.seeds}:
+            cause = f"asks for seed {min(absent)}, which no run has"
+            raise InputError(f"the {entry.name} analysis {cause}")
 
 
 def _check_unchanged(run: PlannedRun) -> None:
     if not run.exists:
+        check_unused(run.folder)
         return
-    changed = differences(run.open().config, run.config)
+    stored = run.open()
+    changed = differences(stored.config, run.config)
     if run.iterations_done > run.config.num_iterations:
         changed = f"num_iterations is {run.iterations_done}, not {run.config.num_iterations}"
     if changed:
-        advice = "Use another --out, or remove that run to train it again"
-        raise InputError(f"the settings have changed: in {run.folder}, {changed}. {advice}")
+        raise InputError(
+            f"the settings have changed: in {run.folder}, {changed}. Use another --out"
+        )
+    if set(stored._code.get("env", ())) - {run.code_digest, "unknown"}:
+        cause = f"the code of {run.config.env} has changed since {run.folder} was trained"
+        raise InputError(f"{cause}, and old and new cannot be pooled. Use another --out")
+    if stored.checkpoints:
+        whole_metrics(stored)

@@ -1,11 +1,13 @@
 """What a study file says."""
 
+from collections.abc import Collection
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from maml_analysis.config.base import Index, Settings, with_underscores
+from maml_analysis.config.base import Index, Settings, as_list, given_only, with_underscores
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.resolve import PRESETS
 from maml_analysis.errors import InputError, unknown_name
@@ -14,17 +16,25 @@ MAX_RUNS = 5000
 _PACKAGED = PRESETS / "studies"
 
 
+def _items(value: Any) -> list[Any]:
+    """A list, or the names in `a, b`."""
+    return (
+        as_list(value) if isinstance(value, str) else value if isinstance(value, list) else [value]
+    )
+
+
 def _entries(key: str) -> BeforeValidator:
     """Each entry is a name, or a mapping that holds the name under `key` beside its settings."""
 
-    def as_mappings(value: Any) -> list[dict[str, Any]]:
-        entries = value if isinstance(value, list) else [value]
-        mappings = [with_underscores(e) if isinstance(e, dict) else {key: e} for e in entries]
-        if any(key not in mapping for mapping in mappings):
+    def as_mapping(entry: Any) -> dict[str, Any]:
+        mapping = with_underscores(entry) if isinstance(entry, dict) else {key: entry}
+        if mapping.get(key) is None:
             raise ValueError(f"each entry is a name, or a mapping with the key {key!r}")
-        return [m | {"seeds": _parsed_seeds(m["seeds"])} if "seeds" in m else m for m in mappings]
+        if (seeds := mapping.pop("seeds", None)) is not None:
+            mapping["seeds"] = _parsed_seeds(seeds)
+        return mapping
 
-    return BeforeValidator(as_mappings)
+    return BeforeValidator(lambda value: list(map(as_mapping, _items(value))))
 
 
 class AnalysisEntry(NamedTuple):
@@ -32,11 +42,11 @@ class AnalysisEntry(NamedTuple):
 
     name: str
     settings: dict[str, Any]
-    methods: list[Any] | None = None
+    methods: list[str] | None = None
     seeds: tuple[int, ...] | None = None
 
-    def covers_method(self, label: str) -> bool:
-        return self.methods is None or label in self.methods
+    def covers_method(self, names: Collection[str]) -> bool:
+        return self.methods is None or any(name in self.methods for name in names)
 
     def covers_seed(self, seed: int) -> bool:
         return self.seeds is None or seed in self.seeds
@@ -44,16 +54,21 @@ class AnalysisEntry(NamedTuple):
 
 def _analysis_entries(value: Any) -> list[AnalysisEntry]:
     """Names, or `name: settings` pairs, in a list or a mapping."""
-    items = value if isinstance(value, list) else [value]
+    items = [] if value is None else _items(value)
     pairs = [pair for i in items for pair in (i.items() if isinstance(i, dict) else [(i, None)])]
     return [_analysis_entry(str(name).replace("-", "_"), _mapping(given)) for name, given in pairs]
 
 
 def _analysis_entry(name: str, settings: dict[str, Any]) -> AnalysisEntry:
     methods, seeds = settings.pop("methods", None), settings.pop("seeds", None)
-    if methods is not None and not isinstance(methods, list):
-        raise ValueError(f"the methods of the {name} analysis must be a list")
-    return AnalysisEntry(name, settings, methods, None if seeds is None else _parsed_seeds(seeds))
+    if isinstance(methods, str):  # A label may hold spaces.
+        methods = [label.strip() for label in methods.split(",")]
+    return AnalysisEntry(
+        name,
+        given_only(settings),
+        None if methods is None else list(map(str, _items(methods))),
+        None if seeds is None else _parsed_seeds(seeds),
+    )
 
 
 def _parsed_seeds(value: Any) -> tuple[int, ...]:
@@ -67,12 +82,18 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _seed_list(value: Any) -> Any:
-    if isinstance(value, int) and value > MAX_RUNS:
-        raise ValueError(f"more than the limit of {MAX_RUNS} runs")
-    return range(value) if type(value) is int else value
+    """A lone number is a count."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return as_list(value)
+    if value not in range(1, MAX_RUNS + 1):
+        raise ValueError(f"expected a list, or a count from 1 to the limit of {MAX_RUNS} runs")
+    return range(int(float(value)))
 
 
 _Entries = list[dict[str, Any]]
+_Values = Annotated[list[Any], BeforeValidator(_items), Field(min_length=1)]
 
 
 class _Seeded(Settings):
@@ -83,11 +104,10 @@ class _Seeded(Settings):
 class StudySpec(_Seeded):
     name: Annotated[str, BeforeValidator(str)]
     methods: Annotated[_Entries, _entries("algo"), Field(min_length=1)]
-    families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{"env": "navigation"}]  # noqa: RUF012
+    families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{}]  # noqa: RUF012
+    """Without any, `env` is a setting like the others."""
     settings: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}  # noqa: RUF012
-    sweep: Annotated[
-        dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_mapping)
-    ] = {}  # noqa: RUF012
+    sweep: Annotated[dict[str, _Values], BeforeValidator(_mapping)] = {}  # noqa: RUF012
     analyses: Annotated[list[AnalysisEntry], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
         AnalysisEntry("adaptation", {})
     ]
@@ -102,6 +122,8 @@ def read_study(source: str) -> StudySpec:
             raise unknown_name("packaged study or file", source, packaged)
         path = packaged[source]
     values = read_settings(path)
+    # An empty entry stands for its default, but an empty list of analyses for none.
+    values = {k: v for k, v in values.items() if v not in (None, "") or k == "analyses"}
     try:
         return StudySpec.parse({"name": path.stem} | values)
     except InputError as error:

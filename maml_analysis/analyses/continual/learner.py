@@ -28,6 +28,7 @@ class Pass:
     fresh: TaskGroup
     protocol: str
     order: int
+    order_id: int
     _rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     _scores: list[list[Episodes]] = field(default_factory=list)
     """[stage][task]."""
@@ -54,7 +55,8 @@ class Pass:
         return dict(self._rows)
 
     def _add(self, table: str, **columns: object) -> None:
-        self._rows[table].append({"protocol": self.protocol, "order": self.order, **columns})
+        labels = {"protocol": self.protocol, "order": self.order, "order_id": self.order_id}
+        self._rows[table].append(labels | columns)
 
     def _task_columns(self, task: int) -> Row:
         return {"eval_task": task, "eval_class": self.sequence[task].tasks[0].name}
@@ -62,7 +64,7 @@ class Pass:
     def _learn(self, stage: int, params: Params) -> list[Params]:
         """The parameters before the stage's first inner step, and after each."""
         group = self.sequence[stage - 1]
-        steps = self.subject.adapting(group, params, self.order, stage, penalty=self._penalty)
+        steps = self.subject.adapting(group, params, self.order_id, stage, penalty=self._penalty)
         return [params, *(step.params for step in steps)]
 
     def _progress(self, stage: int, path: Sequence[Params]) -> None:
@@ -138,7 +140,7 @@ class Pass:
     def _recovery(self, params: Params) -> None:
         """One more step on each earlier task, from the end of the sequence."""
         for task, group in enumerate(self.sequence[:-1]):
-            step = next(self.subject.adapting(group, params, self.order, "recovery"))
+            step = next(self.subject.adapting(group, params, self.order_id, "recovery"))
             learned, final, recovered = map(
                 _numbers,
                 (

@@ -8,7 +8,7 @@ import pandas as pd
 
 from maml_analysis.analyses.continual.learner import Pass
 from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
-from maml_analysis.analyses.subject import Row, Subject, Tables
+from maml_analysis.analyses.subject import Row, Subject, Tables, Work
 from maml_analysis.config.analyses import ContinualSettings
 from maml_analysis.envs.family import Task
 from maml_analysis.learning.sampling import TaskGroup
@@ -17,6 +17,22 @@ from maml_analysis.seeding import derive_seed
 from maml_analysis.workers import Workers
 
 _TABLES = ("matrix", "progress", "recovery", "plasticity", "drift")
+TABLES = tuple(f"continual_{name}" for name in (*_TABLES, "metrics"))
+
+
+def plan(subject: Subject[ContinualSettings]) -> Work:
+    settings, sequence = subject.settings, task_sequence(subject)
+    if settings.tasks:
+        subject.family.check_tasks(sequence)
+        settings.warn_if_given(["n_tasks", "goals_per_class"], "a sequence that --tasks lists")
+    if settings.remedy == "none":
+        settings.warn_if_given(["penalty"], "continual without a remedy")
+    n, scored, adapting = len(sequence), settings.eval_episodes, subject.episodes_to_adapt
+    episodes = len(set(settings.protocol)) * n * (adapting + (n + subject.steps) * scored)
+    if "sequential" in settings.protocol:
+        plasticity, recovery = adapting + 2 * scored, subject.adapt_episodes + scored
+        episodes += (n + 1) * plasticity + (n - 1) * recovery
+    return Work(n, episodes * len(orders(subject, n)))
 
 
 def analyse(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
@@ -33,12 +49,13 @@ def analyse(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
         Pass(
             subject,
             [groups[index] for index in order],
-            alone(fresh_task(subject, number, tasks), number, "fresh"),
+            alone(fresh_task(subject, order_id, tasks), order_id, "fresh"),
             protocol,
             number,
+            order_id,
         )
         for protocol in dict.fromkeys(settings.protocol)
-        for number, order in enumerate(orders(subject, len(tasks)))
+        for number, (order_id, order) in enumerate(orders(subject, len(tasks)).items())
     ]
     parts = workers.run(passes)
     tables = {name: subject.table(part.get(name, []) for part in parts) for name in _TABLES}
@@ -50,7 +67,8 @@ def analyse(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
 
 
 def _metric_rows(matrix: pd.DataFrame, normalize: bool) -> Iterator[Row]:
-    for (protocol, order), rows in matrix.groupby(["protocol", "order"], sort=False):
+    keys = ["protocol", "order", "order_id"]
+    for (protocol, *order), rows in matrix.groupby(keys, sort=False):
         scores = {
             score: rows.pivot(index="stage", columns="eval_task", values=score).to_numpy()
             for score in ("return", "success")
@@ -64,5 +82,6 @@ def _metric_rows(matrix: pd.DataFrame, normalize: bool) -> Iterator[Row]:
             for metric, value in continual_metrics(values[1:], values[0]).items():
                 # A learner that is reset has kept nothing that it could forget.
                 meaningless = protocol == "reset" and metric.startswith(("forgetting", "dr_rem"))
-                labels = {"protocol": protocol, "order": order, "score": score, "metric": metric}
+                labels = dict(zip(keys, (protocol, *order), strict=True))
+                labels |= {"score": score, "metric": metric}
                 yield labels | {"value": math.nan if missing or meaningless else value}

@@ -1,8 +1,4 @@
-"""Where jobs run: in this process, on its threads, in a process pool, or on a Dask cluster.
-
-A job is a call with no arguments that computes on one thread, so its result does not depend on
-where it ran or how often it was tried.
-"""
+"""Jobs in this process, on its threads, or in a pool of processes."""
 
 import os
 import signal
@@ -10,19 +6,25 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
+import cloudpickle
 import loky
 import torch
-from threadpoolctl import threadpool_limits
 
-from maml_analysis.errors import InputError, WorkerError
+from maml_analysis.errors import Cancelled, WorkerError
+from maml_analysis.streams import survive_closed_streams
+from maml_analysis.workers.isolation import isolated
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
+
+is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
+"""On a cluster, whether the work that this thread does is no longer wanted."""
 
 _ATTEMPTS = 3
 _ONE_THREAD = dict.fromkeys(
@@ -40,9 +42,7 @@ class Workers:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        self._cleanup.enter_context(threadpool_limits(1))
-        torch.set_num_threads(1)
+        self._cleanup.enter_context(isolated())
         _keep_freed_memory()
         self._threads = ThreadPoolExecutor(
             self.count, initializer=torch.set_num_threads, initargs=(1,)
@@ -54,8 +54,10 @@ class Workers:
         self._cleanup.callback(self._stop_pool)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._cleanup:
+            if self._pool and not failure:  # Workers that end by themselves close what they opened.
+                self._pool.shutdown()
 
     def on_threads(
         self, function: Callable[[Item], Result], items: Iterable[Item]
@@ -75,14 +77,19 @@ class Workers:
     def as_finished(self, jobs: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result]]:
         """(index, result) pairs as jobs finish. The jobs of a worker that dies are run again."""
         if self.count == 1 or len(jobs) == 1:
-            yield from ((index, job()) for index, job in enumerate(jobs))
+            for index, job in enumerate(jobs):
+                if is_cancelled.get()():
+                    raise Cancelled
+                yield index, job()
             return
         waiting = dict(enumerate(jobs))
         deaths_in_a_row = 0
         while waiting:
             try:
                 pool = self._started_pool(len(waiting))
-                futures = {pool.submit(job): index for index, job in waiting.items()}
+                futures = {
+                    pool.submit(_call, cloudpickle.dumps(job)): i for i, job in waiting.items()
+                }
                 for future in as_completed(futures):
                     result = future.result()
                     del waiting[futures[future]]
@@ -112,6 +119,11 @@ class Workers:
             self._pool = None
 
 
+def _call(job: bytes) -> Any:
+    """Unpickled here, an error is the job's own and does not kill the worker."""
+    return cloudpickle.loads(job)()
+
+
 def _keep_freed_memory() -> None:
     """glibc hands freed arrays back to the system, to be faulted in again page by page, until it
     has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). Elsewhere this does nothing."""
@@ -127,27 +139,6 @@ def _follow_parent(lifeline: Connection) -> None:
         os._exit(1)
 
     _keep_freed_memory()
+    survive_closed_streams()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_when_cut, daemon=True).start()
-
-
-def on_cluster(address: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result]]:
-    """`Workers.as_finished` on a Dask scheduler, which reruns a dead worker's jobs."""
-    try:
-        import distributed
-    except ImportError as error:
-        raise InputError("a scheduler needs Dask: install the 'cluster' extra") from error
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
-    with client:
-        futures = {client.submit(job, pure=False): index for index, job in enumerate(jobs)}
-        deaths = []
-        for future in distributed.as_completed(futures, loop=client.loop):
-            try:
-                yield futures[future], future.result()
-            except distributed.KilledWorker as death:
-                deaths.append(death)
-        if deaths:
-            raise WorkerError(str(deaths[0]))

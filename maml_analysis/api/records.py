@@ -1,0 +1,103 @@
+"""Where an analysis's tables go, and the record that is stored beside them."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from maml_analysis.analyses.subject import Subject
+from maml_analysis.api.drawing import figure_paths
+from maml_analysis.errors import InputError
+from maml_analysis.store.checkpoints import parameters_digest
+from maml_analysis.store.files import check_writable
+from maml_analysis.store.replacing import check_replaceable
+from maml_analysis.store.run import package_versions, run_id, state_of
+from maml_analysis.store.tables import Destination, StoredTable
+
+
+def destination_of(analysis: str, subject: Subject[Any]) -> Destination:
+    """The test split at the last checkpoint gets the plain name.
+
+    That name stays with a result whose checkpoint is gone, since it cannot be made again.
+    """
+    settings, saved = subject.settings, subject.checkpoints
+
+    def place(with_iteration: bool) -> Destination:
+        parts = [
+            None if subject.split == "test" else subject.split,
+            f"iter{subject.checkpoint}" if with_iteration else None,
+            settings.tag,
+        ]
+        suffix = "".join(f"_{part}" for part in parts if part)
+        return Destination(settings.out or subject.run.path / "analysis", suffix)
+
+    plain = place(with_iteration=False)
+    gone = [old for old in plain.stored(analysis) if old.record["checkpoint"] not in saved]
+    is_taken = bool(gone) and _is_of_this_run(gone[0], subject) is not False
+    return place(with_iteration=True) if is_taken or subject.checkpoint != saved[-1] else plain
+
+
+def check_destination(
+    analysis: str, tables: Collection[str], subject: Subject[Any], place: Destination
+) -> str | None:
+    """Refuse what must not be replaced. Gives the reason, if old tables must be set aside."""
+    check_writable(place.folder)
+    place.check_free(analysis, tables)
+    old = place.stored(analysis)
+    if not _is_in_the_run(place, subject):
+        drawn = figure_paths(place, (table.name for table in old))
+        check_replaceable(figure_paths(place, tables), drawn)
+    is_ours = _is_of_this_run(old[0], subject) if old else True
+    if is_ours is False:
+        other = os.path.normpath(place.folder / old[0].record["run"])
+        advice = "Choose another --out, or add a --tag"
+        raise InputError(f"{old[0].path} is the result of another run, {other}. {advice}")
+    return None if is_ours else "does not say which run it is from"
+
+
+def _is_in_the_run(place: Destination, subject: Subject[Any]) -> bool:
+    return place.folder.resolve() == (subject.run.path / "analysis").resolve()
+
+
+def _is_of_this_run(table: StoredTable, subject: Subject[Any]) -> bool | None:
+    """None if the record is too old to say."""
+    record, run = table.record, subject.run
+    if "run_id" not in record:
+        return _is_in_the_run(table.place, subject) or None
+    if record["run_id"] != run_id(run.config):
+        return False
+    # Imported runs can differ in nothing but their parameters.
+    if _is_in_the_run(table.place, subject) or record["checkpoint"] not in run.checkpoints:
+        return True
+    return bool(
+        record["parameters"] == parameters_digest(state_of(run, record["checkpoint"]).params)
+    )
+
+
+def settings_record(subject: Subject[Any]) -> dict[str, Any]:
+    """The settings that decide an analysis's tables, as resolved."""
+    record = subject.settings.model_dump(
+        mode="json", exclude={"workers", "out"}, fallback=lambda f: getattr(f, "__name__", repr(f))
+    )
+    if record.get("step_scales"):
+        del record["step_scale"]  # The sweep chooses it, and the table holds it.
+    return dict(record) | {
+        "checkpoint": subject.checkpoint,
+        "split": subject.split,
+        "env": subject.family.name,
+        "code": subject.family.code_digest,
+        "max_path_length": subject.family.max_path_length,
+        "adapt_steps": subject.steps,
+        "adapt_batch_size": subject.adapt_episodes,
+        "full_rate_steps": subject.full_rate_steps,
+        "standardized_by": subject.policy.config.loss_average,
+    }
+
+
+def provenance(subject: Subject[Any], place: Destination) -> dict[str, Any]:
+    """The run is named from the record's own folder, so both can be moved together."""
+    return {
+        "run": os.path.relpath(subject.run.path.resolve(), place.folder.resolve()),
+        "run_id": run_id(subject.run.config),
+        "parameters": parameters_digest(subject.params),
+        "versions": package_versions(),
+    }

@@ -1,0 +1,57 @@
+"""What a method is called in messages, tables and figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.training import TrainConfig
+
+# The settings that make a run another method: their words when on, and when off.
+_TRAITS = {
+    "first_order": ("first-order", "second-order"),
+    "learn_rates": ("learned rates", "fixed rates"),
+    "context_size": ("with a context", "without a context"),
+    "reveal_task": ("task shown", "task hidden"),
+    "one_hot": ("class shown", "class hidden"),
+    "kl_penalty": ("with a KL penalty", "without a KL penalty"),
+    "init_from": ("pre-trained", "from scratch"),
+}
+
+
+def method_label(
+    config: TrainConfig, label: str | None = None, swept: Mapping[str, Any] | None = None
+) -> str:
+    """`algo`, with each choice that makes this another method than that name stands for.
+
+    A study's own `label` replaces both. The values of its sweep follow, as `key=value`.
+    """
+    said = {key: value for key, value in (swept or {}).items() if label or key != "algo"}
+    departures = [text for key, text in _departures(config).items() if key not in said]
+    name = label or ", ".join([config.algo, *departures])
+    return " ".join([name, *(f"{key}={value}" for key, value in said.items())])
+
+
+def _departures(config: TrainConfig) -> dict[str, str]:
+    meaning = ALGORITHMS[config.algo]
+    usual = {key: field.default for key, field in TrainConfig.model_fields.items()} | meaning
+    found = {}
+    if config.adapted_groups != config.groups_named(usual["adapt_layers"]):
+        found["adapt_layers"] = f"adapting {'+'.join(config.adapted_groups)}"
+    for key in ("inner", "outer"):
+        if getattr(config, key) != usual[key]:
+            found[key] = f"{key} {getattr(config, key)}"
+    for key, (on, off) in _TRAITS.items():
+        if bool(value := getattr(config, key)) != bool(usual[key]):
+            found[key] = on if value else off
+    # Elsewhere this is a preset's choice of estimator, and no part of the method's name.
+    if meaning.get("curvature") and not config.curvature:
+        found["curvature"] = "without curvature"
+    return found
+
+
+def result_label(method: str, config: TrainConfig, record: Mapping[str, Any]) -> str:
+    """A method's label, with what sets one of its analyses apart: the family, remedy or tag."""
+    origin = f"from {config.env}" if record["env"] != config.env else None
+    remedy = record.get("remedy", "none")
+    variant = record.get("tag") or (f"+ {remedy}" if remedy != "none" else None)
+    return " ".join(filter(None, [method, origin, variant]))

@@ -1,0 +1,133 @@
+"""Stepping a user's environments, and checking all that they return."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from maml_analysis.envs.family import Simulation, Task
+from maml_analysis.envs.user.instances import attribute_of
+from maml_analysis.envs.user.plain_data import from_plain
+from maml_analysis.envs.user.spaces import Spaces, as_array
+from maml_analysis.errors import EnvironmentFault, InputError, RunWarning
+from maml_analysis.user_code.calling import reporting_faults
+
+_OLD_GYM = (
+    "follows the old Gym interface. As in Gymnasium, reset(seed=None, options=None) must return "
+    "(observation, info), and step (observation, reward, terminated, truncated, info)"
+)
+# What Python says when a wrapper, or this module, calls such an environment.
+_SIGNS_OF_OLD_GYM = ("keyword argument 'seed'", "keyword argument 'options'", "(expected 5, got 4)")
+
+
+def method_of(env: Any, owner: str, *names: str) -> Callable[..., Any]:
+    for name in names:
+        if callable(method := attribute_of(env, name)):
+            return method
+    raise InputError(f"{owner}: the environment has no method {' or '.join(names)}")
+
+
+class UserSimulation(Simulation):
+    """`envs` holds one instance for each episode, task by task."""
+
+    def __init__(
+        self,
+        name: str,
+        spaces: Spaces,
+        envs: Sequence[Any],
+        tasks: Sequence[Task],
+        rngs: Sequence[np.random.Generator],
+        horizon: int,
+    ) -> None:
+        shape = len(tasks), len(envs) // len(tasks)
+        super().__init__(*shape, horizon)
+        self._name, self._spaces = name, spaces
+        self._places = [f"in the task {task.params!r:.300}" for task in tasks]
+        self._envs = dict(zip(np.ndindex(shape), envs, strict=True))
+        self.reports_success = self.expects_success = False
+        first = [
+            self._reset(env, task, tasks[task].params, int(rngs[task].integers(2**31)))
+            for (task, _), env in self._envs.items()
+        ]
+        self.observations = np.array(first, dtype=float).reshape(*shape, -1)
+
+    def _reset(self, env: Any, task: int, params: Any, seed: int) -> np.ndarray:
+        set_task = method_of(env, self._name, "set_task", "reset_task")
+        with self._calling(task):
+            # Not every `reset` passes its seed on, and `set_task` may draw as well.
+            seed_generators(env, seed)
+            set_task(from_plain(params))
+            result = env.reset(seed=seed)
+        with self._checking(task):
+            observation, _ = _parts(result, "reset", "observation", "info")
+            return self._spaces.observation(observation)
+
+    def step(self, time: int, actions: np.ndarray) -> None:
+        for (task, episode), env in self._envs.items():
+            if not self.running[task, episode]:
+                continue
+            with self._calling(task):
+                result = env.step(self._spaces.action(actions[task, episode]))
+            with self._checking(task):
+                observation, reward, terminated, truncated, info = _parts(
+                    result, "step", "observation", "reward", "terminated", "truncated", "info"
+                )
+                self.rewards[task, episode, time] = _number(reward, "reward")
+                self.observations[task, episode] = self._spaces.observation(observation)
+                self.running[task, episode] = not (terminated or truncated)
+                success = (info or {}).get("success", (info or {}).get("is_success"))
+                if success is not None:
+                    self.reports_success = True
+                    self.successes[task, episode, time] = _succeeded(success)
+
+    def finish(self) -> None:
+        if self.reports_success and not self.expects_success:
+            cause = "reports success in some episodes only; put it into every step's info"
+            warnings.warn(f"{self._name} {cause}", RunWarning, stacklevel=1)
+
+    @contextmanager
+    def _calling(self, task: int) -> Iterator[None]:
+        try:
+            with reporting_faults(self._name, self._places[task]):
+                yield
+        except EnvironmentFault as fault:
+            if any(sign in str(fault.__cause__) for sign in _SIGNS_OF_OLD_GYM):
+                raise InputError(f"{self._name} {_OLD_GYM}") from None
+            raise
+
+    @contextmanager
+    def _checking(self, task: int) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"{self._name}: {error} {self._places[task]}") from None
+
+
+def seed_generators(env: Any, seed: int) -> None:
+    getattr(env, "unwrapped", env).np_random = np.random.default_rng(seed)
+    env.observation_space.seed(seed + 1)
+    env.action_space.seed(seed + 2)
+
+
+def _parts(result: Any, method: str, *parts: str) -> tuple[Any, ...]:
+    if not isinstance(result, tuple) or len(result) != len(parts):
+        raise ValueError(f"{method} must return ({', '.join(parts)}), as in Gymnasium, but did not")
+    return result
+
+
+def _number(value: Any, name: str) -> float:
+    array = as_array(value)
+    if array.size != 1 or array.dtype.kind not in "fiub":
+        raise ValueError(f"{name} is not one number ({value!r:.80})")
+    if not math.isfinite(number := array.item()):
+        raise ValueError(f"non-finite {name} ({number})")
+    return number
+
+
+def _succeeded(value: Any) -> bool:
+    if (number := _number(value, "info['success']")) < 0 or number % 1:
+        raise ValueError(f"info['success'] must be True or False, but is {number}")
+    return bool(number)

@@ -1,0 +1,77 @@
+"""One run of a study, and what it still lacks."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from maml_analysis.api.analyses import current_tables
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.store.checkpoints import (
+    DamagedCheckpointError,
+    checkpoint_path,
+    load_checkpoint,
+    saved_iterations,
+)
+from maml_analysis.store.run import Run, load_run
+from maml_analysis.store.tables import StoredTable
+
+
+class PlannedAnalysis(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+    record: dict[str, Any]
+    """The settings as they will be recorded."""
+    steps: int
+    """Environment steps, if no episode ends early."""
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    label: str
+    config: TrainConfig
+    folder: Path
+    analyses: list[PlannedAnalysis] = field(default_factory=list)
+    needs: frozenset[Path] = frozenset()
+    """The study's other runs that this one starts from or is compared with."""
+    code_digest: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} on {self.config.env}, seed {self.config.seed}"
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "config.json").exists()
+
+    @property
+    def iterations_done(self) -> int:
+        return max(saved_iterations(self.folder), default=0)
+
+    @property
+    def is_trained(self) -> bool:
+        try:
+            load_checkpoint(checkpoint_path(self.folder, self.config.num_iterations))
+        except (FileNotFoundError, DamagedCheckpointError):
+            return False
+        return True
+
+    @property
+    def steps_left(self) -> int:
+        """Environment steps of the training still to do, if no episode ends early."""
+        config = self.config
+        left = range(self.iterations_done + 1, config.num_iterations + 1)
+        batches = len(left) * config.meta_batch_size * (config.training_steps + 1)
+        if every := config.eval_every:
+            tests = config.num_iterations // every - self.iterations_done // every
+            batches += tests * config.eval_tasks * (config.adapt_steps + 1)
+        return batches * config.adapt_batch_size * (config.max_path_length or 0)
+
+    def open(self) -> Run:
+        return load_run(self.folder, env=self.config.env)
+
+    def tables_of(self, analysis: PlannedAnalysis) -> list[StoredTable]:
+        return current_tables(analysis.name, self.open(), analysis.settings)
+
+    def missing_analyses(self) -> list[PlannedAnalysis]:
+        trained = self.is_trained
+        return [each for each in self.analyses if not (trained and self.tables_of(each))]

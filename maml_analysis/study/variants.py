@@ -1,0 +1,77 @@
+"""A study file's methods, families and sweep, multiplied out. No setting is dropped on the way."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+from maml_analysis.api.request import complete
+from maml_analysis.config.base import given_only
+from maml_analysis.config.labels import method_label
+from maml_analysis.config.methods import algo_name
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.family import Family
+from maml_analysis.errors import InputError, RunWarning
+from maml_analysis.study.spec import MAX_RUNS, StudySpec
+
+
+class Variant(NamedTuple):
+    """One method on one family, at one point of the sweep."""
+
+    label: str
+    names: tuple[str, ...]
+    """What an analysis's `methods` may call it."""
+    folder_name: str
+    """The method as it was typed, with the swept values."""
+    config: TrainConfig
+    family: Family
+    seeds: tuple[int, ...]
+
+
+def variants(spec: StudySpec) -> Iterator[Variant]:
+    count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
+    count *= math.prod(map(len, spec.sweep.values()))
+    if count > MAX_RUNS:
+        raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
+    _check_nothing_is_dropped(spec)
+    for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values()):
+        swept = dict(zip(spec.sweep, values, strict=True))
+        given = spec.settings | _settings(family) | _settings(method, "label") | swept
+        if {"seed", "seeds"} & given.keys():
+            raise InputError("list seeds under 'seeds', not as a setting")
+        config, opened = complete(given_only(given))
+        own = None if method.get("label") in (None, "") else str(method["label"])
+        typed, label = own or algo_name(method["algo"]), method_label(config, own, swept)
+        folder_name = " ".join([typed, *(f"{key}={value}" for key, value in swept.items())])
+        names = typed, label, method_label(config, own)
+        yield Variant(label, names, folder_name, config, opened, _seeds(spec, family, method))
+
+
+def _settings(entry: dict[str, Any], *others: str) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key not in ("seeds", *others)}
+
+
+def _seeds(spec: StudySpec, family: dict[str, Any], method: dict[str, Any]) -> tuple[int, ...]:
+    return tuple((family | method).get("seeds", spec.seeds))
+
+
+def _check_nothing_is_dropped(spec: StudySpec) -> None:
+    """A setting that a later level overrides in every run would look as if it had been used."""
+    levels = {
+        "settings": [spec.settings],
+        "families": spec.families,
+        "methods": spec.methods,
+        "sweep": [spec.sweep],
+    }
+    for (level, entries), (later, overriding) in combinations(levels.items(), 2):
+        for key in {key for entry in entries for key in _settings(entry, "label")}:
+            typed = [entry[key] for entry in entries if entry.get(key) is not None]
+            kept = spec.sweep.get(key, []) if later == "sweep" else [e.get(key) for e in overriding]
+            if not all(key in entry for entry in overriding) or all(v in kept for v in typed):
+                continue
+            cause = f"{key} under {level!r} is overridden by {later!r} in every run"
+            # A study must list a method, also where it sweeps over them.
+            if key in ("env", "algo") and (level, later) != ("methods", "sweep"):
+                raise InputError(f"{cause}. Give it in one place")
+            warnings.warn(f"{cause}, and has no effect", RunWarning, stacklevel=1)

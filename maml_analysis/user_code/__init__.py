@@ -1,0 +1,1 @@
+"""A user's own code: finding it, identifying it, and calling it."""

@@ -1,0 +1,78 @@
+"""Jobs on a Dask cluster."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import cloudpickle
+
+from maml_analysis.errors import InputError, RunWarning, WorkerError
+from maml_analysis.workers.pool import is_cancelled
+
+if TYPE_CHECKING:
+    import distributed
+
+Result = TypeVar("Result")
+_POLL_SECONDS, _PATIENCE_SECONDS = 0.1, 5
+
+
+def connect(address: str) -> "distributed.Client":
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError("a scheduler needs Dask: install the 'cluster' extra") from error
+    try:
+        return distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
+
+
+def on_cluster(address: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result]]:
+    """`Workers.as_finished` on a Dask scheduler, which reruns a dead worker's jobs."""
+    with connect(address) as client:
+        import distributed
+
+        waiting = {
+            client.submit(partial(_cancellable, cloudpickle.dumps(job)), pure=False): index
+            for index, job in enumerate(jobs)
+        }
+        lost, say_at = [], time.monotonic() + _PATIENCE_SECONDS
+        while waiting:
+            time.sleep(_POLL_SECONDS)
+            for future in [future for future in waiting if future.done()]:
+                index = waiting.pop(future)
+                try:
+                    yield index, future.result()
+                except (distributed.KilledWorker, CancelledError) as cause:
+                    lost.append(cause)
+            if time.monotonic() > say_at:
+                say_at = time.monotonic() + _check_workers(client, address)
+        if lost:
+            raise WorkerError(f"the cluster gave up on a job: {lost[0]}")
+
+
+def _check_workers(client: "distributed.Client", address: str) -> float:
+    """Say if there are none; a queue may yet bring some. Gives the seconds until the next check."""
+    with suppress(OSError):  # A scheduler that has gone cancels the jobs, which says so.
+        if not client.nthreads():
+            message = f"the cluster at {address} has no workers at {time.strftime('%H:%M')}"
+            warnings.warn(f"{message}. Waiting for some; Ctrl-C is safe", RunWarning, stacklevel=1)
+            return 600
+    return _PATIENCE_SECONDS
+
+
+def _cancellable(job: bytes) -> object:
+    """Dask cannot stop a running job, but marks it cancelled once its client has gone."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    watching = is_cancelled.set(lambda: task.state == "cancelled")
+    try:
+        return cloudpickle.loads(job)()
+    finally:
+        is_cancelled.reset(watching)
