@@ -75,6 +75,7 @@ BOMB = "a0: &a0 [1, 1, 1]\n" + "".join(
         ("task_range: 0,5 1,5", "decimal commas"),
         ("seed: 1\n\tgamma: 1", "line 2 has a tab"),
         ("seed: 1\n# naïve".encode("cp1252"), "line 2 is not UTF-8 text. Save"),
+        ("seed:\u00a01\ngamma: 1", "line 1 has a no-break space"),
         ("adapt_steps: 1e8", "limit of --adapt-steps is 10,000"),
         ("eval_tasks: 100000000", "limit of --eval-tasks"),
         ("env: bandit-k1000000000-n10", "--env .* the limit is 100,000"),

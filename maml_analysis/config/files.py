@@ -63,6 +63,9 @@ def _cause(error: Exception, content: bytes) -> str:
     mark = getattr(error, "problem_mark", None)
     if mark and "'\\t'" in str(getattr(error, "problem", "")):
         return f"line {mark.line + 1} has a tab, which YAML does not allow there. Use spaces"
+    if mark and "\u00a0".encode() in content:
+        line = content.partition("\u00a0".encode())[0].count(b"\n") + 1
+        return f"line {line} has a no-break space, as web pages do. Use an ordinary one"
     cause = str(error).partition("To suppress this check")[0].strip()
     return cause.replace(' in "<byte string>",', " at")
 

@@ -63,7 +63,8 @@ class RunWriter:
 
     def reopen(self, num_iterations: int, code: Mapping[str, str]) -> State | None:
         """The last sound state, with metrics cut back to it. None if there never was one."""
-        self.metrics.read()
+        if any(saved_iterations(self._folder)) or (self._folder / "metrics.csv").exists():
+            self.metrics.read()
         state = self._last_sound_state()
         done = state.iteration if state else 0
         if num_iterations < done:
