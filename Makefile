@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .venv-parity/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint parity bench figures wheel-check
+.PHONY: install demo test lint parity bench figures stub wheel-check
 
 install: .venv/installed
 
@@ -27,6 +27,9 @@ bench: .venv-parity/installed
 
 figures: install
 	$(BIN)/maml-analysis figures results
+
+stub: install
+	$(BIN)/python scripts/write_stub.py
 
 wheel-check: install
 	bash .ci/check-wheel $(BIN)/python

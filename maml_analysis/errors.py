@@ -13,11 +13,15 @@ class NumericalError(RuntimeError):
 
 
 class EnvironmentFault(RuntimeError):
-    """A user's environment raised. The message holds its traceback and the task."""
+    """A user's code raised. The message holds its traceback, and any task."""
 
 
 class WorkerError(RuntimeError):
     """Workers kept dying on the same jobs."""
+
+
+class StudyError(RuntimeError):
+    """So much of a study failed that it has no results. The message has the first cause."""
 
 
 class Cancelled(BaseException):

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from maml_analysis.api.request import complete
-from maml_analysis.learning.loop import gather
+from maml_analysis.assembly import make_method
+from maml_analysis.learning.loop import collect
 from maml_analysis.learning.meta_objective import Experience
-from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.workers import Workers
 
 ROOT = Path(__file__).parent.parent
@@ -32,31 +33,35 @@ def flags(**settings):
     return [str(word) for key, parts in values.items() for word in (f"--{key}", *parts)]
 
 
+def configured(**settings):
+    """Small settings with a tanh policy, and their family."""
+    given = SETTINGS | {"activation": "tanh", "hidden_sizes": (5, 4), "inner_lr": 0.3}
+    given |= {"ppo_epochs": 3} | ({} if settings.get("algo") == "promp" else {"curvature": False})
+    return complete(given | settings)
+
+
 def problem(double=True, **settings):
-    """A tanh policy, its meta-parameters, and the experience that they gathered."""
-    given = {k: v for k, v in TINY.items() if k != "workers"} | {"activation": "tanh"}
-    given |= {"hidden_sizes": (5, 4), "inner_lr": 0.3, "curvature": False, "ppo_epochs": 3}
-    if settings.get("algo") == "promp":
-        del given["curvature"]
-    config, family = complete(given | settings)
-    policy = Policy.for_family(config, family)
+    """A method, its meta-parameters, and the experience that they gathered."""
+    config, family = configured(**settings)
     rng = np.random.default_rng(0)
-    params = {
-        name: value + torch.tensor(rng.normal(0, 0.05, value.shape), dtype=torch.float32)
-        for name, value in policy.initial_params(rng).items()
-    }
-    tasks = family.sample_tasks(config.meta_batch_size)
     with Workers(1) as workers:
-        experience, _ = gather(policy, family, params, tasks, 0, config.training_steps, workers)
+        method = make_method(config, family)
+        params = {
+            name: value + torch.tensor(rng.normal(0, 0.05, value.shape), dtype=torch.float32)
+            for name, value in method.initial_params(rng).items()
+        }
+        tasks, episodes = family.sample_tasks(config.meta_batch_size), config.adapt_batch_size
+        groups = group_tasks(method, family, tasks, episodes, 0)
+        experience, _ = collect(groups, params, episodes, config.training_steps, workers)
     if not double:
-        return policy, params, experience
+        return method, params, experience
 
     def widen(x):
         return x.double() if x.is_floating_point() else x
 
     moves = [{k: widen(v) for k, v in move.items()} for move in experience.moves]
     experience = Experience([batch.map(widen) for batch in experience.batches], moves)
-    return policy, {k: widen(v) for k, v in params.items()}, experience
+    return method, {k: widen(v) for k, v in params.items()}, experience
 
 
 def checkpoint_bytes(run):

@@ -87,4 +87,4 @@ def study(tmp_path, command, no_figures):
 
 @pytest.fixture
 def no_comparison_figures(monkeypatch):
-    monkeypatch.setattr(drawing, "render_figures", lambda *_: {})
+    monkeypatch.setattr(drawing, "draw_figures", lambda *_: {})

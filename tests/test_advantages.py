@@ -7,17 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions as reference
 
-from maml_analysis.config.resolve import resolve
+from maml_analysis.api.request import complete
+from maml_analysis.assembly import make_method
 from maml_analysis.envs.family import Episodes
 from maml_analysis.learning.advantages import (
     discounted_sum,
     generalized_advantages,
-    linear_baseline,
 )
+from maml_analysis.learning.baselines import LinearBaseline
 from maml_analysis.learning.batch import make_batch
-from maml_analysis.learning.distributions import Categorical, Gaussian
-from maml_analysis.learning.inner import inner_loss
-from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.distributions import Categorical, Gaussian, MultiCategorical
 
 
 def uneven_batch(padding=0.0, horizon=6, lengths=(6, 2, 4), reward=None, **settings):
@@ -30,10 +29,11 @@ def uneven_batch(padding=0.0, horizon=6, lengths=(6, 2, 4), reward=None, **setti
         return array
 
     rewards = padded() if reward is None else np.where(mask, reward, padding)
-    policy = Policy(resolve(settings), 2, 2, False)
-    return policy, make_batch(
-        policy, Episodes(padded(2), padded(2), rewards, None, mask), padded(4)
+    method, episodes = (
+        make_method(*complete(settings)),
+        Episodes(padded(2), padded(2), rewards, None, mask),
     )
+    return method, make_batch(episodes, padded(4), Gaussian(), method.advantages)
 
 
 def test_returns_and_advantages_match_their_closed_forms():
@@ -51,7 +51,7 @@ def test_baseline_fits_time_within_the_episode_on_valid_steps():
     states[..., 2] = 7.0
     mask = np.arange(100) < np.array([100, 30, 80, 55, 100])[:, None]
     returns = 2 * states[..., 0] - states[..., 1] ** 2 + 0.05 * np.arange(100) + 3
-    fitted = linear_baseline(states, np.where(mask, returns, 1e9), mask)
+    fitted = LinearBaseline().values(states, np.where(mask, returns, 1e9), mask)
     np.testing.assert_allclose(fitted[mask], returns[mask], atol=1e-3)
 
 
@@ -59,9 +59,9 @@ def test_baseline_fits_time_within_the_episode_on_valid_steps():
 def test_loss_is_the_same_whatever_the_padding_holds(inner):
     losses = []
     for padding, horizon in ((0.0, 6), (1e9, 6), (np.nan, 6), (-np.inf, 11)):
-        policy, batch = uneven_batch(padding, horizon, inner=inner)
-        params = policy.for_tasks(policy.initial_params(np.random.default_rng(0)), 1)
-        losses.append(inner_loss(policy, policy.outputs(params, batch.observations), batch).item())
+        method, batch = uneven_batch(padding, horizon, inner=inner)
+        params = method.policy.for_tasks(method.initial_params(np.random.default_rng(0)), 1)
+        losses.append(method.inner.loss(method.policy.log_probs(params, batch), batch).item())
     assert abs(losses[0]) > 1e-3
     assert losses == pytest.approx(losses[:1] * 4, rel=1e-5)
 
@@ -141,9 +141,9 @@ def test_uneven_episodes_get_pytorch_maml_rls_advantages(lengths, gamma, gae_lam
     rng, mask = np.random.default_rng(0), np.arange(30) < np.array([[30, *lengths]])[..., None]
     states, rewards = 9 * rng.normal(size=(*mask.shape, 2)), rng.normal(size=mask.shape)
     theirs = {"loss_average": "episodes", "conventions": "pytorch-maml-rl"}
-    policy = Policy(resolve(theirs | {"gamma": gamma, "gae_lambda": gae_lambda}), 2, 2, False)
+    method = make_method(*complete(theirs | {"gamma": gamma, "gae_lambda": gae_lambda}))
     episodes = Episodes(states, states, rewards, None, mask)
-    batch = make_batch(policy, episodes, np.zeros((*mask.shape, 4)))
+    batch = make_batch(episodes, np.zeros((*mask.shape, 4)), Gaussian(), method.advantages)
     listed = (
         [row[valid] for row, valid in zip(x[0], mask[0], strict=True)] for x in (states, rewards)
     )
@@ -156,3 +156,19 @@ def test_advantages_are_standard_under_the_weights_of_the_loss(lengths, average)
     _, batch = uneven_batch(lengths=(6, 6, *lengths), loss_average=average)
     assert batch.mean(batch.advantages).item() == pytest.approx(0, abs=1e-5)
     assert batch.mean(batch.advantages**2).item() == pytest.approx(1, abs=1e-4)
+
+
+def test_several_choices_match_torchs_independent_categoricals():
+    def theirs(logits):
+        return reference.Independent(reference.Categorical(logits=logits.unflatten(-1, (2, 3))), 1)
+
+    ours, rng = MultiCategorical((3, 3)), np.random.default_rng(0)
+    old, new, tangent = torch.tensor(rng.normal(size=(3, 7, 6)))
+    actions = theirs(old).sample()
+    torch.testing.assert_close(ours.log_prob(new, actions), theirs(new).log_prob(actions))
+    torch.testing.assert_close(ours.entropy(new), theirs(new).entropy())
+    torch.testing.assert_close(ours.kl(old, new), reference.kl_divergence(theirs(old), theirs(new)))
+    _, curved = torch.autograd.functional.hvp(lambda x: ours.kl(old, x).sum(), old, tangent)
+    torch.testing.assert_close(ours.fisher_product(old, tangent), curved)
+    many = torch.tensor(ours.sample(old[0].numpy(), ours.noise(rng, (20000, 6))))
+    assert abs(theirs(old[0]).log_prob(many).mean() + theirs(old[0]).entropy()) < 0.03

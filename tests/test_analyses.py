@@ -11,17 +11,19 @@ import pytest
 import torch
 
 import maml_analysis as ma
-from maml_analysis.analyses.controls import shuffled_path, shuffled_total
+from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.analyses.probe import held_out_scores
 from maml_analysis.api.analyses import analyse, subject_for
-from maml_analysis.config.analyses import ANALYSES
 from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.errors import RunWarning
+from maml_analysis.instruments.controls import shuffled_path, shuffled_total
 from maml_analysis.learning.parameters import distance, select
-from maml_analysis.report.summaries import summary_lines
+from maml_analysis.report.lines import summary_lines
 from maml_analysis.store.checkpoints import save_checkpoint
 from maml_analysis.store.run import state_of
 from tests.builders import SMALL
+from tests.user_envs import Panel, Picture
+from tests.user_parts import Attending, Residual
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -41,6 +43,14 @@ CASES = [
     *({"env": "tabular-mdp", "algo": a} for a in ("cavia-ppo", "metasgd-vpg", "oracle-trpo")),
     {"env": "bandit-k3-n4", "inner": "trpo"},
     {"env": "cheetah-dir"},
+    *(
+        {"network": Residual, "algo": a}
+        for a in ("anil-ppo", "boil-vpg", "cavia-trpo", "metasgd-trpo")
+    ),
+    {"network": Attending, "inner": "trpo"},
+    {"env": Panel, "layer_norm": True},
+    {"env": Picture, "algo": "cavia-vpg"},
+    {"env": "MountainCar-v0", "vary": "force=0.0005:0.002", "algo": "oracle-vpg"},
 ]
 
 
@@ -60,7 +70,9 @@ def test_every_method_goes_through_every_analysis(settings, tiny):
         assert not np.isinf(table.select_dtypes(float)).any(axis=None)
         if "reason" in table:
             assert (table["value"].isna() == table["reason"].notna()).all()
-        assert not re.search(r"\bnan\b", " ".join(summary_lines(name, outcome.tables)))
+        assert not re.search(
+            r"\bnan\b", " ".join(summary_lines(analysis_named(name).lines, outcome.tables))
+        )
 
 
 def mean(table, query, column="value"):

@@ -71,6 +71,7 @@ BOMB = "a0: &a0 [1, 1, 1]\n" + "".join(
         ("seed: true", "expected a number"),
         ("just words", "name: value"),
         ("hidden_sizes: 1,024", "one number or several"),
+        ("hidden_sizes: 1,280", "one number or several"),
         ("hidden_sizes: [2,048]", "one number or several"),
         ("task_range: 0,5 1,5", "decimal commas"),
         ("seed: 1\n\tgamma: 1", "line 2 has a tab"),

@@ -9,7 +9,7 @@ import maml_analysis as ma
 from maml_analysis.analyses.continual.remedies import Memory, fisher_diagonal
 from maml_analysis.learning.parameters import flatten
 from tests import plain_autograd
-from tests.builders import problem
+from tests.builders import configured, problem
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -88,7 +88,7 @@ def test_a_remedy_also_holds_back_the_fresh_task(run):
     # After one task the learners are still equal, so only the penalty can part their gains.
     gains = []
     for remedy in ("none", "ewc"):
-        ma.continual(run, remedy=remedy, penalty=1e8, **OPPOSED)
+        ma.continual(run, remedy=remedy, penalty=None if remedy == "none" else 1e8, **OPPOSED)
         gains.append(run.table("continual_plasticity")["gain"])
     assert gains[0][0] == gains[1][0]
     assert gains[1][1] < gains[0][1]
@@ -96,11 +96,13 @@ def test_a_remedy_also_holds_back_the_fresh_task(run):
 
 @pytest.mark.parametrize("env", ["navigation", "tabular-mdp"])
 def test_fisher_diagonal_is_the_kl_hessians(env):
-    policy, params, experience = problem(env=env, algo="multitask-trpo")
+    method, params, experience = problem(env=env, algo="multitask-trpo")
     batch = experience.batches[0].of_tasks(slice(0, 1))
     states = batch.observations[batch.weights > 0][None]
-    ours = flatten(fisher_diagonal(policy, Memory(policy.for_tasks(params, 1), states)).values())
-    fisher = plain_autograd.gradient_and_fisher(policy.config, params, [batch])[2]
+    ours = flatten(
+        fisher_diagonal(method, Memory(method.policy.for_tasks(params, 1), states)).values()
+    )
+    fisher = plain_autograd.gradient_and_fisher(configured()[0], params, [batch])[2]
     expected = torch.stack([fisher(row) @ row for row in torch.eye(len(ours), dtype=ours.dtype)])
     torch.testing.assert_close(ours, expected)
 

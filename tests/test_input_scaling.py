@@ -14,13 +14,15 @@ SCALING = {"input_offset": (0.25, -1.0), "input_scale": (4.0,)}
 
 def test_it_equals_a_plain_policy_on_rescaled_observations():
     plain, params, _ = problem()
-    scaled, _, _ = problem(**SCALING)
+    plain, scaled = plain.policy, problem(**SCALING)[0].policy
     observations = torch.tensor(np.random.default_rng(0).normal(size=(1, 6, 2)))
     by_hand = torch.stack([4 * (observations[..., 0] - 0.25), observations[..., 1] + 1], dim=-1)
-    expected = plain.activations(plain.for_tasks(params, 1), by_hand)["head"]
-    found = scaled.activations(scaled.for_tasks(params, 1), observations)["head"]
+    expected = plain.network.forward(plain.for_tasks(params, 1), by_hand)
+    found = scaled.network.forward(scaled.for_tasks(params, 1), observations)
     torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(PolicyModule(scaled, params).double()(observations), expected)
+    torch.testing.assert_close(
+        PolicyModule(scaled, params, lambda x: x).double()(observations), expected
+    )
 
 
 def test_too_many_numbers_are_refused(tmp_path):

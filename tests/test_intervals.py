@@ -7,7 +7,7 @@ from scipy import stats
 
 import maml_analysis as ma
 from maml_analysis.measures import intervals
-from maml_analysis.report.estimates import comparison
+from maml_analysis.report.estimation import comparison
 from tests.builders import ROOT
 
 # Standard deviations between seeds, between tasks, and of the residual.
@@ -147,6 +147,8 @@ def test_any_tidy_table_will_do():
         }
     )
     found = ma.estimate(table, "success", by="model")
+    for indexed in (table.set_index(["seed", "task"], drop=drop) for drop in (True, False)):
+        assert ma.estimate(indexed, "success", by=pd.Index(["model"])).equals(found)
     assert list(found.columns[:4]) == ["model", "value", "low", "high"]
     assert found[["model", "value"]].to_numpy().tolist() == [["b", 70], ["a", 0.5]]
 

@@ -6,15 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-from maml_analysis.config.resolve import resolve
 from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.inner import adapt
+from maml_analysis.learning.distributions import Categorical
+from maml_analysis.learning.inner import VpgInnerStep
 from maml_analysis.learning.meta_objective import Experience, MetaObjective, task_losses
+from maml_analysis.learning.method import Method
+from maml_analysis.learning.networks.inputs import Inputs
+from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.learning.objectives import ratio_loss
+from maml_analysis.learning.outer import TrpoOuterStep
 from maml_analysis.learning.parameters import flatten, select, shifted, unflatten
 from maml_analysis.learning.policy import Policy
 from maml_analysis.workers import Workers
 from tests.builders import problem
+from tests.user_envs import Panel
+from tests.user_parts import Residual
 
 
 def finite_differences(function, params):
@@ -42,15 +48,19 @@ EXACT = [
     {"env": "bandit-k3-n4", "entropy_bonus": 0.3},
     {"algo": "multitask-ppo"},
     {"inner": "trpo", "adapt_steps": 2},
+    {"layer_norm": True},
+    {"network": Residual, "adapt_steps": 2},
+    {"network": Residual, "algo": "cavia-ppo", "learn_rates": True},
+    {"env": Panel},
 ]
 
 
 @pytest.mark.parametrize("settings", EXACT, ids=str)
 def test_meta_gradient_matches_finite_differences(settings):
-    policy, params, experience = problem(**settings)
+    method, params, experience = problem(**settings)
     # Away from the behaviour policy, where ratios differ from 1 and the KL penalty has a slope.
     params = {name: value * 1.02 for name, value in params.items()}
-    objective = MetaObjective(policy, experience, Workers(1))
+    objective = MetaObjective(method, experience, Workers(1))
     expected = finite_differences(lambda p: objective.evaluate(p).loss, params)
     assert expected.abs().max() > 1e-3
     torch.testing.assert_close(objective.gradient(params)[1], expected, rtol=1e-5, atol=1e-8)
@@ -58,16 +68,22 @@ def test_meta_gradient_matches_finite_differences(settings):
 
 @pytest.mark.parametrize("algo", ["maml-trpo", "anil-trpo", "boil-trpo", "cavia-trpo"])
 def test_first_order_gradient_holds_the_inner_step_constant(algo):
-    policy, params, experience = problem(algo=algo, first_order=True)
+    method, params, experience = problem(algo=algo, first_order=True)
     support, query = experience.batches
-    start = policy.for_tasks(params, 3)
-    move = {name: value - start[name] for name, value in adapt(policy, start, support).items()}
+    start = method.policy.for_tasks(params, 3)
+    move = {name: value - start[name] for name, value in method.adapt(start, support).items()}
 
     def surrogate(p):
-        outputs = policy.outputs(shifted(policy.for_tasks(p, 3), move), query.observations)
-        return ratio_loss(policy.distribution.log_prob(outputs, query.actions), query).mean().item()
+        outputs = method.policy.outputs(
+            shifted(method.policy.for_tasks(p, 3), move), query.observations
+        )
+        return (
+            ratio_loss(method.policy.distribution.log_prob(outputs, query.actions), query)
+            .mean()
+            .item()
+        )
 
-    gradient = MetaObjective(policy, experience, Workers(1)).gradient(params)[1]
+    gradient = MetaObjective(method, experience, Workers(1)).gradient(params)[1]
     torch.testing.assert_close(
         gradient, finite_differences(surrogate, params), rtol=1e-5, atol=1e-8
     )
@@ -77,12 +93,12 @@ def test_first_order_gradient_holds_the_inner_step_constant(algo):
 
 @pytest.mark.parametrize("inner", ["vpg", "ppo", "trpo"])
 def test_anil_leaves_the_body_bit_identical_and_still_trains_it(inner):
-    policy, params, experience = problem(algo="anil-trpo", inner=inner, double=False)
-    start = policy.for_tasks(params, 3)
-    after = adapt(policy, start, experience.batches[0])
+    method, params, experience = problem(algo="anil-trpo", inner=inner, double=False)
+    start = method.policy.for_tasks(params, 3)
+    after = method.adapt(start, experience.batches[0])
     for name in start:
         assert torch.equal(after[name], start[name]) == name.startswith("hidden")
-    gradient = unflatten(MetaObjective(policy, experience, Workers(1)).gradient(params)[1], params)
+    gradient = unflatten(MetaObjective(method, experience, Workers(1)).gradient(params)[1], params)
     assert all(value.abs().max() > 0 for value in select(gradient, ["hidden1", "hidden2"]).values())
 
 
@@ -97,8 +113,9 @@ def estimator_errors(seed, horizon):
     chance = transitions[states[:, :-1], actions[:, :-1], states[:, 1:]].prod(dim=1)
     to_go = rewards[states, actions].flip(1).cumsum(1).flip(1)
     observations = torch.eye(2, dtype=torch.float64)[states].view(1, -1, 2)
-    policies = [
-        Policy(resolve({"hidden_sizes": [], "inner_lr": 0.5, "curvature": c}), 2, 2, True)
+    plain = Policy(Perceptron(Inputs((2,)), 2, ()), Categorical())
+    methods = [
+        Method("", plain, ("head",), VpgInnerStep(0.5, curvature=c), TrpoOuterStep(), None)
         for c in (False, True)
     ]
 
@@ -112,7 +129,7 @@ def estimator_errors(seed, horizon):
     def batch(weight, bias):
         weights = probabilities(weight, bias).detach().repeat_interleave(horizon) / horizon
         logits = (observations @ weight.T + bias).detach()
-        log_probs = policies[0].distribution.log_prob(logits, actions.reshape(1, -1))
+        log_probs = plain.distribution.log_prob(logits, actions.reshape(1, -1))
         rows = (actions.reshape(1, -1), to_go.reshape(1, -1), weights[None])
         return Batch(observations, *rows, logits, log_probs)
 
@@ -122,7 +139,7 @@ def estimator_errors(seed, horizon):
     truth = flatten(torch.autograd.grad(-value(*after), theta))
     experience = Experience([batch(*theta), batch(*after)], [{}])
     params = dict(zip(("head.weight", "head.bias"), theta, strict=True))
-    losses = [task_losses(policy, params, experience)[0].sum() for policy in policies]
+    losses = [task_losses(method, params, experience)[0].sum() for method in methods]
     return [(flatten(torch.autograd.grad(loss, theta)) - truth).norm().item() for loss in losses]
 
 

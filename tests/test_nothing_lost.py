@@ -143,11 +143,13 @@ def test_results_whose_runs_are_gone_are_replaced_only_by_the_same(done, monkeyp
         {"seeds": 1},
         {"analyses": []},
         {"analyses": {"adaptation": ADAPTATION | {"n_tasks": 2}}},
+        {"analyses": {"adaptation": ADAPTATION | {"seeds": [0]}}},
+        {"analyses": {"adaptation": {"adapt_steps": 1}}},
         {"settings": SETTINGS | {"gamma": 0.5}},
     ):
         status, output = again(**other)
         assert (status, "runs are gone" in output, contents(out)) == (2, True, before)
-    for failing in ("train", "analyse"):
+    for failing in ("run_training", "analyse"):
         with monkeypatch.context() as patch:
             patch.setattr(execute, failing, lambda *_, **__: 1 / 0)
             status, output = again()
@@ -226,3 +228,26 @@ def test_a_comparison_follows_linked_and_deleted_runs(tiny, tmp_path, command):
     (loose / "linked/metrics.csv").unlink()
     status, output = command("figures", loose)
     assert (status, "linked/metrics.csv is missing" in output) == (2, True)
+
+
+def test_a_table_over_checkpoints_that_were_pruned_is_set_aside(tiny):
+    run = tiny(save_every=1)
+    ma.through_training(run, **SMALL)
+    whole = (run.path / "analysis/training_gain.csv").read_bytes()
+    (run.path / "checkpoints/iter_000001.safetensors").unlink()
+    with pytest.warns(RunWarning, match="iteration 1, whose checkpoint is gone"):
+        ma.through_training(run, **SMALL)
+    assert (run.path / "analysis/training_gain.csv.kept").read_bytes() == whole
+
+
+def test_the_pooled_history_outlives_a_runs_own(done):
+    out, again = done
+    path, pooled = out / "runs/navigation/anil-vpg/seed1/metrics.csv", contents(out / "tables")
+    whole = path.read_text()
+    path.write_text(whole[:-60])
+    status, output = again()
+    assert (status, "cut short" in output) == (2, True)
+    header, _, last = whole.splitlines()
+    path.write_text(f"{header}\n{last}\n")
+    assert again()[0] == 0
+    assert contents(out / "tables")["metrics.csv.kept"] == pooled["metrics.csv"]

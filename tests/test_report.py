@@ -12,17 +12,17 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import maml_analysis as ma
+from maml_analysis.analyses.catalogue import ANALYSES, all_figures
 from maml_analysis.api import drawing
 from maml_analysis.api.analyses import analyse
 from maml_analysis.api.gathering import labels_for
-from maml_analysis.config.analyses import ANALYSES
-from maml_analysis.report.catalogue import FIGURES
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
 from maml_analysis.report.style import colours_for, encoded
 from maml_analysis.store.csv_tables import as_csv, read_table
 from maml_analysis.store.files import safe_name
 from tests.builders import SMALL, flags
 
+FIGURES = all_figures()
 HOSTILE = [
     "a_b & <i>50%</i> $x$",
     "=1+1",
@@ -79,7 +79,7 @@ def test_loose_runs_are_named_by_method_unless_that_would_mix_them(tiny, tmp_pat
 
 
 def test_loose_analyses_count_for_what_they_met(tiny, tmp_path, command, no_figures, monkeypatch):
-    monkeypatch.setattr(drawing, "render_figures", lambda *_: {})
+    monkeypatch.setattr(drawing, "draw_figures", lambda *_: {})
     small, large = "bandit-k5-n10", "bandit-k5-n100"
     bandit = {"max_path_length": 1, "algo": "maml-vpg"}
     ma.adaptation(tiny("moved", env=small, **bandit), env=large, **SMALL)

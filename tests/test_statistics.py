@@ -13,7 +13,7 @@ import maml_analysis as ma
 from maml_analysis.measures import intervals
 from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.measures.shapley import coalitions, shapley_values
-from maml_analysis.report.estimates import estimates
+from maml_analysis.report.estimation import estimates
 from maml_analysis.report.ranges import range_of
 from tests.builders import DATA
 

@@ -3,7 +3,7 @@
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.analyses.catalogue import ANALYSES
 from maml_analysis.envs.family import Family
 from maml_analysis.store.csv_tables import read_table
 from tests.builders import ADAPTATION, ROOT, SETTINGS
@@ -287,6 +287,13 @@ def test_a_setting_that_every_run_overrides_is_pointed_out(study):
     assert "inner_lr under 'settings' is overridden" in study("--dry-run", **entries)[1]
 
 
+def test_a_sweep_without_effect_is_pointed_out_for_the_methods_that_ignore_it(study):
+    output = study("--dry-run", sweep={"outer_lr": [0.1, 0.2]}, settings={"max_kl": 0.1})[1]
+    assert "outer_lr has no effect on maml-trpo outer_lr=0.1" in output
+    assert "on anil-vpg" not in output.replace("anil-vpg outer_lr=0.1 on", "").partition("runs,")[0]
+    assert "max_kl" not in output
+
+
 def test_a_comparison_with_another_run_follows_that_run(
     study, tiny, tmp_path, no_comparison_figures
 ):
@@ -301,6 +308,16 @@ def test_a_comparison_with_another_run_follows_that_run(
     assert compared_at(outside.path, settings=SETTINGS | {"num_iterations": 3}) == {2}
     ma.train(resume=outside, num_iterations=4, workers=1)
     assert compared_at(outside.path, settings=SETTINGS | {"num_iterations": 3}) == {4}
+
+
+def test_seeds_that_started_from_different_networks_are_pointed_out(
+    study, tiny, no_comparison_figures
+):
+    source = tiny()
+    entries = {"methods": [{"algo": "maml-vpg", "init_from": str(source.path)}], "analyses": []}
+    study(seeds=1, **entries)
+    ma.train(resume=source, num_iterations=3, workers=1)
+    assert "different versions of init_from" in study(seeds=2, **entries)[1]
 
 
 def test_each_seed_meets_its_own_orders(study, tmp_path, no_comparison_figures):

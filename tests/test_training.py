@@ -8,9 +8,11 @@ import torch
 from safetensors.torch import load_file
 
 import maml_analysis as ma
+from maml_analysis.assembly import build
 from maml_analysis.envs.navigation import Navigation
 from maml_analysis.errors import NumericalError, RunWarning
 from maml_analysis.learning.diagnostics import complaints
+from maml_analysis.learning.loop import Schedule
 from maml_analysis.store.run import state_of
 from tests.builders import TINY, checkpoint_bytes, timeless
 
@@ -113,7 +115,7 @@ def test_init_from_starts_at_the_other_runs_last_checkpoint(tiny):
     with pytest.raises(ma.InputError, match="does not fit"):
         tiny("wide", init_from=source.path, hidden_sizes=(9, 8))
     assert not (source.path.parent / "wide").exists()
-    with pytest.raises(ma.InputError, match="more than 1 hidden"):
+    with pytest.raises(ma.InputError, match="which this network lacks"):
         tiny("shallow", init_from=source, hidden_sizes=(8,))
     with pytest.raises(ma.InputError, match="needs activation to be relu"):
         tiny("tanh", init_from=next(source.path.glob("checkpoints/*")), activation="tanh")
@@ -144,7 +146,9 @@ def test_divergence_stops_the_run_and_leaves_a_good_checkpoint(tiny, tmp_path):
 def test_it_warns_of_no_gain_and_only_then(tiny, trained):
     with pytest.warns(RunWarning, match="no gain from adapting"):
         tiny(inner_lr=0, num_iterations=4)
-    assert not list(complaints(trained().config, trained().metrics.to_dict("records")))
+    assert not list(
+        complaints(build(Schedule, trained().config), trained().metrics.to_dict("records"))
+    )
 
 
 def test_it_warns_once_of_a_failing_line_search(tiny):

@@ -63,6 +63,11 @@ def test_randomness_that_cannot_be_seeded_is_pointed_out(env):
         ma.make_family(f"{FILE}:{env}")
 
 
+def test_state_that_only_real_actions_show_stops_the_run(tiny):
+    with pytest.raises(ma.InputError, match="outlives reset"):
+        tiny(env=f"{FILE}:InPlace")
+
+
 def test_environments_are_closed_here_and_in_workers(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("FAULTS", str(tmp_path))
     tiny(env=f"{FILE}:Tidy", workers=2)
@@ -174,8 +179,9 @@ def test_code_that_a_run_names_is_imported_only_when_repeated(tiny, tmp_path, co
         (f"{FILE}:NanSuccess", "non-finite info['success']"),
         (f"{FILE}:TextSuccess", "info['success'] is not one number"),
         (f"{FILE}:normalized", "--input-scale"),
+        (f"{FILE}:with_a_local_class", "its own class Hand"),
         (f"{FILE}:Curriculum", "outlives reset"),
-        (f"{FILE}:DictSpace", "Box or Discrete"),
+        (f"{FILE}:TextSpace", "or a Dict or Tuple of those"),
         (f"{FILE}:Drfit", "Did you mean 'Drift'"),
         ("nowhere.py:make", "no file nowhere.py"),
         ("no_such_module:make", "cannot import"),

@@ -7,7 +7,6 @@ import random
 import sys
 import time
 from pathlib import Path
-from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -79,8 +78,8 @@ class OldStep(Drift):
         return self.buffer, 0.0, False, {}
 
 
-class DictSpace(Drift):
-    observation_space: ClassVar = gym.spaces.Dict({"x": gym.spaces.Discrete(2)})
+class TextSpace(Drift):
+    observation_space = gym.spaces.Text(5)
 
 
 class Raises(Drift):
@@ -207,3 +206,62 @@ class Tidy(Drift):
 
     def close(self):
         self.sign.rename(self.sign.with_name(self.sign.name.replace("open", "closed")))
+
+
+class Panel(gym.Env):
+    """Dials to set to the task's digits, and observations of every kind. Its splits differ."""
+
+    observation_space = gym.spaces.Dict(
+        {
+            "time": gym.spaces.Box(0, 9, ()),
+            "last": gym.spaces.Tuple([gym.spaces.Discrete(2), gym.spaces.MultiBinary(2)]),
+        }
+    )
+
+    def __init__(self, binary=False, pay=1.0):
+        dials = gym.spaces.MultiDiscrete([2, 3], start=[0, -1])
+        self.action_space, self.pay = gym.spaces.MultiBinary(2) if binary else dials, pay
+
+    def sample_tasks(self, n, split):
+        return [[int(split == "test"), digit] for digit in self.np_random.integers(2, size=n)]
+
+    def set_task(self, task):
+        self.digits = task
+
+    def reset(self, *, seed=None, options=None):
+        return {"time": 0.0, "last": (0, np.zeros(2, "i1"))}, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        right = action == self.digits
+        seen = {"time": 1.0, "last": (int(right.all()), right.astype("i1"))}
+        return seen, self.pay * right.sum(), False, False, {}
+
+
+class Picture(Drift):
+    def __init__(self, shape=(20, 26, 3)):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset()
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), *super().step(action)[1:]
+
+
+class InPlace(Drift):
+    """Only real actions show that its first state is overwritten."""
+
+    def reset(self, *, seed=None, options=None):
+        return self.buffer, {}
+
+
+def with_a_local_class():
+    class Hand(enum.Enum):
+        LEFT = 0
+
+    env = Drift()
+    env.sample_tasks = lambda n: [Hand.LEFT] * n
+    return env

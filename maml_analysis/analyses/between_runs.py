@@ -1,76 +1,166 @@
 """Every layer of one meta-policy against every layer of another, on states that both visit."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
-from maml_analysis.analyses.controls import unrelated_network
-from maml_analysis.analyses.layers import (
-    ProbeStates,
-    chosen_layers,
-    chosen_measures,
-    measured,
-    visited,
+import numpy as np
+from pydantic import model_validator
+
+from maml_analysis import instruments, report
+from maml_analysis.analyses.analysis import (
+    Analysis,
+    Drawing,
+    Work,
+    episodes,
 )
-from maml_analysis.analyses.subject import Row, Snapshot, Subject, Tables, Work, task_rows
-from maml_analysis.config.analyses import BetweenRunsSettings
-from maml_analysis.learning.parameters import Params
-from maml_analysis.learning.policy import Policy
-from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.store.checkpoints import parameters_digest
-from maml_analysis.workers import Workers
+from maml_analysis.config.analyses import LayerSettings, Measures, OwnCode
+from maml_analysis.config.base import Index, Location
 
-_Subject = Subject[BetweenRunsSettings]
-TABLES = ("between_runs",)
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from maml_analysis.instruments.subject import Row, Snapshot, Subject, Tables
+    from maml_analysis.learning.parameters import Params
+    from maml_analysis.learning.policy import Policy
+    from maml_analysis.learning.sampling import TaskGroup
+    from maml_analysis.report import Colours
+    from maml_analysis.workers import Workers
 
 
-def plan(subject: _Subject) -> Work:
+class BetweenRunsSettings(LayerSettings):
+    """The similarity of every layer of one run or checkpoint to every layer of another."""
+
+    other: Location | None = None
+    """The second run; by default the same run."""
+    other_checkpoint: Index | None = None
+    """The second run's iteration; by default its last saved."""
+    measures: Measures = ("cka_linear",)
+    """Any of docs/measures.md."""
+
+    other_network: OwnCode | None = None
+    """The second run's own network, if it is another, to allow importing it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_network(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """An open run brings the network that the user named for it."""
+        named = getattr(values.get("other"), "_named", {}).get("network")
+        return {"other_network": named} | values if named else values
+
+    @model_validator(mode="after")
+    def _names_the_other(self) -> Self:
+        if self.other is None and self.other_checkpoint is None:
+            raise ValueError("name what to compare with: --other RUN, or --other-checkpoint N")
+        return self
+
+
+def plan(subject: Subject[BetweenRunsSettings]) -> Work:
     settings, other = subject.settings, _other(subject)
-    chosen_layers(subject), chosen_measures(settings.measures, settings.n_states)
+    (
+        instruments.chosen_layers(subject),
+        instruments.chosen_measures(settings.measures, settings.n_states),
+    )
     of_adapting = "adapt_steps", "adapt_batch_size", "step_scale", "halve_rate"
     settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
-    policy = Policy.for_family(other.run.config, subject.family)
-    policy.check_fit(other.params, other.run.path, subject.family.name)
+    subject.other_policy(other, settings.other_network)
     tasks = len(subject.draw_tasks())
     inputs = {
         "other_checkpoint": other.iteration,
-        "other_parameters": parameters_digest(other.params),
+        "other_parameters": other.digest,
     }
     return Work(tasks, tasks * 2 * settings.eval_episodes, inputs)
 
 
-def _other(subject: _Subject) -> Snapshot:
+def _other(subject: Subject[BetweenRunsSettings]) -> Snapshot:
     return subject.snapshots(
         subject.settings.other or subject.run, subject.settings.other_checkpoint
     )
 
 
-def analyse(subject: _Subject, workers: Workers) -> Tables:
+def compute(subject: Subject[BetweenRunsSettings], workers: Workers) -> Tables:
     other = _other(subject)
-    policy = Policy.for_family(other.run.config, subject.family)
+    policy = subject.other_policy(other, subject.settings.other_network)
     job = partial(_job, policy=policy, params=other.params)
     table = subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
     name = other.run.path.resolve().name
     return {"between_runs": table.assign(other=name, other_checkpoint=other.iteration)}
 
 
-def _job(subject: _Subject, group: TaskGroup, policy: Policy, params: Params) -> list[Row]:
+def _job(
+    subject: Subject[BetweenRunsSettings], group: TaskGroup, policy: Policy, params: Params
+) -> list[Row]:
     measures, other_group = (
-        chosen_measures(subject.settings.measures),
-        replace(group, policy=policy),
+        instruments.chosen_measures(subject.settings.measures),
+        replace(group, method=replace(group.method, policy=policy)),
     )
     ours, theirs = group.start(subject.params), other_group.start(params)
     sources = subject.score(group, ours), subject.score(other_group, theirs)
-    networks = {"other": theirs, "random_network": unrelated_network(other_group)}
+    networks = {"other": theirs, "random_network": instruments.unrelated_network(other_group)}
     rows = []
     for task, rng in enumerate(group.generators("states")):
-        states = ProbeStates.draw(visited(task, *sources), subject.settings.n_states, rng)
+        states = instruments.ProbeStates.draw(
+            instruments.visited(task, *sources), subject.settings.n_states, rng
+        )
         own = states.layers(subject.policy, ours, task)
         for condition, network in networks.items():
-            labels = task_rows(group, {}, condition=condition)[task]
+            labels = instruments.task_rows(group, {}, condition=condition)[task]
             rows += [
                 labels | {"layer": name, "other_layer": other_name} | row
                 for other_name, other in states.layers(policy, network, task).items()
-                for name in chosen_layers(subject)
-                for row in measured(measures, own[name], other, name == other_name)
+                for name in instruments.chosen_layers(subject)
+                for row in instruments.measured(measures, own[name], other, name == other_name)
             ]
     return rows
+
+
+def _draw(table: pd.DataFrame, colours: Colours) -> Figure:
+    pairs = table.groupby(["method", "measure"], sort=False)
+    figure, axes = report.panels(pairs.ngroups, 2, height=2.3)
+    for row, ((method, measure), own) in zip(axes, pairs, strict=True):
+        summary = report.estimates(own, ["condition", "layer", "other_layer"], "value")
+        limits = (min(0.0, summary["value"].min()), max(1.0, summary["value"].max()))
+        run = f"{own['other'].iloc[0]}, " if own["other"].nunique() == 1 else ""
+        other = f"{run}iteration {own['other_checkpoint'].iloc[0]}"
+        for panel, condition, name in zip(
+            row, ("other", "random_network"), (other, "a random network"), strict=True
+        ):
+            rows = summary[summary["condition"] == condition]
+            grid = {"index": own["layer"].unique(), "columns": own["other_layer"].unique()}
+            value, low, high = (
+                rows.pivot(index="layer", columns="other_layer", values=key).reindex(**grid)
+                for key in ("value", "low", "high")
+            )
+            report.heat_map(panel, value, limits)
+            # The longer arm, since the other may be cut at the measure's range.
+            halves = np.maximum((high - value).to_numpy(), (value - low).to_numpy())
+            for text, half in zip(panel.texts, halves.flat, strict=True):
+                text.set_text(text.get_text() + ("" if np.isnan(half) else f"\n± {half:.2f}"))
+            ours = f"{method}, iteration {own['checkpoint'].iloc[0]}"
+            panel.set(title=measure, xlabel=name, ylabel=ours)
+    return report.finish(figure, summary)
+
+
+def _lines(tables: Tables) -> Iterator[str]:
+    table = tables["between_runs"].query("layer == other_layer")
+    for condition, title in (
+        ("other", "same layer of the other"),
+        ("random_network", "of a random network"),
+    ):
+        yield from report.by_measure(table[table["condition"] == condition], title)
+
+
+ANALYSIS = Analysis(
+    settings=BetweenRunsSettings,
+    tables=("between_runs",),
+    plan=plan,
+    compute=compute,
+    lines=_lines,
+    figures={"between_runs": Drawing("between_runs", _draw, "Layer against layer.")},
+    procedure=lambda record: f"without adapting, and took its states from {episodes(record)}",
+    positional=("other",),
+)

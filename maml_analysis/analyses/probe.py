@@ -4,30 +4,59 @@ One sample is one whole adaptation: the layer's activations on a set of states t
 adaptations share. So a held-out sample shares no episode with the samples that were fitted.
 """
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from maml_analysis.analyses.controls import shuffled_path, shuffled_total
-from maml_analysis.analyses.layers import ProbeStates, chosen_layers, visited
-from maml_analysis.analyses.subject import Subject, Tables, Work
-from maml_analysis.config.analyses import ProbeSettings
-from maml_analysis.envs.family import Task
+from maml_analysis import instruments, report
+from maml_analysis.analyses.analysis import (
+    Analysis,
+    Drawing,
+    Tabulation,
+    Work,
+    adapted_and_read,
+)
+from maml_analysis.config.analyses import LayerSettings
+from maml_analysis.config.base import Count
 from maml_analysis.errors import InputError
-from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from maml_analysis.envs.family import Task
+    from maml_analysis.instruments.layers import ProbeStates
+    from maml_analysis.instruments.subject import Subject, Tables
+    from maml_analysis.learning.sampling import TaskGroup
+    from maml_analysis.report import Colours, Summary
+    from maml_analysis.workers import Workers
+
+
+class ProbeSettings(LayerSettings):
+    """How well a linear model reads the task from each adapted layer."""
+
+    n_tasks: Count | None = None
+    """Independent adaptations; by default 100 (50 in Meta-World)."""
+    n_states: Count = 32
+    """States in the probe set that all adaptations share."""
+    target: Literal["params", "class"] | None = None
+    """What to predict; by default the class if the tasks have several."""
+
 
 _FOLDS = 5
 _PENALTIES = np.logspace(-4, 4, 9)
-TABLES = ("probe",)
 
 
 def plan(subject: Subject[ProbeSettings]) -> Work:
     tasks = _tasks(subject)
     if len(tasks) < _FOLDS:
         raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
-    chosen_layers(subject), _targets(subject, tasks)
+    instruments.chosen_layers(subject), _targets(subject, tasks)
     shared = len({task.name for task in tasks}) * subject.settings.eval_episodes
     return Work(len(tasks), len(tasks) * subject.episodes_to_adapt + shared)
 
@@ -36,8 +65,8 @@ def _tasks(subject: Subject[ProbeSettings]) -> list[Task]:
     return subject.draw_tasks(100, fewest_per_class=3)
 
 
-def analyse(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
-    layers, tasks = chosen_layers(subject), _tasks(subject)
+def compute(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
+    layers, tasks = instruments.chosen_layers(subject), _tasks(subject)
     targets = _targets(subject, tasks)
     job = partial(_features, states=_shared_states(subject, tasks))
     parts = subject.for_each_group(job, tasks, workers)
@@ -76,9 +105,9 @@ def _shared_states(subject: Subject[ProbeSettings], tasks: list[Task]) -> ProbeS
     states = []
     for group in subject.groups(list({task.name: task for task in tasks}.values()), "probe"):
         episodes = subject.score(group, group.start(subject.params))
-        states += [visited(task, episodes) for task in range(len(group.tasks))]
+        states += [instruments.visited(task, episodes) for task in range(len(group.tasks))]
     rng = generator(subject.settings.seed, "states")
-    return ProbeStates.draw(np.concatenate(states), subject.settings.n_states, rng)
+    return instruments.ProbeStates.draw(np.concatenate(states), subject.settings.n_states, rng)
 
 
 def _features(
@@ -87,11 +116,13 @@ def _features(
     start = group.start(subject.params)
     steps = list(subject.adapting(group, start))
     path = [start, *(step.params for step in steps)]
-    shuffled = shuffled_total(group, path, shuffled_path(group, start, steps), len(steps))
+    shuffled = instruments.shuffled_total(
+        group, path, instruments.shuffled_path(group, start, steps), len(steps)
+    )
     features = {}
     for condition, params in (("adapted", path[-1]), ("shuffled", shuffled)):
         each = [states.layers(subject.policy, params, task) for task in range(len(group.tasks))]
-        for layer in chosen_layers(subject):
+        for layer in instruments.chosen_layers(subject):
             features[condition, layer] = np.stack([one[layer].values.ravel() for one in each])
     return features
 
@@ -111,3 +142,37 @@ def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     guesses = cross_val_predict(RidgeCV(_PENALTIES), features, targets, cv=KFold(_FOLDS))
     errors = (guesses.reshape(targets.shape) - targets) ** 2 / targets.var(axis=0)
     return np.asarray(1 - errors.mean(axis=1))
+
+
+def _draw(table: pd.DataFrame, colours: Colours) -> Figure:
+    figure, axes = report.panels(1, 1)
+    real = table["condition"] == "adapted"
+    table = table.assign(series=table["method"].where(real, table["method"] + ", shuffled"))
+    faded = {f"{method}, shuffled": f"{colour}55" for method, colour in colours.items()}
+    summary = report.estimates(table, ["series", "layer"], "value")
+    report.bars(axes[0, 0], summary, "layer", "series", {**colours, **faded})
+    score = "R² of the task" if table["measure"].iloc[0] == "r2" else "class accuracy"
+    axes[0, 0].set(xlabel="layer", ylabel=f"held-out {score}")
+    return report.finish(figure, summary)
+
+
+def _lines(tables: Tables) -> Iterator[str]:
+    for (measure, condition), rows in tables["probe"].groupby(["measure", "condition"], sort=False):
+        yield f"  held-out {measure}, {condition}: {report.listed(rows, 'layer')}"
+
+
+def _summarise(table: pd.DataFrame) -> Summary:
+    keys = ["method", "measure", "condition", "layer"]
+    return report.mean_table("Held-out score of a linear probe.", table, keys, "value")
+
+
+ANALYSIS = Analysis(
+    settings=ProbeSettings,
+    tables=("probe",),
+    plan=plan,
+    compute=compute,
+    lines=_lines,
+    figures={"probe": Drawing("probe", _draw, "Reading the task from adapted layers.")},
+    summaries={"probe": Tabulation("probe", _summarise)},
+    procedure=adapted_and_read,
+)

@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
-from maml_analysis.analyses.subject import Subject
+from maml_analysis import report
+from maml_analysis.analyses.analysis import Drawing
 from maml_analysis.config.analyses import RenderSettings
 from maml_analysis.envs.camera import Camera
 from maml_analysis.envs.family import Simulation
+from maml_analysis.instruments.subject import Subject
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.report import Colours
 
 _FRAMES_PER_SECOND = 20
 
@@ -78,3 +82,24 @@ def _film(subject: Subject[RenderSettings], group: TaskGroup, params: Params, wh
     earned = rollout.episodes.mean_return().item()
     caption = f"{group.tasks[0].name} {when} adapting\nreturn {earned:.0f}{outcome}"
     return Clip(caption, frames, times[1] - times[0] if len(times) > 1 else 1 / _FRAMES_PER_SECOND)
+
+
+def _draw_paths(paths: pd.DataFrame, colours: Colours) -> Figure:
+    figure, axes = report.panels(1, 2, height=3.0)
+    for panel, when in zip(axes[0], ("before", "after"), strict=True):
+        for number, (_, task) in enumerate(paths[paths["when"] == when].groupby("task")):
+            colour = report.PALETTE[number % len(report.PALETTE)]
+            for _, episode in task.groupby("episode"):
+                panel.plot(episode["x"], episode["y"], color=colour, alpha=0.35, linewidth=0.6)
+            goal = task[["goal_x", "goal_y"]].iloc[0]
+            panel.plot(*goal, "*", color=colour, markersize=12, markeredgecolor="black", zorder=3)
+        reach = 1.5 * paths[["goal_x", "goal_y"]].abs().to_numpy().max() + 0.1
+        limits = (-reach, reach)
+        panel.set(
+            title=f"{when} adapting", xlabel="x", ylabel="y", xlim=limits, ylim=limits, aspect=1
+        )
+    axes[0, 0].plot([], [], "*", color="white", markersize=9, markeredgecolor="black", gid="goal")
+    return report.finish(figure)
+
+
+FIGURES = {"render": Drawing("render", _draw_paths, "Paths before and after adapting.")}

@@ -1,37 +1,53 @@
 """Each checkpoint against the first and the one before it, with its gain from adapting."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from functools import partial
+from itertools import product
+from typing import TYPE_CHECKING
 
-from maml_analysis.analyses.layers import (
-    ProbeStates,
-    chosen_layers,
-    chosen_measures,
-    measured,
-    visited,
+from maml_analysis import instruments, report
+from maml_analysis.analyses.analysis import (
+    Analysis,
+    Drawing,
+    Work,
 )
-from maml_analysis.analyses.subject import Row, Subject, Tables, Work, task_rows
-from maml_analysis.config.analyses import ThroughTrainingSettings
-from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.measures.representation import Representation
-from maml_analysis.store.run import state_of
-from maml_analysis.workers import Workers
+from maml_analysis.config.analyses import LayerSettings, Measures
 
-_Subject = Subject[ThroughTrainingSettings]
-TABLES = ("through_training", "training_gain")
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from maml_analysis.instruments.subject import Row, Subject, Tables
+    from maml_analysis.learning.sampling import TaskGroup
+    from maml_analysis.measures.representation import Representation
+    from maml_analysis.report import Colours
+    from maml_analysis.workers import Workers
 
 
-def plan(subject: _Subject) -> Work:
+class ThroughTrainingSettings(LayerSettings):
+    """How representations and the gain of adapting change over the checkpoints."""
+
+    measures: Measures = ("cka_linear", "relative_change")
+    """Any of docs/measures.md."""
+
+
+def plan(subject: Subject[ThroughTrainingSettings]) -> Work:
     settings, tasks = subject.settings, len(subject.draw_tasks())
-    chosen_layers(subject), chosen_measures(settings.measures, settings.n_states)
+    (
+        instruments.chosen_layers(subject),
+        instruments.chosen_measures(settings.measures, settings.n_states),
+    )
     each = len(_iterations(subject)) * (subject.episodes_to_adapt + 2 * settings.eval_episodes)
     return Work(tasks, tasks * (settings.eval_episodes + each))
 
 
-def _iterations(subject: _Subject) -> list[int]:
+def _iterations(subject: Subject[ThroughTrainingSettings]) -> list[int]:
     return [saved for saved in subject.checkpoints if saved <= subject.checkpoint]
 
 
-def analyse(subject: _Subject, workers: Workers) -> Tables:
+def compute(subject: Subject[ThroughTrainingSettings], workers: Workers) -> Tables:
     job = partial(_job, iterations=_iterations(subject))
     similarity, gains = zip(
         *subject.for_each_group(job, subject.draw_tasks(), workers), strict=True
@@ -41,18 +57,22 @@ def analyse(subject: _Subject, workers: Workers) -> Tables:
     return {name: table.assign(checkpoint=table["iteration"]) for name, table in tables.items()}
 
 
-def _job(subject: _Subject, group: TaskGroup, iterations: list[int]) -> tuple[list[Row], list[Row]]:
-    policy, measures = subject.policy, chosen_measures(subject.settings.measures)
+def _job(
+    subject: Subject[ThroughTrainingSettings], group: TaskGroup, iterations: list[int]
+) -> tuple[list[Row], list[Row]]:
+    policy, measures = subject.policy, instruments.chosen_measures(subject.settings.measures)
     last = subject.score(group, group.start(subject.params))
     probes = [
-        ProbeStates.draw(visited(task, last), subject.settings.n_states, rng)
+        instruments.ProbeStates.draw(
+            instruments.visited(task, last), subject.settings.n_states, rng
+        )
         for task, rng in enumerate(group.generators("states"))
     ]
     similarity: list[Row] = []
     gains: list[Row] = []
     references: dict[str, list[dict[str, Representation]]] = {}
     for iteration in iterations:
-        start = group.start(state_of(subject.run, iteration).params)
+        start = group.start(subject.params_at(iteration))
         before, after = (subject.score(group, p) for p in (start, subject.adapted(group, start)))
         scores = {
             "pre_return": before.mean_return(),
@@ -60,17 +80,67 @@ def _job(subject: _Subject, group: TaskGroup, iterations: list[int]) -> tuple[li
             "gain": after.mean_return() - before.mean_return(),
             "success_gain": after.success_rate() - before.success_rate(),
         }
-        gains += task_rows(group, scores, iteration=iteration)
+        gains += instruments.task_rows(group, scores, iteration=iteration)
         now = [states.layers(policy, start, task) for task, states in enumerate(probes)]
         references.setdefault("initial", now)
         for against, then in references.items():
             similarity += [
                 labels | {"layer": name} | row
                 for task, labels in enumerate(
-                    task_rows(group, {}, iteration=iteration, against=against)
+                    instruments.task_rows(group, {}, iteration=iteration, against=against)
                 )
-                for name in chosen_layers(subject)
-                for row in measured(measures, then[task][name], now[task][name])
+                for name in instruments.chosen_layers(subject)
+                for row in instruments.measured(measures, then[task][name], now[task][name])
             ]
         references["previous"] = now
     return similarity, gains
+
+
+def _draw_layers(table: pd.DataFrame, colours: Colours) -> Figure:
+    methods = table["method"].unique()
+    kinds = list(product(table["measure"].unique(), table["against"].unique()))
+    figure, axes = report.panels(len(methods), len(kinds))
+    summary = report.estimates(
+        table, ["method", "measure", "against", "layer", "iteration"], "value"
+    )
+    for (row, method), (column, (measure, against)) in product(
+        enumerate(methods), enumerate(kinds)
+    ):
+        panel = axes[row, column]
+        rows = summary[
+            (summary[["method", "measure", "against"]] == [method, measure, against]).all(axis=1)
+        ]
+        panel.set(title=f"{method}\nagainst the {against}", xlabel="iteration", ylabel=measure)
+        if rows.empty:
+            report.say_undefined(panel, table.loc[table["measure"] == measure, "reason"])
+        else:
+            report.curves(panel, rows, "iteration", "layer", report.layer_colours(table))
+    return report.finish(figure, summary)
+
+
+def _draw_gain(table: pd.DataFrame, colours: Colours) -> Figure:
+    return report.by_method(table, colours, "iteration", "training iteration", report.GAINS)
+
+
+def _lines(tables: Tables) -> Iterator[str]:
+    table = tables["through_training"].query("against == 'initial'")
+    yield from report.by_measure(
+        table[table["iteration"] == table["iteration"].max()], "last against first"
+    )
+    gains = list(report.spelled_by(tables["training_gain"], "iteration", "gain").values())
+    yield f"The gain of adapting went from {gains[0]} to {gains[-1]}."
+
+
+ANALYSIS = Analysis(
+    settings=ThroughTrainingSettings,
+    tables=("through_training", "training_gain"),
+    plan=plan,
+    compute=compute,
+    lines=_lines,
+    figures={
+        "through_training": Drawing("through_training", _draw_layers, "Layers across checkpoints."),
+        "training_gain": Drawing(
+            "training_gain", _draw_gain, "The gain of adapting across checkpoints."
+        ),
+    },
+)

@@ -4,15 +4,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from maml_analysis.config.family import FamilySettings
-from maml_analysis.store.run import Run
+from maml_analysis.store.run import RunFolder
 from maml_analysis.store.tables import PROVENANCE, Record
 
 _DECIDE_THE_TASKS = (
     *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
-    *("benchmark_seed", "code", "their tasks"),
+    *("benchmark_seed", "vary", "test_vary", "env_kwargs", "code", "their tasks"),
 )
 _DECIDE_THE_SCALE = (
-    *("max_path_length", "control_step", "action_scale", "alive_bonus", "conventions", "code"),
+    *(
+        "max_path_length",
+        "control_step",
+        "action_scale",
+        "alive_bonus",
+        "conventions",
+        "vary",
+        "env_kwargs",
+    ),
 )
 _DECIDE_THE_PROTOCOL = (
     "adapt_steps",
@@ -23,7 +31,7 @@ _DECIDE_THE_PROTOCOL = (
 )
 
 
-def effective_settings(run: Run, record: Record) -> dict[str, Any]:
+def effective_settings(run: RunFolder, record: Record) -> dict[str, Any]:
     """An analysis's settings, with the family's own where it left them alone."""
     family = run.config.model_dump(mode="json", include=set(FamilySettings.model_fields))
     return family | {k: v for k, v in record.items() if v is not None or k not in family}
@@ -45,7 +53,7 @@ def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
     """Differences that allow a comparison, but that its reader must know of."""
 
     def differing(keys: Sequence[str]) -> str:
-        return ", ".join(key for key in keys if len({each.get(key) for each in records}) > 1)
+        return ", ".join(key for key in keys if len({repr(each.get(key)) for each in records}) > 1)
 
     if keys := differing(_DECIDE_THE_SCALE):
         yield f"the returns of {what} are not on one scale: they differ in {keys}"

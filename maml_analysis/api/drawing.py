@@ -6,36 +6,75 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
+from maml_analysis.analyses.catalogue import ANALYSES, all_figures, all_summaries, analysis_named
 from maml_analysis.api.gathering import labelled
 from maml_analysis.config.labels import method_label, result_label
 from maml_analysis.report import html
-from maml_analysis.report.catalogue import FIGURES, render_figures
 from maml_analysis.report.markup import to_latex, to_markdown
-from maml_analysis.report.paper_tables import paper_tables
-from maml_analysis.report.style import colours_for
+from maml_analysis.report.methods_text import analysis_sentence
+from maml_analysis.report.paper_tables import Summary
+from maml_analysis.report.style import colours_for, encoded, own_style
 from maml_analysis.store.csv_tables import as_csv
 from maml_analysis.store.files import Content, safe_name
 from maml_analysis.store.replacing import replace_files
-from maml_analysis.store.run import Run
+from maml_analysis.store.run import RunFolder
 from maml_analysis.store.study_folder import REPORT
 from maml_analysis.store.tables import Destination, Record
 
 
+def figures_of(tables: Iterable[str]) -> list[str]:
+    names = set(tables)
+    return [name for name, drawing in all_figures().items() if drawing.table in names]
+
+
+def summaries_of(tables: Iterable[str]) -> list[str]:
+    names = set(tables)
+    return [name for name, summary in all_summaries().items() if summary.table in names]
+
+
 def figure_paths(place: Destination, tables: Iterable[str]) -> list[Path]:
     """Where the figures of these tables would be."""
-    names = set(tables)
-    return place.paths((key for key, spec in FIGURES.items() if spec.table in names), "png", "pdf")
+    return place.paths(figures_of(tables), "png", "pdf")
+
+
+def draw_figures(
+    names: Iterable[str], rows: pd.DataFrame, labels: Iterable[str]
+) -> dict[str, Figure]:
+    """Those that apply to these rows. `labels` are all the methods that need a colour."""
+    figures, colours = all_figures(), colours_for(labels)
+    with own_style():
+        drawn = {name: figures[name].draw(rows, colours) for name in names}
+    return {name: figure for name, figure in drawn.items() if figure}
+
+
+def run_figures(
+    run: RunFolder, names: Iterable[str], table: pd.DataFrame, record: Record
+) -> dict[str, Figure]:
+    label = result_label(method_label(run.config), run.config, record)
+    return draw_figures(names, labelled(table, run, label, record["env"]), [label])
 
 
 def draw_run_table(
-    run: Run, name: str, table: pd.DataFrame, place: Destination, record: Record
+    run: RunFolder, name: str, table: pd.DataFrame, place: Destination, record: Record
 ) -> list[Path]:
-    label = result_label(method_label(run.config), run.config, record)
-    figures = render_figures(name, labelled(table, run, label, record["env"]), colours_for([label]))
-    files = _files(place, figures)
+    figures = run_figures(run, figures_of([name]), table, record)
+    files = _files(place, {key: encoded(figure) for key, figure in figures.items()})
     replace_files(files, figure_paths(place, [name]))
     return list(files)
+
+
+def parts_of_table(table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
+    """A study's rows by family and split."""
+    splits = table["split"] if "split" in table else pd.Series("test", table.index)
+    return dict(list(table.groupby([table["family"], splits], sort=False)))
+
+
+def _summaries(table: str, rows: pd.DataFrame) -> dict[str, Summary]:
+    every = all_summaries()
+    found = {name: every[name].summarise(rows) for name in summaries_of([table])}
+    return {name: each for name, each in found.items() if each and len(each.numbers)}
 
 
 def _files(
@@ -57,15 +96,15 @@ def study_drawings(
     folder: Path, manifest: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> dict[Path, Content]:
     """The contents of a study's figures/, summary/ and report. Nothing is written."""
-    colours = colours_for(manifest["labels"])
     sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}))
     files: dict[Path, Content] = {}
-    for name in dict.fromkeys(spec.table for spec in FIGURES.values() if spec.table in tables):
-        table = tables[name]
-        splits = table["split"] if "split" in table else pd.Series("test", table.index)
-        for (family, split), rows in table.groupby([table["family"], splits], sort=False):
-            part = str(family), str(split)
-            figures, summaries = render_figures(name, rows, colours), paper_tables(name, rows)
+    known = [each.table for each in all_figures().values()]
+    known += [each.table for each in all_summaries().values()]
+    for name in (name for name in dict.fromkeys(known) if name in tables):
+        for part, rows in parts_of_table(tables[name]).items():
+            drawn = draw_figures(figures_of([name]), rows, manifest["labels"])
+            figures = {key: encoded(figure) for key, figure in drawn.items()}
+            summaries = _summaries(name, rows)
             sections[part].figures.update({key: own["png"] for key, own in figures.items()})
             sections[part].tables.update(summaries)
             texts = {
@@ -74,4 +113,10 @@ def study_drawings(
             }
             files |= _files(study_place(folder, "figures", *part), figures)
             files |= _files(study_place(folder, "summary", *part), texts)
-    return files | {folder / REPORT: html.page(manifest, sections)}
+    captions = {name: drawing.caption for name, drawing in all_figures().items()}
+    sentences = [
+        analysis_sentence(record, analysis_named(record["analysis"]).procedure(record))
+        for record in manifest["analyses"]
+        if record["analysis"] in ANALYSES
+    ]
+    return files | {folder / REPORT: html.page(manifest, sections, captions, sentences)}

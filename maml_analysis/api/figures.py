@@ -8,7 +8,7 @@ from maml_analysis.api.drawing import draw_run_table, study_drawings
 from maml_analysis.api.gathering import Member, labels_for, pool
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.store.run import Run, holds_run, load_run, run_id
+from maml_analysis.store.run import RunFolder, holds_run, open_run, run_id
 from maml_analysis.store.study_folder import MANIFEST, StudyFolder, holds_study
 from maml_analysis.store.tables import Destination, StoredTable, stored_tables
 
@@ -20,9 +20,9 @@ def redraw(folder: Path) -> list[Path]:
     if holds_study(folder) or ((folder / MANIFEST).exists() and (folder / "tables").exists()):
         return _redraw_study(StudyFolder(folder))
     if (folder / "config.json").is_file():
-        return _redraw_run(load_run(folder))
+        return _redraw_run(open_run(folder))
     found = sorted(_results_below(folder, {folder.resolve()}))
-    loose = [load_run(path) for path in found if not holds_study(path)]
+    loose = [open_run(path) for path in found if not holds_study(path)]
     studies = [StudyFolder(path) for path in found if holds_study(path)]
     comparisons = [study.path.parent for study in studies if _is_comparison(study)]
     studies = [study for study in studies if not _is_comparison(study)]
@@ -54,18 +54,16 @@ def _is_comparison(study: StudyFolder) -> bool:
     return study.path.name == _COMPARISON and "failures" not in study.manifest
 
 
-def _compare(parent: Path, runs: Sequence[Run]) -> list[Path]:
+def _compare(parent: Path, runs: Sequence[RunFolder]) -> list[Path]:
     place = StudyFolder(parent / _COMPARISON)
     if place.manifest and not _is_comparison(place):
         raise InputError(f"{place.path} is a study, and would be overwritten. Rename it")
     members = map(Member, labels_for(parent, runs), runs, map(_at_last_checkpoint, runs))
     manifest, tables = pool(parent.resolve().name, list(members))
     drawings = study_drawings(place.path, manifest, tables)
-    shrinking = []
-    if _identities(place.manifest.get("runs", ())) - _identities(manifest["runs"]):
-        shrinking = place.tables_that_shrink(tables)
-    keep = {name: f"{place.table_path(name)} holds a run that is gone" for name in shrinking}
-    place.replace(manifest, tables, drawings, keep)
+    sound = {run_id(run.config) for run in runs if run.config.num_iterations in run.checkpoints}
+    are_gone = bool(_identities(place.manifest.get("runs", ())) - sound)
+    place.replace(manifest, tables, drawings, place.irreplaceable(tables, are_gone))
     return list(drawings)
 
 
@@ -73,7 +71,7 @@ def _identities(described: Sequence[dict[str, dict[str, object]]]) -> set[str]:
     return {run_id(TrainConfig.parse(run["settings"])) for run in described}
 
 
-def _at_last_checkpoint(run: Run) -> list[StoredTable]:
+def _at_last_checkpoint(run: RunFolder) -> list[StoredTable]:
     last, current = max(run.checkpoints, default=run.config.num_iterations), []
     for table in stored_tables(run.path / "analysis"):
         if (made_at := table.record["checkpoint"]) == last:
@@ -84,7 +82,7 @@ def _at_last_checkpoint(run: Run) -> list[StoredTable]:
     return current
 
 
-def _redraw_run(run: Run) -> list[Path]:
+def _redraw_run(run: RunFolder) -> list[Path]:
     place = Destination(run.path / "analysis")
     files = draw_run_table(run, "metrics", run.metrics, place, {"env": run.config.env})
     for stored in stored_tables(place.folder):

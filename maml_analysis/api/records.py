@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
-from maml_analysis.analyses.subject import Subject
 from maml_analysis.api.drawing import figure_paths
+from maml_analysis.config.analyses import NAMING_CODE
 from maml_analysis.errors import InputError
+from maml_analysis.instruments.subject import Subject
 from maml_analysis.store.checkpoints import parameters_digest
+from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.replacing import check_replaceable
 from maml_analysis.store.run import package_versions, run_id, state_of
 from maml_analysis.store.tables import Destination, StoredTable
+from maml_analysis.user_code.reference import Reference, name_of
 
 
 def destination_of(analysis: str, subject: Subject[Any]) -> Destination:
@@ -51,6 +55,10 @@ def check_destination(
         other = os.path.normpath(place.folder / old[0].record["run"])
         advice = "Choose another --out, or add a --tag"
         raise InputError(f"{old[0].path} is the result of another run, {other}. {advice}")
+    for table in old:
+        with suppress(DamagedTableError):  # It is set aside in any case.
+            if gone := set(table.read()["checkpoint"]) - set(subject.checkpoints):
+                return f"covers iteration {min(gone)}, whose checkpoint is gone"
     return None if is_ours else "does not say which run it is from"
 
 
@@ -76,7 +84,7 @@ def _is_of_this_run(table: StoredTable, subject: Subject[Any]) -> bool | None:
 def settings_record(subject: Subject[Any]) -> dict[str, Any]:
     """The settings that decide an analysis's tables, as resolved."""
     record = subject.settings.model_dump(
-        mode="json", exclude={"workers", "out"}, fallback=lambda f: getattr(f, "__name__", repr(f))
+        mode="json", exclude={"workers", "out", *NAMING_CODE}, fallback=name_of
     )
     if record.get("step_scales"):
         del record["step_scale"]  # The sweep chooses it, and the table holds it.
@@ -89,7 +97,7 @@ def settings_record(subject: Subject[Any]) -> dict[str, Any]:
         "adapt_steps": subject.steps,
         "adapt_batch_size": subject.adapt_episodes,
         "full_rate_steps": subject.full_rate_steps,
-        "standardized_by": subject.policy.config.loss_average,
+        "standardized_by": subject.config.loss_average,
     }
 
 
@@ -99,5 +107,13 @@ def provenance(subject: Subject[Any], place: Destination) -> dict[str, Any]:
         "run": os.path.relpath(subject.run.path.resolve(), place.folder.resolve()),
         "run_id": run_id(subject.run.config),
         "parameters": parameters_digest(subject.params),
+        "parts": _parts(subject) or None,
         "versions": package_versions(),
     }
+
+
+def _parts(subject: Subject[Any]) -> dict[str, str]:
+    """The hash of the user's code that the analysis runs, besides the environment."""
+    parts = [subject.config.network, subject.config.inner, subject.config.baseline]
+    named = [*parts, *getattr(subject.settings, "measures", ())]
+    return {str(name): name.code.digest for name in named if isinstance(name, Reference)}

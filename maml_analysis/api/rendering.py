@@ -5,29 +5,41 @@ from pathlib import Path
 from typing import Any
 
 from maml_analysis.analyses import render as filming
-from maml_analysis.analyses.subject import open_subject
-from maml_analysis.api.drawing import draw_run_table
+from maml_analysis.api.analyses import RunLike
+from maml_analysis.api.drawing import draw_figures, draw_run_table
+from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
 from maml_analysis.config.analyses import RenderSettings
+from maml_analysis.config.base import given_only
 from maml_analysis.errors import InputError
-from maml_analysis.report.catalogue import render_figures
+from maml_analysis.instruments.subject import open_subject
+from maml_analysis.report.style import encoded
 from maml_analysis.report.video import encode, side_by_side
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.replacing import replace_files
-from maml_analysis.store.run import Run
+from maml_analysis.store.run import open_run
 from maml_analysis.workers.isolation import isolated
 
 
+@with_settings(RenderSettings)
+def render(run: RunLike, **settings: Any) -> Path:
+    """Film the policy before and after adapting, or draw navigation's paths. Gives the file.
+
+    A file that `out` names is replaced, and so is the run's own earlier one.
+    """
+    return next(path for path in rendered(run, settings) if path.suffix != ".csv")
+
+
 @isolated()
-def render(run: Run, given: Mapping[str, Any]) -> list[Path]:
-    """A file that `out` names is replaced, and so is the run's own earlier one."""
-    subject = open_subject(run, RenderSettings.parse(given))
+def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
+    run = open_run(source)
+    subject = open_subject(run, RenderSettings.parse(given_only(given)))
     place, out = destination_of("render", subject), subject.settings.out
     is_named = out is not None and out.suffix.lower() in (".gif", ".mp4", ".png", ".pdf")
-    path = out if is_named else place.path("render", subject.settings.format)
+    path = out if out and is_named else place.path("render", subject.settings.format)
     kind = path.suffix[1:].lower()
     check_writable(path.parent)
-    if subject.family.name == "navigation":
+    if subject.family.is_drawn_as_paths:
         if not is_named:
             keep_because = check_destination("render", ["render"], subject, place)
             paths, record = filming.paths(subject), settings_record(subject)
@@ -36,7 +48,7 @@ def render(run: Run, given: Mapping[str, Any]) -> list[Path]:
             return stored + draw_run_table(run, "render", paths, place, record)
         if kind in ("gif", "mp4"):
             raise InputError("navigation is drawn as a figure: name a .png or .pdf file")
-        content = render_figures("render", filming.paths(subject), {})["render"][kind]
+        content = encoded(draw_figures(["render"], filming.paths(subject), [])["render"])[kind]
     else:
         if kind not in ("gif", "mp4"):
             raise InputError(f"a video of {subject.family.name} is a .gif or .mp4, not a .{kind}")

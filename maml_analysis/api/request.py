@@ -1,5 +1,6 @@
 """What a call of `train` asks for: a new run's settings, or a run to continue."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,23 +10,24 @@ from typing import Any
 
 import torch
 
+from maml_analysis.assembly import make_method, settings_in_effect
 from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import given_only, with_underscores
-from maml_analysis.config.family import names_code
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.methods import ALGORITHMS, algo_name
-from maml_analysis.config.resolve import env_name, resolve
-from maml_analysis.config.training import ALIASES, Execution, TrainConfig
+from maml_analysis.config.resolve import resolve
+from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import make_family, settings_of
-from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.errors import InputError, RunWarning, unknown_name
 from maml_analysis.learning.memory import check_memory
-from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.method import Method
 from maml_analysis.store.files import check_writable, safe_name
-from maml_analysis.store.run import RECORD_KEYS, load_run, warn_of_changed_simulators
-from maml_analysis.store.trust import family_for, is_own_env, untrusted_code
+from maml_analysis.store.run import RECORD_KEYS, RunFolder, open_run, warn_of_changed_simulators
+from maml_analysis.store.trust import check_constants, named_again, untrusted_code
 from maml_analysis.store.writer import check_unused
 from maml_analysis.user_code.loading import refuse_while_importing
+from maml_analysis.user_code.reference import names_code
 from maml_analysis.workers.isolation import isolated
 
 _KEYS = [*TrainConfig.model_fields, *Execution.model_fields]
@@ -34,15 +36,17 @@ _KEYS = [*TrainConfig.model_fields, *Execution.model_fields]
 @dataclass(frozen=True)
 class Request:
     folder: Path
-    policy: Policy
+    config: TrainConfig
+    method: Method
     family: Family
     execution: Execution
-    env: str
-    """The family as the user named it this time."""
+    without_effect: tuple[str, ...]
+    """Settings that the user chose, and that nothing reads."""
 
-    @property
-    def config(self) -> TrainConfig:
-        return self.policy.config
+    def warn_of_idle_settings(self) -> None:
+        for key in self.without_effect:
+            message = f"{key} has no effect on {self.method.label} on {self.config.env}"
+            warnings.warn(message, RunWarning, stacklevel=3)
 
 
 @isolated()
@@ -50,9 +54,11 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
     """Check everything that can be checked before a file is written."""
     refuse_while_importing()
     given, defaults = given_only(with_underscores(settings, ALIASES)), defaults or {}
+    chosen = set(given)
     if "config" in given:
         path = Path(str(given["config"])).expanduser()
-        given = _from_file(path, given, defaults.get("algo", "maml-trpo")) | given
+        values, is_handwritten = _from_file(path, given, defaults.get("algo", "maml-trpo"))
+        given, chosen = values | given, chosen | (set(values) if is_handwritten else set())
     for key in given:
         if key not in _KEYS:
             raise unknown_name("setting", key, _KEYS)
@@ -64,22 +70,25 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
         folder = execution.resume
         if execution.out and execution.out.resolve() != folder.resolve():
             raise InputError("a resumed run stays in its folder: leave out --out")
-        config, family = _continued(folder, given)
+        # The setting keeps only the path of an open run, and not the code named for it.
+        config, family, method = _continued(open_run(settings.get("resume") or folder), given)
+        chosen = set()
     else:
         config, family = complete({**defaults, **given})
-        folder = execution.out if execution.out else _new_folder(config)
+        folder, method = execution.out or _new_folder(config), make_method(config, family)
         check_unused(folder)
     check_writable(folder)
-    policy = Policy.for_family(config, family)
-    check_trainable(policy, family)
-    return Request(folder, policy, family, execution, env_name(given.get("env", config.env)))
+    check_trainable(config, method, family)
+    idle = (chosen & given.keys()) - settings_in_effect(config, method, family)
+    return Request(folder, config, method, family, execution, tuple(sorted(idle)))
 
 
-def check_trainable(policy: Policy, family: Family) -> None:
-    config = policy.config
+def check_trainable(config: TrainConfig, method: Method, family: Family) -> None:
     tasks = max(config.meta_batch_size, config.eval_tasks if config.eval_every else 0)
     flags = "--meta-batch-size, --adapt-batch-size, --adapt-steps, --max-path-length or the network"
-    check_memory(policy, family, config.adapt_batch_size, tasks, config.training_steps, flags)
+    check_memory(
+        method.policy, family, config.adapt_batch_size, tasks, config.training_steps, flags
+    )
     family.sample_tasks(config.meta_batch_size)
     if config.eval_every:
         family.sample_tasks(config.eval_tasks, split="test")
@@ -89,7 +98,9 @@ def complete(given: Mapping[str, Any]) -> tuple[TrainConfig, Family]:
     """Every setting as resolved, the family's own among them."""
     config = resolve(given)
     family = make_family(config.env, **config.family_settings())
-    return TrainConfig.parse(config.model_dump() | settings_of(family)), family
+    if family.own_preset:
+        config = resolve({**given, **config.named_code()}, family.own_preset)
+    return TrainConfig.parse(dict(config) | settings_of(family)), family
 
 
 def differences(stored: TrainConfig, wanted: TrainConfig) -> str:
@@ -99,15 +110,19 @@ def differences(stored: TrainConfig, wanted: TrainConfig) -> str:
     return ", ".join(f"{key} is {old[key]}, not {new[key]}" for key in changed)
 
 
-def _from_file(path: Path, flags: Mapping[str, Any], default_algo: str) -> dict[str, Any]:
+def _from_file(
+    path: Path, flags: Mapping[str, Any], default_algo: str
+) -> tuple[dict[str, Any], bool]:
+    """The file's settings, and whether they are just those that the user chose."""
     values = read_settings(path)
-    is_record = "format_version" in values
-    if is_record and names_code(str(values.get("env"))) and "env" not in flags:
-        raise untrusted_code(path, values["env"])
+    is_record, is_theirs = "format_version" in values, pytorch_maml_rl.is_its_file(values)
+    code = {k: values[k] for k in PARTS if names_code(str(values.get(k))) and k not in flags}
+    if is_record and code:
+        raise untrusted_code(path, code)
     if is_record:  # A setting that is newer than the record had its default, not today's preset.
         values = TrainConfig().model_dump() | values
     dropped, asked = set(RECORD_KEYS) if is_record else set(), flags.get("algo")
-    if pytorch_maml_rl.is_its_file(values):
+    if is_theirs:
         # Its files name no method, so a script's own stands as if it were a flag.
         asked = asked or values.get("algo") or default_algo
         values = {"algo": "maml-trpo"} | pytorch_maml_rl.translate(values)
@@ -117,21 +132,22 @@ def _from_file(path: Path, flags: Mapping[str, Any], default_algo: str) -> dict[
         dropped |= {key for key in old | new if old.get(key) != new.get(key)}
         values["algo"] = asked
     values = given_only(with_underscores(values, ALIASES))
-    return {key: value for key, value in values.items() if key not in dropped}
+    return {k: v for k, v in values.items() if k not in dropped}, not (is_record or is_theirs)
 
 
-def _continued(folder: Path, given: Mapping[str, Any]) -> tuple[TrainConfig, Family]:
-    run = load_run(folder)
-    env = env_name(given.get("env", run.config.env))
-    names = {"env": run.config.env if is_own_env(run, env) else env}
-    names["algo"] = algo_name(given.get("algo", run.config.algo))
-    config = TrainConfig.parse(run.config.model_dump() | dict(given) | names)
+def _continued(run: RunFolder, given: Mapping[str, Any]) -> tuple[TrainConfig, Family, Method]:
+    others = {key: value for key, value in given.items() if key not in PARTS}
+    others["algo"] = algo_name(given.get("algo", run.config.algo))
+    config = TrainConfig.parse(dict(named_again(run, PARTS, given)) | others)
     if changed := differences(run.config, config):
-        raise InputError(f"a resumed run keeps its settings. In {folder}, {changed}")
-    if config.algo == "untrained" and config.num_iterations:
+        raise InputError(f"a resumed run keeps its settings. In {run.path}, {changed}")
+    if config.never_trains and config.num_iterations:
         raise InputError("the untrained baseline takes no iterations")
     warn_of_changed_simulators(run)
-    return config, family_for(run, given.get("env"), {})
+    family = make_family(config.env, **config.family_settings())
+    method = make_method(config, family)
+    check_constants(run, method.policy)
+    return config, family, method
 
 
 def _new_folder(config: TrainConfig) -> Path:

@@ -7,46 +7,55 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.request import Request, read_request
+from maml_analysis.api.runs import Run, load_run
+from maml_analysis.assembly import build, code_of, own_descriptions
+from maml_analysis.config.training import Execution, TrainConfig
 from maml_analysis.errors import Cancelled, EnvironmentFault, InputError, RunWarning, WorkerError
 from maml_analysis.learning import loop
 from maml_analysis.learning.diagnostics import complaints
-from maml_analysis.learning.loop import Metrics, State
-from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.loop import Metrics, Schedule, State
+from maml_analysis.learning.method import Method
 from maml_analysis.seeding import generator
 from maml_analysis.store.checkpoints import load_checkpoint
-from maml_analysis.store.run import Run, load_run, state_of
+from maml_analysis.store.run import open_run, state_of
 from maml_analysis.store.writer import RunWriter, locked
+from maml_analysis.user_code.reference import short_name
 from maml_analysis.workers import Workers
 from maml_analysis.workers.isolation import isolated
 
 Observer = Callable[[Metrics], None]
 
 
+@with_settings(Execution, TrainConfig)
 def train(**settings: Any) -> Run:
     """Train a policy and return its run. Settings are the flags of `maml-analysis train`.
 
     >>> run = train(algo="anil-trpo", env="navigation", out="runs/x")
     >>> run = train(resume="runs/x", num_iterations=200)
     """
-    return run_training(read_request(settings))
+    request = read_request(settings)
+    request.warn_of_idle_settings()
+    return run_training(request)
 
 
 @isolated()
 def run_training(request: Request, observe: Observer = lambda metrics: None) -> Run:
     folder, config, execution = request.folder, request.config, request.execution
-    first = None if execution.resume else first_state(request.policy)
+    method, schedule = request.method, build(Schedule, config)
+    first = None if execution.resume else first_state(config, method)
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
-    writer, code = RunWriter(folder), request.family.code
+    writer, code = RunWriter(folder), code_of(config, method, request.family)
     with locked(folder), Workers(execution.workers) as workers:
         if first:
-            writer.create(config, code)
-        state = first or writer.reopen(config.num_iterations, code) or first_state(request.policy)
+            writer.create(config, code, descriptions=own_descriptions(config, method))
+        state = first or writer.reopen(config.num_iterations, code) or first_state(config, method)
         if state.iteration == 0:
             writer.save(state)
         history = writer.metrics.history()
         began = time.perf_counter() - max([0.0, *(row["seconds"] for row in history)])
-        iterations = loop.train(request.policy, request.family, state, workers, execution.device)
+        iterations = loop.train(method, schedule, request.family, state, workers, execution.device)
         try:
             with log_live as live:
                 for reached, metrics in iterations:
@@ -60,25 +69,25 @@ def run_training(request: Request, observe: Observer = lambda metrics: None) -> 
                         writer.save(state)
                     live(history[-1])
                     observe(history[-1])
-                    for complaint in complaints(config, history):
+                    for complaint in complaints(schedule, history):
                         warnings.warn(complaint, RunWarning, stacklevel=3)
         except (KeyboardInterrupt, Cancelled, EnvironmentFault, WorkerError):
             writer.save(state)
             raise
-    return load_run(folder, env=request.env)
+    return load_run(folder, **config.named_code())
 
 
-def first_state(policy: Policy) -> State:
-    config = policy.config
-    params = policy.initial_params(generator(config.seed, "init"))
+def first_state(config: TrainConfig, method: Method) -> State:
+    params = method.initial_params(generator(config.seed, "init"))
     if source := config.init_from:
         is_file = source.is_file()
-        run = load_run(source.resolve().parent.parent if is_file else source)
-        for name in ("activation", "input_offset", "input_scale"):
-            if (needed := getattr(run.config, name)) != getattr(config, name):
+        run = open_run(source.resolve().parent.parent if is_file else source)
+        for name in ("network", "activation", "layer_norm", "input_offset", "input_scale"):
+            needed, own = getattr(run.config, name), getattr(config, name)
+            if short_name(str(needed)) != short_name(str(own)):
                 raise InputError(f"init_from: {source} needs {name} to be {needed}")
         loaded = (load_checkpoint(source) if is_file else state_of(run)).params
-        policy.check_fit(loaded, f"init_from ({source})", "these settings")
+        method.policy.check_params(loaded, f"init_from ({source})", "these settings")
         params = {name: loaded.get(name, fresh) for name, fresh in params.items()}
     return State(0, 0, params, {})
 

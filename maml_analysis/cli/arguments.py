@@ -3,10 +3,11 @@
 import argparse
 import re
 from importlib.metadata import version
-from typing import Any, NoReturn, get_args, get_origin
+from typing import Any, NamedTuple, NoReturn
 
-from maml_analysis.config.analyses import ANALYSES, RenderSettings
-from maml_analysis.config.base import Settings, choices, flag
+from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
+from maml_analysis.config.analyses import RenderSettings
+from maml_analysis.config.base import Settings, choices, describe, flag, types_in
 from maml_analysis.config.commands import ImportSettings, StudyExecution
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.training import ALIASES, Execution, TrainConfig
@@ -16,31 +17,42 @@ _USAGE: dict[str | None, list[str]] = {"--run": ["--run RUN"], "source": ["SOURC
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "off", "0"), False)
 _RUN = ("--run", "The run folder.")
-_COMMANDS: dict[str, tuple[str | None, tuple[str, str] | None, tuple[type[Settings], ...]]] = {
-    "train": (
+_NAMES = ("train", *(name.replace("_", "-") for name in ANALYSES))
+_NAMES += ("render", "study", "figures", "import", "envs")
+
+
+class _Command(NamedTuple):
+    about: str | None
+    target: tuple[str, str] | None = None
+    """The argument that names what it works on, with its help."""
+    models: tuple[type[Settings], ...] = ()
+
+
+_OTHERS = {
+    "train": _Command(
         "Meta-train a policy. Precedence: defaults < the family's preset < --config < flags.",
-        None,
-        (Execution, TrainConfig),
+        models=(Execution, TrainConfig),
     ),
-    **{name.replace("_", "-"): (model.__doc__, _RUN, (model,)) for name, model in ANALYSES.items()},
-    "render": (RenderSettings.__doc__, _RUN, (RenderSettings,)),
-    "study": (
-        StudyExecution.__doc__,
-        ("source", "A YAML or JSON file, or demo."),
-        (StudyExecution,),
+    "render": _Command(RenderSettings.__doc__, _RUN, (RenderSettings,)),
+    "study": _Command(
+        StudyExecution.__doc__, ("source", "A YAML or JSON file, or demo."), (StudyExecution,)
     ),
-    "figures": (
+    "figures": _Command(
         "Redraw figures, summary tables and reports from stored tables.",
         ("source", "A run, a study, or a folder of them."),
-        (),
     ),
-    "import": (
-        ImportSettings.__doc__,
-        ("source", "The folder or file to read."),
-        (ImportSettings,),
+    "import": _Command(
+        ImportSettings.__doc__, ("source", "The folder or file to read."), (ImportSettings,)
     ),
-    "envs": ("List the task families, with their sizes and presets.", None, ()),
+    "envs": _Command("List the task families, with their sizes and presets."),
 }
+
+
+def _command(name: str) -> _Command:
+    if name in _OTHERS:
+        return _OTHERS[name]
+    settings = analysis_named(name.replace("-", "_")).settings
+    return _Command(settings.__doc__, _RUN, (settings,))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,14 +70,15 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     arguments = [re.sub(r"^--[\w-]+", lambda m: m[0].replace("_", "-"), word) for word in arguments]
     if arguments and not arguments[0].startswith("-"):
         arguments[0] = arguments[0].replace("_", "-")
-        if arguments[0] not in _COMMANDS:
-            raise unknown_name("command", arguments[0], _COMMANDS)
+        if arguments[0] not in _NAMES:
+            raise unknown_name("command", arguments[0], _NAMES)
     description = "What changes inside a meta-learned policy when it adapts, and what it forgets."
     parser = _Parser("maml-analysis", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("maml-analysis"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     known: dict[str, list[str]] = {}
-    for name, (about, target, models) in _COMMANDS.items():
+    for name in arguments[:1] if arguments and arguments[0] in _NAMES else _NAMES:
+        about, target, models = _command(name)
         command = commands.add_parser(
             name,
             usage=" ".join(["%(prog)s", *_USAGE.get(target and target[0], []), "[options]"]),
@@ -85,7 +98,7 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         raise InputError(f"{unknown[0]!r} belongs to no flag. See maml-analysis {name} --help")
     if unknown:
         raise unknown_name("flag", unknown[0].partition("=")[0], known[name] or ["--help"])
-    if _COMMANDS[name][1] == _RUN and "run" not in flags:
+    if _command(name).target == _RUN and "run" not in flags:
         raise InputError(f"{name} needs a run folder: --run runs/x")
     return name.replace("-", "_"), flags
 
@@ -112,20 +125,14 @@ def _in_order(model: type[Settings]) -> list[str]:
 def _add_flag(command: argparse.ArgumentParser, model: type[Settings], key: str) -> argparse.Action:
     field = model.model_fields[key]
     names = [key, *(alias for alias, name in ALIASES.items() if name == key)]
-    types = _types_in(field.annotation)
-    options: dict[str, Any] = {"help": field.description}
-    if bool in types:
+    types = types_in(field.annotation)
+    options: dict[str, Any] = {"help": describe(field)}
+    if dict in types:
+        options |= {"metavar": "NAME=VALUE", "nargs": "+", "action": "extend"}
+    elif bool in types:
         options["action"] = argparse.BooleanOptionalAction
     else:
         valid = choices(field.annotation)
         options["metavar"] = f"{{{','.join(valid)}}}" if valid else key.rpartition("_")[2].upper()
         options["nargs"] = "*" if tuple in types else None
-        if not field.is_required() and field.default not in (None, ()):
-            default = " ".join(map(str, field.default)) if tuple in types else field.default
-            options["help"] += f" Default: {default}."
     return command.add_argument(*map(flag, names), **options)
-
-
-def _types_in(annotation: object) -> list[object]:
-    nested = [found for part in get_args(annotation) for found in _types_in(part)]
-    return [get_origin(annotation) or annotation, *nested]

@@ -9,10 +9,9 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
+from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.cli.progress import progress_bar
-from maml_analysis.config.analyses import ANALYSES
-from maml_analysis.config.commands import ImportSettings
-from maml_analysis.config.family import names_code
+from maml_analysis.config.base import flag
 from maml_analysis.errors import EnvironmentFault, WorkerError
 
 
@@ -30,13 +29,14 @@ def dispatch(name: str, flags: dict[str, Any], defaults: Mapping[str, Any]) -> i
     return 0
 
 
-def _command(*words: object, env: str) -> str:
+def _command(*words: object, named: Mapping[str, Any]) -> str:
     """A line to paste, with the program as this process was able to start it."""
     beside_python = Path(sys.executable).with_name("maml-analysis")
     program = (
         beside_python if beside_python.exists() and not which("maml-analysis") else "maml-analysis"
     )
-    return shlex.join(map(str, [program, *words, *(["--env", env] if names_code(env) else [])]))
+    code = [word for key, name in named.items() for word in (flag(key), name.source)]
+    return shlex.join(map(str, [program, *words, *code]))
 
 
 def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -45,9 +45,10 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     from maml_analysis.store.checkpoints import saved_iterations
 
     request = read_request(flags, defaults)
+    request.warn_of_idle_settings()
     config, folder = request.config, request.folder
     done, total = max(saved_iterations(folder), default=0), config.num_iterations
-    print(f"Training {config.method_label} on {config.env} in {folder}", flush=True)
+    print(f"Training {request.method.label} on {config.env} in {folder}", flush=True)
 
     def observe(metrics: Mapping[str, float]) -> None:
         iteration = int(metrics["iteration"])
@@ -65,19 +66,20 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
             run_training(request, observe)
     except (KeyboardInterrupt, EnvironmentFault, WorkerError, OSError) as stop:
         if saved := saved_iterations(folder):
-            resume = _command("train", "--resume", folder, env=request.env)
+            resume = _command("train", "--resume", folder, named=config.named_code())
             stop.add_note(f"Iteration {saved[-1]} is saved. Continue with:\n  {resume}")
         raise
-    print(f"Run folder: {folder}\nNext: {_command('adaptation', '--run', folder, env=request.env)}")
+    needed = {key: name for key, name in config.named_code().items() if key != "outer"}
+    print(f"Run folder: {folder}\nNext: {_command('adaptation', '--run', folder, named=needed)}")
 
 
 def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
     from maml_analysis.api.analyses import analyse
-    from maml_analysis.report.summaries import summary_lines
+    from maml_analysis.report.lines import summary_lines
 
     with progress_bar(name.replace("_", "-")) as update:
         outcome = analyse(name, run, flags, lambda done, total: update(completed=done, total=total))
-    print("\n".join(summary_lines(name, outcome.tables)))
+    print("\n".join(summary_lines(analysis_named(name).lines, outcome.tables)))
     _list_files(outcome.files)
 
 
@@ -93,10 +95,9 @@ def _list_files(files: list[Path]) -> None:
 
 
 def _render(flags: dict[str, Any]) -> None:
-    from maml_analysis.api.rendering import render
-    from maml_analysis.store.run import load_run
+    from maml_analysis.api.rendering import rendered
 
-    _list_files(render(load_run(flags.pop("run")), flags))
+    _list_files(rendered(flags.pop("run"), flags))
 
 
 def _figures(flags: dict[str, Any]) -> None:
@@ -112,19 +113,19 @@ def _figures(flags: dict[str, Any]) -> None:
 
 
 def _import(flags: dict[str, Any]) -> None:
-    from maml_analysis.api.importing import import_run
+    from maml_analysis.api.importing import write_imported
 
-    source = Path(flags.pop("source")).expanduser()
-    settings = ImportSettings.parse(flags)
-    for assumption in import_run(source, settings):
+    run, assumed = write_imported(flags.pop("source"), flags)
+    for assumption in assumed:
         print(f"Assumed: {assumption}.")
-    next_step = _command("adaptation", "--run", settings.out, env=settings.env or "")
-    print(f"Run folder: {settings.out}\nNext: {next_step}")
+    next_step = _command("adaptation", "--run", run.path, named=run._named)
+    print(f"Run folder: {run.path}\nNext: {next_step}")
 
 
 def _envs(flags: dict[str, Any]) -> None:
-    from maml_analysis.config.resolve import preset_name, resolve
-    from maml_analysis.envs.registry import EXAMPLES, make_family
+    from maml_analysis.config.family_names import EXAMPLES, family_name
+    from maml_analysis.config.resolve import resolve
+    from maml_analysis.envs.registry import make_family
 
     layout = "{:<24}{:>5}  {:<12}{:>5}  {:<9}{:<13}{}"
     print(
@@ -145,8 +146,9 @@ def _envs(flags: dict[str, Any]) -> None:
         classes = "/".join(str(len(family.classes(split))) for split in family.splits)
         budget = f"{config.num_iterations} x {config.meta_batch_size} x {config.adapt_batch_size}"
         sizes = family.observation_size, actions, family.max_path_length, classes
-        print(layout.format(name, *sizes, preset_name(name), budget))
+        print(layout.format(name, *sizes, family_name(name).preset, budget))
     print(
         "\nClasses are train/test. Bandits take any k and n, and ml1-<class> all 50 classes."
+        "\nAny Gymnasium id: --env Pendulum-v1 --vary g=2:12."
         "\nYour own environment: --env file.py:callable or --env module:callable."
     )

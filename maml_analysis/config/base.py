@@ -12,12 +12,15 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     field_validator,
 )
+from pydantic.fields import FieldInfo
 
 from maml_analysis.errors import InputError, RunWarning, unknown_name
+from maml_analysis.user_code.reference import Reference, as_named
 
 Item = TypeVar("Item")
 
@@ -33,6 +36,8 @@ def as_list(value: object) -> list[Any]:
 
 
 def _split(text: str) -> list[str]:
+    if isinstance(text, Reference):
+        return [text]
     if ":" in text:  # The path of a user's file may hold spaces.
         return [item.strip() for item in text.split(",") if item.strip()]
     if re.search(r"\d,\d+;?\s+-?\d+,\d", text):
@@ -57,6 +62,14 @@ def _as_path(value: object) -> object:
     return Path(value).expanduser() if isinstance(value, str | os.PathLike) else value
 
 
+def _part_name(value: Any) -> Any:
+    """Text stays as trusted as it came. An object can only have come from the user."""
+    if value is None:
+        raise ValueError("expected a name")
+    return value if isinstance(value, str) else as_named(value)
+
+
+PartName = Annotated[str, PlainValidator(_part_name)]
 Location = Annotated[Path, BeforeValidator(_as_path)]
 Several = Annotated[tuple[Item, ...], BeforeValidator(as_list)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
@@ -129,6 +142,19 @@ def flag(key: str) -> str:
 def given_only(values: Mapping[str, Any]) -> dict[str, Any]:
     """Without the keys that were left empty, which stand for their defaults."""
     return {key: value for key, value in values.items() if value is not None}
+
+
+def describe(field: FieldInfo) -> str:
+    """A setting's docstring, with its default where that says something."""
+    if field.is_required() or field.default in (None, ()) or isinstance(field.default, bool):
+        return str(field.description)
+    parts = field.default if isinstance(field.default, tuple) else [field.default]
+    return f"{field.description} Default: {' '.join(map(str, parts))}."
+
+
+def types_in(annotation: object) -> list[object]:
+    nested = [found for part in get_args(annotation) for found in types_in(part)]
+    return [get_origin(annotation) or annotation, *nested]
 
 
 def choices(annotation: object) -> list[str]:

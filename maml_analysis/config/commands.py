@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from maml_analysis.config.base import Count, Location, NonNegative, Settings
+from maml_analysis.config.base import Count, Location, NonNegative, PartName, Settings
 
 
 class ImportSettings(Settings):
@@ -10,7 +10,7 @@ class ImportSettings(Settings):
 
     out: Location
     """The run folder to make."""
-    env: str | None = None
+    env: PartName | None = None
     """The family it was trained on, where its files do not say."""
     algo: str | None = None
     """The method it was trained with, such as anil-trpo."""
@@ -22,14 +22,17 @@ class ImportSettings(Settings):
     """Whose observations and action limits its environment had."""
 
 
-class StudyExecution(Settings):
-    """Train and analyse everything that a study file lists, and write its report."""
-
+class StudyPlace(Settings):
     out: Location | None = None
     """The study's folder; by default runs/NAME. Only what is missing there is done."""
     workers: Count | None = None
     """Cores to use; by default all."""
     scheduler: str | None = None
     """The address of a Dask scheduler to run on."""
+
+
+class StudyExecution(StudyPlace):
+    """Train and analyse everything that a study file lists, and write its report."""
+
     dry_run: bool = False
     """List the work and its environment steps, and do none of it."""

@@ -1,8 +1,12 @@
 """Settings of a task family. Left unset, each takes the family's own value."""
 
+import ast
+import json
+import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from maml_analysis.config.base import Count, Index, NonNegative, Positive, Real, Settings, Several
 
@@ -16,7 +20,47 @@ def _low_then_high(bounds: tuple[float, ...]) -> tuple[float, ...]:
 Bounds = Annotated[Several[Real], AfterValidator(_low_then_high)]
 
 
+def _pairs(value: Any) -> Any:
+    """A mapping; or its `name=value` pairs, or its JSON, as text."""
+    if not isinstance(value, str | list | tuple):
+        return value
+    words = [value] if isinstance(value, str) else list(map(str, value))
+    if "".join(words).lstrip().startswith("{"):
+        return json.loads(" ".join(words))
+    pairs = [part.partition("=") for word in words for part in re.split(r"[,\s]+(?=[\w.]+=)", word)]
+    if not all(equals for _, equals, _ in pairs) or len({p[0] for p in pairs}) < len(pairs):
+        raise ValueError("expected name=value, once for each name")
+    return {name.strip(): _literal(text.strip()) for name, _, text in pairs}
+
+
+def _literal(text: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
+
+
+def _as_stored(arguments: dict[str, Any]) -> dict[str, Any]:
+    """As they will come back from the run folder, so that a resume sees the same."""
+    try:
+        return dict(json.loads(json.dumps(arguments, allow_nan=False)))
+    except (TypeError, ValueError):
+        plain = "numbers, text, lists and mappings. Bind other objects with functools.partial"
+        raise ValueError(f"they are stored with the run, so they must be {plain}") from None
+
+
+_Range = Annotated[Bounds, BeforeValidator(lambda x: x.replace(":", " ") if type(x) is str else x)]
+Ranges = Annotated[dict[str, _Range], BeforeValidator(_pairs)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_pairs), AfterValidator(_as_stored)]
+
+
 class FamilySettings(Settings):
+    vary: Ranges | None = None
+    """Make tasks by drawing attributes of a Gymnasium environment, as in g=2:12 m=0.5:2."""
+    test_vary: Ranges | None = None
+    """Other ranges for the test split, as in g=12:15."""
+    env_kwargs: Arguments | None = None
+    """Arguments of your environment or of a Gymnasium id, as in size=5."""
     max_path_length: Count | None = None
     """Steps in an episode, at most."""
     task_range: Bounds | None = None
@@ -36,7 +80,7 @@ class FamilySettings(Settings):
     stock_stepping: bool | None = None
     """Use Meta-World's own step function for every class. Slower, with the same results."""
     benchmark_seed: Index | None = None
-    """The seed of Meta-World's goals, apart from the run's seed."""
+    """The seed of Meta-World's goals, independent of the run's seed."""
     reward_version: Literal["v2"] | None = None
     """Meta-World's reward functions, for the record."""
     reveal_task: bool | None = None
@@ -44,8 +88,3 @@ class FamilySettings(Settings):
 
     def family_settings(self) -> dict[str, Any]:
         return self.model_dump(include=set(FamilySettings.model_fields), exclude_none=True)
-
-
-def names_code(env: str) -> bool:
-    """Whether `env` is a user's `file.py:callable` or `module:callable`."""
-    return ":" in env

@@ -5,6 +5,7 @@ from typing import Any
 
 from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.user_code.reference import short_name
 
 # The settings that make a run another method: their words when on, and when off.
 _TRAITS = {
@@ -35,11 +36,11 @@ def _departures(config: TrainConfig) -> dict[str, str]:
     meaning = ALGORITHMS[config.algo]
     usual = {key: field.default for key, field in TrainConfig.model_fields.items()} | meaning
     found = {}
-    if config.adapted_groups != config.groups_named(usual["adapt_layers"]):
+    if config.adapted_groups != config.spelt_out(usual["adapt_layers"]):
         found["adapt_layers"] = f"adapting {'+'.join(config.adapted_groups)}"
     for key in ("inner", "outer"):
         if getattr(config, key) != usual[key]:
-            found[key] = f"{key} {getattr(config, key)}"
+            found[key] = f"{key} {short_name(getattr(config, key))}"
     for key, (on, off) in _TRAITS.items():
         if bool(value := getattr(config, key)) != bool(usual[key]):
             found[key] = on if value else off

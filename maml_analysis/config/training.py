@@ -1,9 +1,10 @@
 """The settings that define a run, and those that only say where and how it executes."""
 
+import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from maml_analysis.config.base import (
     Count,
@@ -11,6 +12,7 @@ from maml_analysis.config.base import (
     Index,
     Location,
     NonNegative,
+    PartName,
     Positive,
     Real,
     Settings,
@@ -19,15 +21,24 @@ from maml_analysis.config.base import (
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.methods import ALGORITHMS, is_baseline
 from maml_analysis.errors import unknown_name
+from maml_analysis.user_code.reference import Reference
 
-StepKind = Literal["vpg", "ppo", "trpo"]
+PARTS = ("env", "network", "inner", "outer", "baseline")
+"""The settings that may name a user's code."""
 ALIASES = {"output_folder": "out", "num_workers": "workers"}
 """pytorch-maml-rl's names for the same flags."""
 
 
+def _not_one_number(value: Any) -> Any:
+    words = value if isinstance(value, list | tuple) else [value]
+    if any(re.fullmatch(r"[1-4],\d{3}", word.strip()) for word in words if isinstance(word, str)):
+        raise ValueError("this could be one number or several. Write 1280, or 1, 280")
+    return value
+
+
 class TrainConfig(FamilySettings):
-    env: str = "navigation"
-    """A family from `maml-analysis envs`, or your own as file.py:callable or module:callable."""
+    env: PartName = "navigation"
+    """A family from `maml-analysis envs`, a Gymnasium id, or your own as file.py:name."""
     algo: str = "maml-trpo"
     """{maml,anil,boil,cavia,metasgd,multitask,oracle}-{vpg,ppo,trpo}, promp or untrained."""
     seed: Index = 0
@@ -45,10 +56,14 @@ class TrainConfig(FamilySettings):
     init_from: Location | None = None
     """Start from this run's last checkpoint, or from this checkpoint file in a run."""
 
-    hidden_sizes: Several[Count] = (64, 64)
-    """Widths of the hidden layers."""
+    network: PartName = "mlp"
+    """mlp, conv (the default for pictures), or file.py:name of make(observation_shape, outputs)."""
+    hidden_sizes: Annotated[Several[Count], BeforeValidator(_not_one_number)] = (64, 64)
+    """Widths of the mlp's hidden layers."""
+    layer_norm: bool = False
+    """Normalise each of the mlp's hidden layers before its activation."""
     activation: Literal["relu", "tanh"] = "relu"
-    """Nonlinearity of the hidden layers."""
+    """Nonlinearity of the mlp's hidden layers."""
     input_offset: Several[Real] = ()
     """Subtracted from the first numbers of each observation, inside the policy."""
     input_scale: Several[Positive] = ()
@@ -58,6 +73,8 @@ class TrainConfig(FamilySettings):
     context_size: Index = 0
     """Length of a context vector appended to the observation (CAVIA)."""
 
+    baseline: PartName = "linear"
+    """What returns are compared with: linear, or your own as file.py:name."""
     gamma: Fraction = 0.99
     """Discount."""
     gae_lambda: Fraction = 1.0
@@ -67,10 +84,10 @@ class TrainConfig(FamilySettings):
     loss_average: Literal["steps", "episodes"] = "steps"
     """Whether each step or each episode weighs the same in a task's loss."""
 
-    inner: StepKind = "vpg"
-    """The inner step. Set by --algo unless given."""
+    inner: PartName = "vpg"
+    """The inner step: vpg, ppo, trpo or file.py:name. Set by --algo unless given."""
     adapt_layers: Several[str] = ("all",)
-    """What adapts: all, body, head, context, hidden1, hidden2, ... Set by --algo unless given."""
+    """What adapts: all, body, head, context, or layers by name. Set by --algo unless given."""
     inner_lr: NonNegative = 0.1
     """Rate of vpg and ppo inner steps."""
     inner_max_kl: Positive = 0.1
@@ -82,8 +99,8 @@ class TrainConfig(FamilySettings):
     first_order: bool = False
     """Leave second derivatives out of the meta-gradient."""
 
-    outer: StepKind = "trpo"
-    """The outer step. Set by --algo unless given."""
+    outer: PartName = "trpo"
+    """The outer step: vpg, ppo, trpo or file.py:name. Set by --algo unless given."""
     outer_lr: Positive = 1e-3
     """Adam's rate in vpg and ppo outer steps."""
     ppo_epochs: Count = 3
@@ -114,22 +131,31 @@ class TrainConfig(FamilySettings):
 
     @property
     def layers(self) -> tuple[str, ...]:
+        """Those of the built-in perceptron. `run.policy()` shows any network's."""
         return (*(f"hidden{n + 1}" for n in range(len(self.hidden_sizes))), "head")
 
     @property
     def groups(self) -> tuple[str, ...]:
-        """Everything that could adapt."""
         return ("context", *self.layers) if self.context_size else self.layers
 
     @property
     def adapted_groups(self) -> tuple[str, ...]:
-        return self.groups_named(self.adapt_layers)
+        return self.spelt_out(self.adapt_layers)
 
-    def groups_named(self, names: Sequence[str]) -> tuple[str, ...]:
-        """`names` with `all` and `body` spelt out, in the network's order."""
-        groups = self.groups
-        meaning = {"all": groups, "body": self.layers[:-1]} | {group: (group,) for group in groups}
-        return tuple(g for g in groups if any(g in meaning.get(name, ()) for name in names))
+    def spelt_out(self, names: Sequence[str]) -> tuple[str, ...]:
+        """`all` and `body` as the perceptron's groups. Another network's names stay as typed."""
+        if self.network != "mlp":
+            return tuple(names)
+        meaning = {"all": self.groups, "body": self.layers[:-1]}
+        return tuple(g for g in self.groups if any(g in meaning.get(n, (n,)) for n in names))
+
+    @property
+    def never_trains(self) -> bool:
+        return self.algo == "untrained"
+
+    def named_code(self) -> dict[str, Reference]:
+        """The user's code, where the user has named it."""
+        return {key: name for key in PARTS if isinstance(name := getattr(self, key), Reference)}
 
     @property
     def method_label(self) -> str:
@@ -146,13 +172,6 @@ class TrainConfig(FamilySettings):
     def _consistent(self) -> Self:
         if self.algo not in ALGORITHMS:
             raise unknown_name("algo", self.algo, ALGORITHMS)
-        for name in self.adapt_layers:
-            if name not in (valid := ("all", "body", *self.groups)):
-                raise unknown_name("layer in adapt_layers", name, valid)
-        if not self.adapted_groups:
-            raise ValueError("adapt_layers names no layer of this network")
-        if self.learn_rates and self.inner == "trpo":
-            raise ValueError("a trpo inner step sets its own size, so its rates cannot be learned")
         return self
 
 

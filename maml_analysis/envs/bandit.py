@@ -21,6 +21,7 @@ class Bandit(Family):
 
     arms: int
     gaussian: bool
+    pulls: int
     max_path_length: int = 1
     conventions: str = "paper"
 
@@ -38,6 +39,13 @@ class Bandit(Family):
     @property
     def action_size(self) -> int:
         return self.arms
+
+    @property
+    def own_batch_size(self) -> int:
+        return self.pulls
+
+    def settings_in_effect(self) -> set[str]:
+        return super().settings_in_effect() - {"max_path_length"}
 
     def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
         return [self.task_from(means) for means in rng.random((n, self.arms)).tolist()]

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
+from maml_analysis.config.family import FamilySettings
 from maml_analysis.errors import InputError, NumericalError, unknown_name
 from maml_analysis.seeding import derive_seed, generator
 
@@ -19,6 +20,13 @@ class Task(NamedTuple):
 
     name: str
     params: Any
+
+
+class Image(NamedTuple):
+    """How to read observations that are pictures."""
+
+    channels_first: bool
+    brightest: float
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,10 @@ class Family(ABC):
     is_metaworld = False
     costly = False
     """Whether episodes are so slow that analyses should default to fewer tasks."""
+    is_drawn_as_paths = False
+    """Whether its first two observed numbers are a place on a plane, and a task is a goal there."""
+    action_options = cast("tuple[int, ...] | None", None)
+    """Where an action is several choices, the number of options in each."""
     code_digest = cast("str | None", None)
     """The hash of the user's code, in a family that has any."""
     episodes_per_job: ClassVar[int] = 200
@@ -108,9 +120,46 @@ class Family(ABC):
     ) -> Simulation:
         """Reset `episodes` episodes of each task, with one generator for each task."""
 
+    @classmethod
+    def setting_names(cls) -> set[str]:
+        return {field.name for field in fields(cls)} & FamilySettings.model_fields.keys()
+
+    def settings_in_effect(self) -> set[str]:
+        """Any that it does not know has been refused already, unless it was switched off."""
+        return set(FamilySettings.model_fields)
+
     @property
-    def code(self) -> dict[str, str]:
-        return {"env": self.code_digest} if self.code_digest else {}
+    def own_preset(self) -> str | None:
+        """One that its name does not tell."""
+        return None
+
+    @property
+    def own_batch_size(self) -> int | None:
+        """The episodes of an inner step, where they are part of the family's definition."""
+        return None
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        """Episodes hold observations flat, and a network may read them in this shape."""
+        return (self.observation_size,)
+
+    @property
+    def observation_dtype(self) -> type:
+        return np.float64
+
+    @property
+    def image(self) -> Image | None:
+        return None
+
+    def flattener(self) -> Callable[[Any], Any]:
+        """From observations as the environment gives them to flat ones. It holds no simulator."""
+        return _unchanged
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        if self.action_options:
+            return (len(self.action_options),)
+        return () if self.discrete else (self.action_size,)
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -213,9 +262,9 @@ class Family(ABC):
         simulation = self.start(tasks, episodes, [generator(seed, "world") for seed in seeds])
         shown = np.stack([self._shown(task) for task in tasks])[:, None]
         shape, state_size = (len(tasks), episodes, self.max_path_length), self.state_size
-        observations = np.zeros((*shape, state_size + shown.shape[-1]))
+        observations = np.zeros((*shape, state_size + shown.shape[-1]), self.observation_dtype)
         observations[..., state_size:] = shown[:, None]
-        actions = np.zeros(shape, int) if self.discrete else np.zeros((*shape, self.action_size))
+        actions = np.zeros((*shape, *self.action_shape), int if self.discrete else float)
         mask = np.zeros(shape, dtype=bool)
         for time in range(self.max_path_length):
             if watch:
@@ -242,5 +291,11 @@ class Family(ABC):
             raise NumericalError(
                 f"the policy gave a non-finite action at step {time} of {self.name}"
             )
-        if self.discrete and not np.isin(actions, np.arange(self.action_size)).all():
-            raise InputError(f"{self.name} expects whole actions from 0 to {self.action_size - 1}")
+        if self.discrete:
+            last = np.subtract(self.action_options or self.action_size, 1)
+            if ((actions < 0) | (actions > last) | (actions % 1 != 0)).any():
+                raise InputError(f"{self.name} expects whole actions from 0 to {last}")
+
+
+def _unchanged(observations: Any) -> Any:
+    return observations

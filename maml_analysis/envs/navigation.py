@@ -24,6 +24,7 @@ class Navigation(Family):
     action_scale: float = 0.1
     conventions: str = "paper"
 
+    is_drawn_as_paths = True
     state_size = 2
     action_size = 2
 

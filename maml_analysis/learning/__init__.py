@@ -1,4 +1,4 @@
-"""The policy, the inner and outer steps, and the training loop. Nothing here touches files.
+"""The parts of a method, and the training loop. Nothing here knows files or a run's settings.
 
 Shapes: T tasks, N samples of a task (episodes times steps), K outputs of the policy.
 """

@@ -1,8 +1,40 @@
-"""Returns, the linear baseline and advantages, for one task's episodes [episode, time]."""
+"""Returns and advantages, for one task's episodes [episode, time]."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-_RIDGE = 1e-5
+from maml_analysis.learning.baselines import Baseline
+from maml_analysis.learning.part import Part
+
+
+@dataclass(frozen=True)
+class Advantages(Part):
+    """How much better each action was than expected, and how much it weighs in a loss."""
+
+    baseline: Baseline
+    gamma: float = 0.99
+    gae_lambda: float = 1.0
+    standardize_advantages: bool = True
+    loss_average: str = "steps"
+
+    def weights(self, mask: np.ndarray) -> np.ndarray:
+        """[..., episode, time], up to a factor."""
+        return mask / (mask.sum(-1, keepdims=True) if self.loss_average == "episodes" else 1)
+
+    def of_task(
+        self, observations: np.ndarray, rewards: np.ndarray, mask: np.ndarray
+    ) -> np.ndarray:
+        if carries_no_signal(rewards, mask):
+            return np.zeros(mask.shape)
+        rewards = np.where(mask, rewards, 0.0)
+        values = self.baseline.values(observations, discounted_sum(rewards, self.gamma), mask)
+        values = np.where(mask, values, 0.0)
+        raw = generalized_advantages(rewards, values, self.gamma, self.gae_lambda)
+        return standardized(raw, self.weights(mask)) if self.standardize_advantages else raw
+
+    def describe(self) -> str:
+        return f"GAE (gamma {self.gamma:g}, lambda {self.gae_lambda:g})"
 
 
 def discounted_sum(values: np.ndarray, discount: float) -> np.ndarray:
@@ -11,26 +43,6 @@ def discounted_sum(values: np.ndarray, discount: float) -> np.ndarray:
     for time in range(len(sums) - 2, -1, -1):
         sums[time] += discount * sums[time + 1]
     return np.moveaxis(sums, 0, -1)
-
-
-def linear_baseline(
-    observations: np.ndarray, returns: np.ndarray, mask: np.ndarray, clip: float = 10.0
-) -> np.ndarray:
-    """Ridge regression of returns on (s, s^2, t, t^2, t^3, 1), over valid steps, in float64.
-
-    Duan et al. 2016, "Benchmarking deep RL for continuous control", appendix 2. t is the step
-    within the episode over 100, and s is clipped to [-clip, clip].
-    observations [episode, time, :] -> values [episode, time].
-    """
-    states = observations[mask].astype(float).clip(-clip, clip)
-    time = np.nonzero(mask)[1][:, None] / 100
-    features = np.hstack([states, states * states, time, time * time, time**3, np.ones_like(time)])
-    gram = features.T @ features
-    # The second term keeps the ridge above rounding error when the features are large.
-    gram[np.diag_indices_from(gram)] += _RIDGE + 1e-12 * gram.diagonal()
-    values = np.zeros(mask.shape)
-    values[mask] = features @ np.linalg.solve(gram, features.T @ returns[mask])
-    return values
 
 
 def generalized_advantages(

@@ -8,14 +8,8 @@ import torch
 from torch import Tensor
 
 from maml_analysis.envs.family import Episodes
-from maml_analysis.learning.advantages import (
-    carries_no_signal,
-    discounted_sum,
-    generalized_advantages,
-    linear_baseline,
-    standardized,
-)
-from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.advantages import Advantages
+from maml_analysis.learning.distributions import Distribution
 
 
 class Batch(NamedTuple):
@@ -61,18 +55,19 @@ class Batch(NamedTuple):
         return cls._make(torch.cat(fields) for fields in zip(*batches, strict=True))
 
 
-def make_batch(policy: Policy, episodes: Episodes, behaviour: np.ndarray) -> Batch:
+def make_batch(
+    episodes: Episodes, behaviour: np.ndarray, distribution: Distribution, estimator: Advantages
+) -> Batch:
     """From episodes, and the policy's outputs [task, episode, time, K] that drew their actions."""
     mask = episodes.mask
-    weights = mask / (mask.sum(2, keepdims=True) if policy.config.loss_average == "episodes" else 1)
-    advantages = [
-        _advantages(policy, *task)
-        for task in zip(episodes.observations, episodes.rewards, weights, strict=True)
-    ]
+    tasks = zip(episodes.observations, episodes.rewards, mask, strict=True)
+    advantages = np.stack([estimator.of_task(*task) for task in tasks])
+    weights = estimator.weights(mask)
     weights /= weights.sum(axis=(1, 2), keepdims=True)
 
     def samples(array: np.ndarray) -> Tensor:
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, order="C")
+        # Pictures stay bytes, at a quarter of the memory.
+        array = array.astype({"f": np.float32, "u": np.uint8}.get(array.dtype.kind, np.int64), "C")
         array[~mask] = 0
         return torch.from_numpy(array).flatten(1, 2)
 
@@ -80,21 +75,8 @@ def make_batch(policy: Policy, episodes: Episodes, behaviour: np.ndarray) -> Bat
     return Batch(
         samples(episodes.observations),
         actions,
-        samples(np.stack(advantages)),
+        samples(advantages),
         samples(weights),
         outputs,
-        policy.distribution.log_prob(outputs, actions),
+        distribution.log_prob(outputs, actions),
     )
-
-
-def _advantages(
-    policy: Policy, observations: np.ndarray, rewards: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    config, mask = policy.config, weights > 0
-    if carries_no_signal(rewards, mask):
-        return np.zeros(mask.shape)
-    rewards = np.where(mask, rewards, 0.0)
-    clip = np.inf if config.conventions == "pytorch-maml-rl" else 10.0
-    values = linear_baseline(observations, discounted_sum(rewards, config.gamma), mask, clip)
-    advantages = generalized_advantages(rewards, values, config.gamma, config.gae_lambda)
-    return standardized(advantages, weights) if config.standardize_advantages else advantages

@@ -4,20 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from maml_analysis.config.training import TrainConfig
-from maml_analysis.learning.loop import Metrics
+from maml_analysis.learning.loop import Metrics, Schedule
 
 _WINDOW = 10
 _CHECK_GAIN_EVERY = 50
 _FAILED_SEARCHES = 5
 
 
-def complaints(config: TrainConfig, history: Sequence[Metrics]) -> Iterator[str]:
+def complaints(schedule: Schedule, history: Sequence[Metrics]) -> Iterator[str]:
     """What has just become worth saying, given the metrics of all iterations so far."""
     iteration = int(history[-1]["iteration"])
     gains = [row["gain"] for row in history[-_WINDOW:]]
-    due = iteration == config.num_iterations or iteration % _CHECK_GAIN_EVERY == 0
-    if config.training_steps and due and len(gains) >= 3:
+    due = iteration == schedule.num_iterations or iteration % _CHECK_GAIN_EVERY == 0
+    if schedule.training_steps and due and len(gains) >= 3:
         gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
         if gain <= 2 * error or not history[-1]["inner_step_size"]:
             yield (

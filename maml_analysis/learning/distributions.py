@@ -1,6 +1,8 @@
 """Action distributions, as functions of the policy's outputs [..., K]."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -27,8 +29,11 @@ class Distribution(Protocol):
         """Actions from the means or logits, and scaled noise. Zero noise gives the most likely."""
 
 
+@dataclass(frozen=True)
 class Gaussian:
     """Independent normals. Outputs are the means, then the log standard deviations."""
+
+    init_std: float = 1.0
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         mean, log_std = outputs.chunk(2, dim=-1)
@@ -76,3 +81,36 @@ class Categorical:
 
     def sample(self, head: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return np.argmax(head + noise, axis=-1)
+
+
+@dataclass(frozen=True)
+class MultiCategorical:
+    """Independent choices, each among its own number of options. Outputs are all their logits."""
+
+    options: tuple[int, ...]
+
+    def _each(self, function: Callable[..., Tensor], *outputs: Tensor) -> list[Tensor]:
+        return list(map(function, *(each.split(self.options, dim=-1) for each in outputs)))
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        each = map(_ONE.log_prob, outputs.split(self.options, dim=-1), actions.unbind(-1))
+        return torch.stack(list(each)).sum(0)
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return torch.stack(self._each(_ONE.kl, old, new)).sum(0)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return torch.stack(self._each(_ONE.entropy, outputs)).sum(0)
+
+    def fisher_product(self, outputs: Tensor, tangent: Tensor) -> Tensor:
+        return torch.cat(self._each(_ONE.fisher_product, outputs, tangent), dim=-1)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return _ONE.noise(rng, shape)
+
+    def sample(self, head: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        choices = np.split(head + noise, np.cumsum(self.options[:-1], dtype=int), axis=-1)
+        return np.stack([choice.argmax(axis=-1) for choice in choices], axis=-1)
+
+
+_ONE = Categorical()

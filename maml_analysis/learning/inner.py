@@ -1,6 +1,8 @@
-"""The inner step: the one `adapt` behind sampling, the meta-loss and every analysis."""
+"""Inner steps: how one task's parameters change, given its episodes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -8,104 +10,168 @@ from torch import Tensor
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.natural_gradient import fisher_operator, trust_region_step
 from maml_analysis.learning.objectives import clipped_loss, ratio_loss, score_loss
-from maml_analysis.learning.parameters import (
-    RATES,
-    Params,
-    detached,
-    flatten,
-    select,
-    shifted,
-    unflatten,
-)
+from maml_analysis.learning.parameters import RATES, Params, detached, flatten, unflatten
+from maml_analysis.learning.part import Part
 from maml_analysis.learning.policy import Policy
-
-Penalty = Callable[[Params], Params]
-"""A penalty's proximal operator: it pulls the parameters that a step proposes."""
 
 # One task's few episodes give a far noisier Fisher matrix than a meta-batch does.
 _NATURAL_DAMPING = 1e-2
 
 
-@torch.enable_grad()
-def adapt(
-    policy: Policy,
-    params: Params,
-    batch: Batch,
-    *,
-    step_scale: float = 1.0,
-    groups: Collection[str] | None = None,
-    penalty: Penalty | None = None,
-) -> Params:
-    """One inner step for each task: parameters [T, ...] in, new parameters out.
+class InnerStep(Part):
+    """Subclass this and write `step`. docs/extending.md has an example."""
 
-    Only `groups` (by default those the method adapts) change; the others are the same tensors.
-    If `params` require gradients, the result can be differentiated with respect to them, exactly
-    unless the method is first-order. A trpo step is always a constant to the meta-gradient.
-    """
-    config = policy.config
-    names = list(select(params, config.adapted_groups if groups is None else groups))
-    if step_scale == 0 or not names:
-        return params
-    if config.inner == "trpo":
-        step = _natural_step(policy, detached(params), batch, names)
-        params = shifted(params, {name: step_scale * change for name, change in step.items()})
-    else:
-        for _ in range(config.ppo_epochs if config.inner == "ppo" else 1):
-            params = _gradient_step(policy, params, batch, names, step_scale)
-    return penalty(params) if penalty else params
+    differentiable: ClassVar[bool] = True
+    """If not, the meta-gradient sees the step that was taken as a constant."""
 
+    def step(
+        self, policy: Policy, params: Params, batch: Batch, names: Sequence[str], scale: float
+    ) -> Params:
+        """New values [T, ...] for the parameters `names`, each task's from its own samples.
 
-def inner_loss(policy: Policy, outputs: Tensor, batch: Batch) -> Tensor:
-    config = policy.config
-    log_probs = policy.distribution.log_prob(outputs, batch.actions)
-    if config.inner == "ppo":
-        return clipped_loss(log_probs, batch, config.ppo_clip_ratio)
-    if config.inner == "trpo" or config.curvature:
-        return ratio_loss(log_probs, batch)
-    return score_loss(log_probs, batch)
+        `scale` multiplies the step. Nothing may be changed in place.
+        """
+        raise NotImplementedError
 
+    def meta_parameters(self, adapting: Params) -> Params:
+        """Tensors of its own for the outer step to learn, named `rates.<anything>`.
 
-def _gradient_step(
-    policy: Policy, params: Params, batch: Batch, names: list[str], step_scale: float
-) -> Params:
-    second_order = params["head.bias"].requires_grad and not policy.config.first_order
-    point = params if second_order else detached(params)
-    point = point | {name: _differentiable(point[name]) for name in names}
-    # Tasks share no parameters here, so the gradient of the sum is each task's own.
-    loss = inner_loss(policy, policy.outputs(point, batch.observations), batch).sum()
-    gradients = torch.autograd.grad(
-        loss, [point[name] for name in names], create_graph=second_order
-    )
-    stepped = dict(params)
-    for name, gradient in zip(names, gradients, strict=True):
-        rate = params.get(f"{RATES}.{name}", policy.config.inner_lr)
-        stepped[name] = params[name] - (step_scale * rate) * gradient
-    return stepped
+        `adapting` are the first values of the parameters that adapt, without the task axis.
+        """
+        return {}
+
+    @staticmethod
+    def gradients(
+        loss: Callable[[Params], Tensor],
+        params: Params,
+        names: Sequence[str],
+        first_order: bool = False,
+    ) -> Params:
+        """Each task's gradient of its `loss` [T]. The meta-gradient can pass through it."""
+        second_order = not first_order and any(value.requires_grad for value in params.values())
+        point = params if second_order else detached(params)
+        point = point | {name: _differentiable(point[name]) for name in names}
+        # Tasks share no parameters here, so the gradient of the sum is each task's own.
+        found = torch.autograd.grad(
+            loss(point).sum(),
+            [point[name] for name in names],
+            create_graph=second_order,
+            materialize_grads=True,
+        )
+        return dict(zip(names, found, strict=True))
 
 
 def _differentiable(value: Tensor) -> Tensor:
     return value if value.requires_grad else value.detach().requires_grad_()
 
 
-def _natural_step(policy: Policy, params: Params, batch: Batch, names: list[str]) -> Params:
+@dataclass(frozen=True)
+class _GradientStep(InnerStep):
+    inner_lr: float = 0.1
+    first_order: bool = False
+    learn_rates: bool = False
+
+    def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def step(
+        self, policy: Policy, params: Params, batch: Batch, names: Sequence[str], scale: float
+    ) -> Params:
+        def loss(point: Params) -> Tensor:
+            return self.loss(policy.log_probs(point, batch), batch)
+
+        return {
+            name: params[name] - (scale * params.get(f"{RATES}.{name}", self.inner_lr)) * gradient
+            for name, gradient in self.gradients(loss, params, names, self.first_order).items()
+        }
+
+    def meta_parameters(self, adapting: Params) -> Params:
+        learned = adapting if self.learn_rates else {}
+        return {
+            f"{RATES}.{k}": torch.full_like(value, self.inner_lr) for k, value in learned.items()
+        }
+
+    def describe(self) -> str:
+        rate = "learned rates that start at" if self.learn_rates else "rate"
+        return f"at {rate} {self.inner_lr:g}{', first-order' if self.first_order else ''}"
+
+
+@dataclass(frozen=True)
+class VpgInnerStep(_GradientStep):
+    """One step along the policy gradient (Finn et al. 2017)."""
+
+    curvature: bool = False
+
+    def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        return (ratio_loss if self.curvature else score_loss)(log_probs, batch)
+
+    def describe(self) -> str:
+        estimator = ", with the low-variance curvature estimator" if self.curvature else ""
+        return f"the policy gradient {super().describe()}{estimator}"
+
+
+@dataclass(frozen=True)
+class PpoInnerStep(_GradientStep):
+    """Several full-batch steps on the clipped objective."""
+
+    ppo_epochs: int = 3
+    ppo_clip_ratio: float = 0.2
+
+    def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        return clipped_loss(log_probs, batch, self.ppo_clip_ratio)
+
+    def step(
+        self, policy: Policy, params: Params, batch: Batch, names: Sequence[str], scale: float
+    ) -> Params:
+        for _ in range(self.ppo_epochs):
+            params = params | super().step(policy, params, batch, names, scale)
+        return params
+
+    def describe(self) -> str:
+        epochs = f"{self.ppo_epochs} epochs of PPO, clipped at {self.ppo_clip_ratio:g}"
+        return f"{epochs}, {super().describe()}"
+
+
+@dataclass(frozen=True)
+class TrpoInnerStep(InnerStep):
     """Each task's natural-gradient step, shortened until it improves and keeps `inner_max_kl`."""
-    config = policy.config
-    moving = {name: _differentiable(params[name]) for name in names}
-    inputs = list(moving.values())
-    outputs = policy.outputs(params | moving, batch.observations)
-    loss = inner_loss(policy, outputs, batch)
-    gradient = flatten(torch.autograd.grad(loss.sum(), inputs, retain_graph=True), keep=1)
-    fisher = fisher_operator(policy.distribution, outputs, batch.weights, inputs, keep=1)
-    step = trust_region_step(
-        fisher, gradient, config.inner_max_kl, config.cg_iters, _NATURAL_DAMPING
-    )
-    with torch.no_grad():
-        start = flatten(inputs, keep=1)
-        for _ in range(config.ls_max_steps):
-            tried = policy.outputs(params | unflatten(start + step, moving), batch.observations)
-            kl = batch.mean(policy.distribution.kl(outputs, tried))
-            accepted = (kl <= config.inner_max_kl) & (inner_loss(policy, tried, batch) <= loss)
-            if accepted.all():
-                break
-            step = torch.where(accepted[:, None], step, step * config.ls_backtrack_ratio)
-        return unflatten(torch.where(accepted[:, None], step, 0.0), moving)
+
+    inner_max_kl: float = 0.1
+    cg_iters: int = 10
+    ls_max_steps: int = 15
+    ls_backtrack_ratio: float = 0.8
+
+    differentiable = False  # The line search is not smooth in its starting point.
+
+    def step(
+        self, policy: Policy, params: Params, batch: Batch, names: Sequence[str], scale: float
+    ) -> Params:
+        move = self._move(policy, detached(params), batch, names)
+        return {name: params[name] + scale * change for name, change in move.items()}
+
+    def _move(self, policy: Policy, params: Params, batch: Batch, names: Sequence[str]) -> Params:
+        def loss_of(outputs: Tensor) -> Tensor:
+            return ratio_loss(policy.distribution.log_prob(outputs, batch.actions), batch)
+
+        moving = {name: _differentiable(params[name]) for name in names}
+        inputs = list(moving.values())
+        outputs = policy.outputs(params | moving, batch.observations)
+        loss = loss_of(outputs)
+        slopes = torch.autograd.grad(loss.sum(), inputs, retain_graph=True, materialize_grads=True)
+        fisher = fisher_operator(policy.distribution, outputs, batch.weights, inputs, keep=1)
+        step = trust_region_step(
+            fisher, flatten(slopes, keep=1), self.inner_max_kl, self.cg_iters, _NATURAL_DAMPING
+        )
+        with torch.no_grad():
+            start = flatten(inputs, keep=1)
+            for _ in range(self.ls_max_steps):
+                tried = policy.outputs(params | unflatten(start + step, moving), batch.observations)
+                kl = batch.mean(policy.distribution.kl(outputs, tried))
+                accepted = (kl <= self.inner_max_kl) & (loss_of(tried) <= loss)
+                if accepted.all():
+                    break
+                step = torch.where(accepted[:, None], step, step * self.ls_backtrack_ratio)
+            return unflatten(torch.where(accepted[:, None], step, 0.0), moving)
+
+    def describe(self) -> str:
+        return f"the natural gradient with a KL bound of {self.inner_max_kl:g}"

@@ -1,10 +1,12 @@
 """Refusing, before any work, a batch that cannot fit in memory."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from maml_analysis.envs.family import Family
@@ -20,9 +22,11 @@ def check_memory(
     `flags` are those that the user could lower.
     """
     samples = episodes * family.max_path_length * (steps + 1)
-    weights = sum(fan_in * fan_out for fan_in, fan_out in policy.layer_shapes.values())
-    stored = tasks * (samples * (policy.observation_size + 3 * policy.action_size + 3) + weights)
-    one_graph = 4 * (samples * sum(policy.config.hidden_sizes) + weights)
+    network, itemsize = policy.network, min(np.dtype(family.observation_dtype).itemsize, 4)
+    weights = sum(map(math.prod, network.shapes.values()))
+    numbers = network.inputs.size * itemsize // 4 + 3 * network.outputs + 3
+    stored = tasks * (samples * numbers + weights)
+    one_graph = 4 * (samples * network.units + weights)
     # Batches exist twice while they are joined.
     needed, limit = 4 * (2 * stored + one_graph), memory_limit()
     if needed > limit:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maml_analysis.errors import NumericalError
 from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.inner import adapt
+from maml_analysis.learning.method import Method
 from maml_analysis.learning.natural_gradient import Product, fisher_operator
-from maml_analysis.learning.objectives import clipped_loss, ratio_loss, score_loss
 from maml_analysis.learning.parameters import (
     Params,
     detached,
@@ -21,8 +21,8 @@ from maml_analysis.learning.parameters import (
     of_tasks,
     on_device,
     shifted,
+    unflatten,
 )
-from maml_analysis.learning.policy import Policy
 from maml_analysis.workers import Workers
 
 # Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the
@@ -60,44 +60,44 @@ class Evaluation(NamedTuple):
     """Mean KL from the adapted policies that acted to those that these parameters lead to."""
 
 
-def task_losses(policy: Policy, params: Params, experience: Experience) -> tuple[Tensor, Tensor]:
+def task_losses(method: Method, params: Params, experience: Experience) -> tuple[Tensor, Tensor]:
     """Each task's meta-loss and KL [T]: adapt on all batches but the last, and score on that."""
-    config, distribution = policy.config, policy.distribution
+    policy, distribution = method.policy, method.policy.distribution
     *supports, query = experience.batches
     params = policy.for_tasks(params, len(query.weights))
     loss = query.weights.new_zeros(())
     for support, move in zip(supports, experience.moves, strict=True):
-        if config.kl_penalty:
+        if method.kl_penalty:
             moved = distribution.kl(support.behaviour, policy.outputs(params, support.observations))
-            loss = loss + config.kl_penalty * support.mean(moved) / len(supports)
-        params = _readapted(policy, params, support, move)
+            loss = loss + method.kl_penalty * support.mean(moved) / len(supports)
+        params = _readapted(method, params, support, move)
     outputs = policy.outputs(params, query.observations)
-    log_probs = distribution.log_prob(outputs, query.actions)
-    if config.outer == "ppo":
-        loss = loss + clipped_loss(log_probs, query, config.ppo_clip_ratio)
-    else:
-        loss = loss + (score_loss if config.outer == "vpg" else ratio_loss)(log_probs, query)
-    if config.entropy_bonus:
-        loss = loss - config.entropy_bonus * query.mean(distribution.entropy(outputs))
+    loss = loss + method.outer.loss(distribution.log_prob(outputs, query.actions), query)
+    if method.entropy_bonus:
+        loss = loss - method.entropy_bonus * query.mean(distribution.entropy(outputs))
     return loss, query.mean(distribution.kl(query.behaviour, outputs.detach()))
 
 
-def _readapted(policy: Policy, params: Params, support: Batch, move: Params) -> Params:
-    # A trust-region step is not smooth in its starting point, so it is replayed as a constant.
-    return (
-        shifted(params, move) if policy.config.inner == "trpo" else adapt(policy, params, support)
-    )
+def _readapted(method: Method, params: Params, support: Batch, move: Params) -> Params:
+    return method.adapt(params, support) if method.inner.differentiable else shifted(params, move)
 
 
 class MetaObjective:
-    """The mean of `task_losses`, computed chunk by chunk on threads and summed in task order."""
+    """The mean of `task_losses`, computed chunk by chunk on threads and summed in task order.
 
-    def __init__(self, policy: Policy, experience: Experience, workers: Workers) -> None:
-        self.policy, self._experience, self._workers = policy, experience, workers
+    Gradients and steps are flat vectors, in the parameters' order.
+    """
+
+    def __init__(self, method: Method, experience: Experience, workers: Workers) -> None:
+        self.method, self.experience, self._workers = method, experience, workers
         self._tasks, self._samples = experience.batches[0].weights.shape
 
+    @staticmethod
+    def moved(params: Params, step: Tensor) -> Params:
+        return unflatten(flatten(params.values()) + step, params)
+
     def _activations(self, samples: int) -> int:
-        return samples * max(sum(self.policy.config.hidden_sizes), 32)
+        return samples * max(self.method.policy.network.units, 32)
 
     def _chunks(self, samples: int) -> list[slice]:
         full = self._tasks * self._activations(samples) / _CHUNK_ACTIVATIONS
@@ -107,7 +107,7 @@ class MetaObjective:
         return [slice(*edges[index : index + 2]) for index in range(count)]
 
     def _losses(self, params: Params, tasks: slice) -> Tensor:
-        values = task_losses(self.policy, params, self._experience.of_tasks(tasks))
+        values = task_losses(self.method, params, self.experience.of_tasks(tasks))
         return torch.stack(values).sum(dim=1) / self._tasks
 
     def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
@@ -127,15 +127,19 @@ class MetaObjective:
             return flatten([values.detach(), *gradients])
 
         total = self._summed(of_chunk, self._samples)
+        if not (total[0].isfinite() and total[2:].isfinite().all()):
+            raise NumericalError(
+                "the meta-loss or its gradient is not finite; try a smaller inner_lr"
+            )
         return Evaluation(*total[:2].tolist()), total[2:]
 
-    def fisher(self, params: Params, rng: np.random.Generator) -> Product:
+    def fisher(self, params: Params, rng: np.random.Generator, fraction: float = 1.0) -> Product:
         """v -> the mean over tasks of J' F J v, at the parameters that gathered the experience.
 
-        A subsample gives the derivatives, but at the points that the whole batches led to.
+        A `fraction` of the samples gives the derivatives, but at the points that all led to.
         """
-        policy, (batches, moves) = self.policy, self._experience
-        size = max(math.ceil(policy.config.fisher_fraction * self._samples), _MIN_FISHER_SAMPLES)
+        policy, (batches, moves) = self.method.policy, self.experience
+        size = max(math.ceil(fraction * self._samples), _MIN_FISHER_SAMPLES)
         size = min(size, self._samples)
         subsample = Experience([batch.subsample(size, rng) for batch in batches], moves)
         kept: dict[int, Product] = {}
@@ -147,7 +151,7 @@ class MetaObjective:
             adapted = policy.for_tasks(leaves, len(query.weights))
             for support, move in zip(supports, moves, strict=True):
                 reached = shifted(detached(adapted), move)
-                adapted = _readapted(policy, adapted, support, move)
+                adapted = _readapted(self.method, adapted, support, move)
                 adapted = shifted(adapted, {k: reached[k] - adapted[k].detach() for k in move})
             outputs = policy.outputs(adapted, query.observations)
             weights = query.weights / self._tasks

@@ -10,8 +10,8 @@ import torch
 
 from maml_analysis.envs.family import Episodes, Family, Simulation, Task
 from maml_analysis.errors import NumericalError
-from maml_analysis.learning.actor import actor
 from maml_analysis.learning.batch import Batch, make_batch
+from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
 from maml_analysis.seeding import derive_seed, generator
@@ -19,25 +19,31 @@ from maml_analysis.seeding import derive_seed, generator
 
 @dataclass(frozen=True)
 class Rollout:
-    policy: Policy
+    method: Method
     episodes: Episodes
     behaviour: np.ndarray
 
     @cached_property
     def batch(self) -> Batch:
-        return make_batch(self.policy, self.episodes, self.behaviour)
+        return make_batch(
+            self.episodes, self.behaviour, self.method.policy.distribution, self.method.advantages
+        )
 
 
 @dataclass(frozen=True)
 class TaskGroup:
     """The tasks of one job. Each has its own seed, from which all its randomness derives."""
 
-    policy: Policy
+    method: Method
     family: Family
     tasks: Sequence[Task]
     seeds: Sequence[int]
     first: int = 0
     """The first task's number among all the jobs' tasks."""
+
+    @property
+    def policy(self) -> Policy:
+        return self.method.policy
 
     def start(self, params: Params) -> Params:
         return self.policy.for_tasks(params, len(self.tasks))
@@ -56,13 +62,13 @@ class TaskGroup:
         """Episodes under task parameters [T, ...]. Equal `stream` names give equal noise."""
         policy, distribution = self.policy, self.policy.distribution
         horizon = self.family.max_path_length
-        shape = (horizon, episodes, policy.action_size)
+        shape = (horizon, episodes, policy.network.outputs)
         noise = np.stack([distribution.noise(rng, shape) for rng in self.generators(*stream)], 1)
-        network = actor(policy, params)
+        actor = policy.network.actor(params)
         heads: list[np.ndarray] = []
 
         def act(observations: np.ndarray) -> np.ndarray:
-            heads.append(network(observations))
+            heads.append(actor(observations))
             return distribution.sample(heads[-1], noise[len(heads) - 1])
 
         seeds = [derive_seed(seed, *stream) for seed in self.seeds]
@@ -74,16 +80,16 @@ class TaskGroup:
         behaviour = outputs.unflatten(1, (episodes, horizon)).numpy()
         if not np.isfinite(behaviour).all():
             raise NumericalError("the policy's outputs are not finite; try a smaller inner step")
-        return Rollout(policy, rolled, behaviour)
+        return Rollout(self.method, rolled, behaviour)
 
 
 def group_tasks(
-    policy: Policy, family: Family, tasks: Sequence[Task], episodes: int, seed: int
+    method: Method, family: Family, tasks: Sequence[Task], episodes: int, seed: int
 ) -> list[TaskGroup]:
     """Split tasks into jobs, by the family and the episode count but never by the worker count."""
     size = math.ceil(family.episodes_per_job / episodes)
     seeds = [derive_seed(seed, index) for index in range(len(tasks))]
     return [
-        TaskGroup(policy, family, tasks[first : first + size], seeds[first : first + size], first)
+        TaskGroup(method, family, tasks[first : first + size], seeds[first : first + size], first)
         for first in range(0, len(tasks), size)
     ]

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from maml_analysis.errors import InputError, UndefinedMeasureWarning, unknown_name
+from maml_analysis.errors import InputError, UndefinedMeasureWarning
 from maml_analysis.measures import cca, geometry, units
 from maml_analysis.measures.representation import Representation, Undefined
+from maml_analysis.user_code.reference import as_named, name_of, resolve, short_name
 
 Kind = Literal["similarity", "distance", "statistic", "custom"]
 UserMeasure = Callable[[np.ndarray, np.ndarray], float]
@@ -32,6 +33,7 @@ class Value(float):
 class Measure:
     name: str
     kind: Kind
+    range: tuple[float, float]
     function: Callable[[Representation, Representation], float]
     needs_same_units: bool = False
 
@@ -44,41 +46,47 @@ class Measure:
             return Value(math.nan, self.kind, str(reason))
         except SystemExit as stop:
             raise InputError(f"the measure {self.name} called sys.exit({stop.code!r})") from None
-        except (ValueError, RuntimeError):
+        except Exception:
             # A user's function may need matching units, which a control need not have.
             if self.kind == "custom" and not same_units:
                 return Value(math.nan, self.kind, "the units do not match")
             raise
 
 
+_SHARE, _CORRELATION = (0.0, 1.0), (-1.0, 1.0)
 MEASURES = {
     measure.name: measure
     for measure in (
-        Measure("cca", "similarity", cca.cca),
-        Measure("svcca", "similarity", cca.svcca),
-        Measure("pwcca", "similarity", cca.pwcca),
-        Measure("cka_linear", "similarity", geometry.cka_linear),
-        Measure("cka_linear_debiased", "similarity", geometry.cka_linear_debiased),
-        Measure("cka_rbf", "similarity", geometry.cka_rbf),
-        Measure("procrustes", "distance", geometry.procrustes),
-        Measure("rsa", "similarity", geometry.rsa),
-        Measure("relative_change", "distance", units.relative_change, needs_same_units=True),
-        Measure("mean_shift_share", "statistic", units.mean_shift_share, needs_same_units=True),
-        Measure("effective_rank", "statistic", lambda _, y: units.effective_rank(y)),
-        Measure("dormant_units", "statistic", lambda _, y: units.dormant_units(y)),
+        Measure("cca", "similarity", _SHARE, cca.cca),
+        Measure("svcca", "similarity", _SHARE, cca.svcca),
+        Measure("pwcca", "similarity", _SHARE, cca.pwcca),
+        Measure("cka_linear", "similarity", _SHARE, geometry.cka_linear),
+        Measure("cka_linear_debiased", "similarity", _CORRELATION, geometry.cka_linear_debiased),
+        Measure("cka_rbf", "similarity", _SHARE, geometry.cka_rbf),
+        Measure("procrustes", "distance", (0, math.pi / 2), geometry.procrustes),
+        Measure("rsa", "similarity", _CORRELATION, geometry.rsa),
+        Measure("relative_change", "distance", (0, math.inf), units.relative_change, True),
+        Measure("mean_shift_share", "statistic", _SHARE, units.mean_shift_share, True),
+        Measure("effective_rank", "statistic", (1, math.inf), lambda _, y: units.effective_rank(y)),
+        Measure("dormant_units", "statistic", _SHARE, lambda _, y: units.dormant_units(y)),
     )
 }
 
 
 def look_up(measure: str | UserMeasure) -> Measure:
-    if callable(measure):
-        name = getattr(measure, "__name__", type(measure).__name__)
-        return Measure(
-            name, "custom", lambda x, y: float(measure(x.values.copy(), y.values.copy()))
-        )
-    if measure not in MEASURES:
-        raise unknown_name("measure", measure, MEASURES)
-    return MEASURES[measure]
+    found = resolve("measure", as_named(measure), MEASURES) if isinstance(measure, str) else measure
+    if isinstance(found, Measure):
+        return found
+    name = short_name(measure) if isinstance(measure, str) else name_of(measure)
+    if not callable(found) or isinstance(found, type):
+        raise InputError(f"the measure {name} must be a function of two arrays")
+
+    def on_copies(x: Representation, y: Representation) -> float:
+        if not math.isfinite(value := float(found(x.values.copy(), y.values.copy()))):
+            raise Undefined(f"{name} gave {value}")
+        return value
+
+    return Measure(name, "custom", (-math.inf, math.inf), on_copies)
 
 
 def paired(x: Any, y: Any) -> tuple[Representation, Representation]:

@@ -1,1 +1,8 @@
-"""From tables to figures, text, LaTeX and HTML. Tables carry `method` and `seed` columns."""
+"""What figures, summary tables and the report are built from. It reads tables only.
+
+`__init__.pyi` lists the names. They load on first use, so that `--help` does not wait for pandas.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,13 +3,12 @@
 import base64
 import struct
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jinja2
 
-from maml_analysis.report.catalogue import FIGURES
-from maml_analysis.report.methods_text import analysis_sentence, training_paragraph
+from maml_analysis.report.methods_text import training_paragraph
 from maml_analysis.report.paper_tables import Summary
 
 
@@ -20,7 +19,12 @@ class Section(NamedTuple):
     tables: dict[str, Summary]
 
 
-def page(manifest: Mapping[str, Any], sections: Mapping[tuple[str, str], Section]) -> str:
+def page(
+    manifest: Mapping[str, Any],
+    sections: Mapping[tuple[str, str], Section],
+    captions: Mapping[str, str],
+    sentences: Iterable[str],
+) -> str:
     methods = defaultdict(list)
     for run in manifest["runs"]:
         methods[run["label"], run["settings"]["env"]].append(run)
@@ -35,12 +39,12 @@ def page(manifest: Mapping[str, Any], sections: Mapping[tuple[str, str], Section
         failures=manifest.get("failures", {}),
         cautions=manifest.get("cautions", []),
         sections=sections,
-        captions={name: spec.caption for name, spec in FIGURES.items()},
+        captions=captions,
         paragraphs=[
             training_paragraph(runs[0], [run["settings"]["seed"] for run in runs])
             for runs in methods.values()
         ],
-        sentences=dict.fromkeys(map(analysis_sentence, manifest["analyses"])),
+        sentences=dict.fromkeys(sentences),
         settings={key: runs[0]["settings"] for key, runs in methods.items()},
         analyses=manifest["analyses"],
         versions=sorted({pair for run in manifest["runs"] for pair in run["versions"].items()}),

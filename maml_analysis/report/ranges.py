@@ -1,24 +1,21 @@
 """The values that each reported quantity can take, at which its interval is cut."""
 
-from math import inf, pi
+from math import inf
 
 import pandas as pd
+
+from maml_analysis.measures.catalogue import MEASURES
 
 Range = tuple[float, float]
 
 SHARE: Range = (0, 1)
 _ANY: Range = (-inf, inf)
 _SIZE: Range = (0, inf)
-_CORRELATION: Range = (-1, 1)
 
 _RANGES: dict[str, Range] = {
+    **{name: measure.range for name, measure in MEASURES.items()},
     **dict.fromkeys(("success", "pre_success", "post_success", "accuracy", "dr_rem"), SHARE),
-    **dict.fromkeys(("cca", "svcca", "pwcca", "cka_linear", "cka_rbf"), SHARE),
-    **dict.fromkeys(("mean_shift_share", "dormant_units"), SHARE),
-    **dict.fromkeys(("cka_linear_debiased", "rsa"), _CORRELATION),
-    **dict.fromkeys(("relative_change", "kl", "minutes"), _SIZE),
-    "procrustes": (0, pi / 2),
-    "effective_rank": (1, inf),
+    **dict.fromkeys(("kl", "minutes"), _SIZE),
     "r2": (-inf, 1),
 }
 _MEANS_OF_THE_SCORE = ("acc", "dr_accuracy", "dr_fwt")

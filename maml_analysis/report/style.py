@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from maml_analysis.report.estimates import basis_of
+from maml_analysis.report.estimation import basis_of
 
 Colours = Mapping[str, str]
 
@@ -56,6 +56,18 @@ def own_style() -> Iterator[None]:
         yield
 
 
+class _Figure(Figure):
+    """It keeps its embedded fonts wherever it is saved, and shows itself without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _DRAWING, matplotlib.rc_context(RC):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png", dpi=130)
+        return png.getvalue()
+
+
 def colours_for(labels: Iterable[str]) -> dict[str, str]:
     """A usual method has the same colour everywhere; other labels share out the free ones."""
     names, usual = list(dict.fromkeys(labels)), dict(zip(_METHODS, PALETTE, strict=False))
@@ -67,7 +79,7 @@ def colours_for(labels: Iterable[str]) -> dict[str, str]:
 def panels(rows: int, columns: int, height: float = _ROW_HEIGHT) -> tuple[Figure, np.ndarray]:
     """A figure one column wide for one panel, and a page wide for more; axes [row, column]."""
     width = _COLUMN if columns == 1 else max(_PAGE, 1.5 * columns)
-    figure = Figure(figsize=(width, 0.4 + height * rows), layout="constrained")
+    figure = _Figure(figsize=(width, 0.4 + height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -158,7 +170,8 @@ def say_undefined(axes: Axes, reasons: pd.Series) -> None:
 def encoded(figure: Figure) -> dict[str, bytes]:
     """PNG and PDF. The PDF carries no date, so that redrawing gives the same bytes."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=200)
-    figure.set_layout_engine("none")
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    with own_style():
+        figure.savefig(png, format="png", dpi=200)
+        figure.set_layout_engine("none")
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

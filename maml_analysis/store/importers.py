@@ -12,9 +12,11 @@ from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import with_underscores
 from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.config.resolve import resolve
+from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError
 from maml_analysis.learning.parameters import Params
 from maml_analysis.store.files import read_json
+from maml_analysis.user_code.reference import names_code
 
 _LOG_STD_NAMES = ("sigma", "log_std", "log_sigma", "logstd")
 _OLD_METAWORLD_INPUTS = 9
@@ -81,6 +83,10 @@ def _pytorch_maml_rl(folder: Path) -> Foreign:
         raise InputError(f"{folder} has no config.json: import {folder / 'policy.th'} with flags")
     theirs = with_underscores(read_json(folder / "config.json"))
     settings = {"algo": "maml-trpo"} | pytorch_maml_rl.translate(theirs)
+    if code := [settings[key] for key in PARTS if names_code(str(settings.get(key)))]:
+        raise InputError(
+            f"{folder / 'config.json'} names code to run, {code[0]}, as that tool never does"
+        )
     iteration = resolve(settings).num_iterations
     assumed = [
         f"policy.th is from the last of {iteration} iterations",

@@ -32,6 +32,11 @@ def read_metrics(folder: Path) -> pd.DataFrame:
             raise DamagedTableError(f"{path} is damaged: its column {name} is not all numbers")
     if table["iteration"].isna().any() or table["iteration"].duplicated().any():
         raise DamagedTableError(f"{path} is damaged: an iteration is empty or repeated")
+    if len(table) > 1 and table.get("update_seconds", table["iteration"]).isna().tolist()[-2:] == [
+        False,
+        True,
+    ]:
+        raise DamagedTableError(f"{path} is damaged: its last row is cut short")
     table = table.reindex(columns=list(dict.fromkeys([*COLUMNS, *table.columns])))
     return table.sort_values("iteration", ignore_index=True)
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -19,10 +20,11 @@ from maml_analysis.store.csv_tables import read_table
 from maml_analysis.store.files import read_json
 from maml_analysis.store.metrics import read_metrics
 from maml_analysis.store.tables import stored_tables
+from maml_analysis.user_code.reference import as_named
 
 FORMAT_VERSION = 1
 SIMULATORS = ("mujoco", "metaworld", "gymnasium")
-RECORD_KEYS = ("format_version", "versions", "imported", "code")
+RECORD_KEYS = ("format_version", "versions", "imported", "code", "descriptions")
 """The entries of config.json that are not settings."""
 
 
@@ -31,16 +33,18 @@ def package_versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunFolder:
     """A run folder. Its checkpoints and tables are read when asked for, so it may be training."""
 
     path: Path
     config: TrainConfig = field(repr=False)
     versions: dict[str, str] = field(repr=False)
-    _allowed_env: str | None = field(default=None, repr=False)
+    _named: dict[str, str] = field(default_factory=dict, repr=False)
+    """The code that the user has named for it, by setting."""
     _imported: Any = field(default=None, repr=False)
     _code: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """For each setting that names a user's code, the hash of each version that trained the run."""
+    _descriptions: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def checkpoints(self) -> list[int]:
@@ -66,10 +70,12 @@ class Run:
         return str(self.path)
 
 
-def load_run(path: str | os.PathLike[str], env: str | None = None) -> Run:
-    """Open a run folder. Code that it names is imported only if `env` repeats the name."""
-    if isinstance(path, Run) and env is None:
+def open_run(path: str | os.PathLike[str], named: Mapping[str, Any] | None = None) -> RunFolder:
+    """`named` is the user's code, by setting. An open run keeps what was named for it before."""
+    if isinstance(path, RunFolder) and not named:
         return path
+    own = {key: as_named(value) for key, value in (named or {}).items() if value is not None}
+    own = getattr(path, "_named", {}) | own
     folder = Path(path).expanduser()
     record = read_record(folder)
     try:
@@ -77,7 +83,9 @@ def load_run(path: str | os.PathLike[str], env: str | None = None) -> Run:
     except InputError as error:
         raise InputError(f"{folder / 'config.json'}: {error}") from None
     versions, code = record.get("versions", {}), record.get("code", {})
-    return Run(folder, config, versions, env, record.get("imported"), code)
+    return RunFolder(
+        folder, config, versions, own, record.get("imported"), code, record.get("descriptions", {})
+    )
 
 
 def holds_run(folder: Path) -> bool:
@@ -96,9 +104,10 @@ def run_id(config: TrainConfig) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def description_of(run: Run) -> dict[str, Any]:
+def description_of(run: RunFolder) -> dict[str, Any]:
     """The settings and versions, any user's code, and where an imported run came from."""
-    origin = {k: v for k, v in (("imported", run._imported), ("code", run._code)) if v}
+    notes = {"imported": run._imported, "code": run._code, "descriptions": run._descriptions}
+    origin = {key: value for key, value in notes.items() if value}
     return {"settings": run.config.model_dump(mode="json"), "versions": run.versions, **origin}
 
 
@@ -123,7 +132,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def state_of(run: Run, checkpoint: int | None = None) -> State:
+def state_of(run: RunFolder, checkpoint: int | None = None) -> State:
     """The state at an iteration, by default the last saved."""
     saved = run.checkpoints
     if not saved:
@@ -136,7 +145,7 @@ def state_of(run: Run, checkpoint: int | None = None) -> State:
     )
 
 
-def warn_of_changed_simulators(run: Run) -> None:
+def warn_of_changed_simulators(run: RunFolder) -> None:
     for name in SIMULATORS:
         if (then := run.versions.get(name, version(name))) != version(name):
             message = f"{run.path} was made with {name} {then}, and this is {version(name)}"

@@ -1,5 +1,6 @@
 """A study's folder: its manifest, the pooled tables, and what is drawn from them."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -113,18 +114,26 @@ class StudyFolder:
         drawn = [path.relative_to(self.path).as_posix() for path in drawings if path.name != REPORT]
         return {self.path / MANIFEST: as_json({**manifest, "drawn": drawn}), **drawings}
 
-    def tables_that_shrink(self, tables: Tables) -> list[str]:
-        """The stored tables in which some run has rows that it would lose to these."""
+    def tables_that_shrink(self, tables: Tables, staying_only: bool = False) -> list[str]:
+        """The stored tables in which some run, or some run that stays, would lose rows to these."""
 
-        def extent(table: pd.DataFrame) -> pd.Series:
-            keys = [*RUN_COLUMNS, *({"split"} & set(table.columns))]
-            by_run = table.groupby(keys)
-            return by_run["iteration"].max() if "env_steps" in table else by_run["seed"].min()
+        def sizes(table: pd.DataFrame) -> pd.Series:
+            return table.groupby([*RUN_COLUMNS, *({"split"} & set(table.columns))]).size()
 
         shrinking = []
         for name in self.checksums:
             with suppress(DamagedTableError):  # It is set aside in any case.
-                old = extent(self.read(name))
-                if name not in tables or not (extent(tables[name]).reindex(old.index) >= old).all():
+                old = sizes(self.read(name))
+                new = sizes(tables[name]).reindex(old.index) if name in tables else old * math.nan
+                if (new < old).any() or (new.isna().any() and not staying_only):
                     shrinking.append(name)
         return shrinking
+
+    def irreplaceable(self, tables: Tables, runs_are_gone: bool) -> dict[str, str]:
+        """For `replace`: the tables with rows that nothing could bring back."""
+        names = self.tables_that_shrink(tables, staying_only=not runs_are_gone)
+        # An analysis can be redone from its run, but the history of training cannot.
+        names = [name for name in names if runs_are_gone or name == "metrics"]
+        return {
+            name: f"{self.table_path(name)} has rows that its runs no longer have" for name in names
+        }

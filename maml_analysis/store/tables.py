@@ -22,7 +22,16 @@ from maml_analysis.store.replacing import check_replaceable, replace_files
 
 Record = Mapping[str, Any]
 
-PROVENANCE = ("table", "run", "run_id", "parameters", "other_parameters", "checksums", "versions")
+PROVENANCE = (
+    "table",
+    "run",
+    "run_id",
+    "parameters",
+    "other_parameters",
+    "parts",
+    "checksums",
+    "versions",
+)
 """The keys of a record that differ between the seeds of one analysis."""
 _BEFORE_IT_WAS_RECORDED = {"full_rate_steps": 1, "standardized_by": "steps", "code": None}
 

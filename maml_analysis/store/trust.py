@@ -1,51 +1,85 @@
 """The code that a run folder names. It runs only when the user names it again."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from maml_analysis.config.family import names_code
-from maml_analysis.config.resolve import env_name
+from maml_analysis.config.base import flag
+from maml_analysis.config.family_names import family_name
+from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
-from maml_analysis.envs.registry import make_family, settings_of
+from maml_analysis.envs.registry import make_family, understood_settings
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.store.run import Run
-from maml_analysis.user_code.loading import Code
+from maml_analysis.learning.policy import Policy
+from maml_analysis.store.run import RunFolder
+from maml_analysis.user_code.reference import Reference, as_named, names_code, short_name
 
 
-def untrusted_code(source: Path, env: str) -> InputError:
-    trust = f"If you trust it, repeat it: --env {env}"
-    return InputError(f"{source} names code to run as its environment. {trust}")
+def untrusted_code(source: Path, names: Mapping[str, str]) -> InputError:
+    words = " ".join(f"{flag(key)} {name}" for key, name in names.items())
+    trust = f"If you trust it, repeat it: {words}. From Python, give the same names or the objects"
+    return InputError(f"{source} names code to run. {trust}")
 
 
-def family_for(run: Run, requested: str | None, overrides: Mapping[str, Any]) -> Family:
-    """The run's family; or another, with those of the run's settings that it understands."""
-    name = requested or run._allowed_env
-    if name is None and names_code(run.config.env):
-        raise untrusted_code(run.path, run.config.env)
-    name, inherited = env_name(name or run.config.env), run.config.family_settings()
-    if not is_own_env(run, name):
-        understood = settings_of(make_family(name)).keys() - {"task_range"}
-        inherited = {key: value for key, value in inherited.items() if key in understood}
-        return make_family(name, **inherited | dict(overrides))
-    family = make_family(name, **inherited | dict(overrides))
-    family.name = run.config.env
-    if (digests := run._code.get("env")) and digests[-1] != family.code_digest:
-        cause = f"{name} has changed since {run.path} was trained on it"
-        warnings.warn(f"{cause}, so its results may not be comparable", RunWarning, stacklevel=1)
-    return family
+def named_again(run: RunFolder, keys: Iterable[str], given: Mapping[str, Any]) -> TrainConfig:
+    """The run's settings, with the code that `keys` name as the user names it now."""
+    own, missing = {}, {}
+    for key in keys:
+        stored, offered = getattr(run.config, key), _offered(run, key, given)
+        if offered is None and names_code(stored):
+            missing[key] = stored
+        elif offered is not None and not is_same(run, key, offered):
+            raise InputError(
+                f"a run keeps its settings. In {run.path}, {key} is {stored}, not {offered}"
+            )
+        elif isinstance(offered, Reference):
+            own[key] = offered.as_now(stored)
+            digests = run._code.get(key, [])
+            if digests and not own[key].code.matches(digests[-1]):
+                cause = f"{offered} has changed since {run.path} was trained with it"
+                warnings.warn(f"{cause}, so results may differ", RunWarning, stacklevel=1)
+    if missing:
+        raise untrusted_code(run.path, missing)
+    return run.config.model_copy(update=own)
 
 
-def is_own_env(run: Run, name: str) -> bool:
-    """Whether `name` is the run's family, perhaps moved or named from another folder."""
-    own = run.config.env
-    if name == own or not (names_code(name) and names_code(own)):
-        return name == own
-    (source, _, attribute), code = own.rpartition(":"), Code.named(name)
-    if attribute != name.rpartition(":")[2]:
+def _offered(run: RunFolder, key: str, given: Mapping[str, Any]) -> str | None:
+    offered = as_named(given.get(key)) or run._named.get(key)
+    return family_name(offered).name if offered and key == "env" else offered
+
+
+def is_same(run: RunFolder, key: str, offered: str) -> bool:
+    """Whether it is the run's own: perhaps moved, named from another folder, or as an object."""
+    stored = getattr(run.config, key)
+    if offered == stored or not (isinstance(offered, Reference) and names_code(stored)):
+        return bool(offered == stored)
+    if short_name(offered) != short_name(stored):
         return False
-    if code.digest in run._code.get("env", ()):
+    file = offered.code.file
+    if file is None or any(map(offered.code.matches, run._code.get(key, ()))):
         return True
-    old = Path(source).expanduser()
-    return old.resolve() == code.file if old.is_file() else old.name == code.file.name
+    old = Path(stored.rpartition(":")[0]).expanduser()
+    return old.resolve() == file if old.is_file() else old.stem == file.stem
+
+
+def open_parts(
+    run: RunFolder, keys: Iterable[str], given: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> tuple[TrainConfig, Family]:
+    """The settings and the family. Another family gets those of the run's that it understands."""
+    env, inherited = _offered(run, "env", given), run.config.family_settings()
+    if env is None or is_same(run, "env", env):
+        config = named_again(run, ["env", *keys], given)
+        return config, make_family(config.env, **inherited | dict(overrides))
+    env = env.as_now() if isinstance(env, Reference) else env
+    understood = understood_settings(env) - {"task_range", "env_kwargs"}
+    inherited = {key: value for key, value in inherited.items() if key in understood}
+    return named_again(run, keys, given), make_family(env, **inherited | dict(overrides))
+
+
+def check_constants(run: RunFolder, policy: Policy) -> None:
+    if (digests := run._code.get("constants")) and digests[-1] != policy.network.constants_digest:
+        cause = (
+            f"the network's buffers or frozen parameters have changed since {run.path} was trained"
+        )
+        warnings.warn(f"{cause}, so results may differ", RunWarning, stacklevel=1)

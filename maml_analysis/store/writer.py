@@ -22,6 +22,7 @@ from maml_analysis.store.files import as_json, write_atomically
 from maml_analysis.store.metrics import MetricsLog
 from maml_analysis.store.replacing import set_aside
 from maml_analysis.store.run import FORMAT_VERSION, package_versions, read_record
+from maml_analysis.user_code.loading import UNKNOWN
 
 
 @contextmanager
@@ -57,7 +58,10 @@ class RunWriter:
         check_unused(self._folder)
         settings = config.model_dump(mode="json")
         record = {"format_version": FORMAT_VERSION, "env": config.env, "algo": config.algo}
-        record |= settings | {"versions": package_versions(), **provenance}
+        record |= settings | {
+            "versions": package_versions(),
+            **{k: v for k, v in provenance.items() if v},
+        }
         write_atomically(self._folder / "config.json", as_json(_with_code(record, code)))
         self.metrics.write()
 
@@ -75,7 +79,7 @@ class RunWriter:
         new = old | {"num_iterations": num_iterations}
         if num_iterations > done:
             # The first release kept no hash, so it is unknown what trained such a run so far.
-            unknown = {key: ["unknown"] for key in code if done and "imported" not in old}
+            unknown = {key: [UNKNOWN] for key in code if done and "imported" not in old}
             new = _with_code(new | ({"code": unknown | old.get("code", {})} if code else {}), code)
         if new != old:
             write_atomically(self._folder / "config.json", as_json(new))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from maml_analysis.api.analyses import analyse
 from maml_analysis.api.drawing import study_drawings
 from maml_analysis.api.gathering import Member, pool
-from maml_analysis.api.training import train
+from maml_analysis.api.request import read_request
+from maml_analysis.api.training import run_training
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning, WorkerError
 from maml_analysis.store.run import run_id
@@ -73,7 +74,7 @@ def _complete(run: PlannedRun, workers: int) -> Finished:
         warnings.simplefilter("always", RunWarning)
         if not run.is_trained:
             place = {"resume" if run.exists else "out": run.folder}
-            train(**run.config.model_dump(), **place, workers=workers)
+            run_training(read_request({**dict(run.config), **place, "workers": workers}))
         for name, settings, *_ in run.missing_analyses():
             with _noting(failures, f"{name}: "):
                 analyse(name, run.open(), settings | {"workers": workers})
@@ -86,7 +87,7 @@ def _noting(failures: list[str], prefix: str = "") -> Iterator[None]:
     """One failure must not stop the other analyses and runs."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         failures.append(f"{prefix}{type(error).__name__}: {error}")
 
 
@@ -100,8 +101,8 @@ def report(
         for run in trained
     ]
     for run, member in zip(trained, members, strict=True):
-        if set(member.run._code.get("env", ())) - {run.code_digest, "unknown"}:
-            cause = f"the code of {run.config.env} changed while the study ran"
+        if name := run.changed_code(member.run._code):
+            cause = f"the code of {name} changed while the study ran"
             raise InputError(f"{cause}, so {run.folder} cannot be pooled. Remove it, or undo that")
     manifest, tables = pool(title, members)
     if failures:
@@ -110,5 +111,6 @@ def report(
         if before & failed or folder.tables_that_shrink(tables):
             return None
     manifest["failures"] = failures
-    folder.replace(manifest, tables, study_drawings(out, manifest, tables))
+    keep = folder.irreplaceable(tables, runs_are_gone=False)
+    folder.replace(manifest, tables, study_drawings(out, manifest, tables), keep)
     return out / REPORT

@@ -4,21 +4,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from maml_analysis.analyses.subject import Snapshot, open_subject, stored_snapshot
+from maml_analysis.analyses.catalogue import analysis_named
 from maml_analysis.api.analyses import prepare
 from maml_analysis.api.gathering import whole_metrics
 from maml_analysis.api.records import settings_record
 from maml_analysis.api.request import check_trainable, differences
 from maml_analysis.api.training import first_state
-from maml_analysis.config.analyses import ANALYSES
+from maml_analysis.assembly import code_of
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.learning.policy import Policy
+from maml_analysis.instruments.subject import Snapshot, open_subject, stored_snapshot
 from maml_analysis.seeding import generator
 from maml_analysis.store.checkpoints import saved_iterations
 from maml_analysis.store.files import check_writable, safe_name
-from maml_analysis.store.run import Run
+from maml_analysis.store.run import RunFolder
 from maml_analysis.store.writer import check_unused
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 from maml_analysis.study.safeguards import check_nothing_is_lost
@@ -26,24 +27,33 @@ from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant, variants
 from maml_analysis.workers.isolation import isolated
 
-_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "env"}
+_DECIDED_BY_THE_STUDY = {
+    "out",
+    "workers",
+    "checkpoint",
+    "env",
+    "network",
+    "inner",
+    "outer",
+    "baseline",
+}
+_MOST_CHECKPOINTS = 1_000_000
 
 
 @isolated()
 def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     """Every run, checked. One that is already there with other settings is an error."""
     check_writable(out)
-    every = list(variants(spec))
+    every = variants(spec)
     _check_entries(spec.analyses, every)
     placed = _placed(every, out)
     runs = []
     for variant, run in placed.values():
         _check_unchanged(run)
         ahead = _Foresight(placed)
-        policy = Policy.for_family(run.config, variant.family)
-        check_trainable(policy, variant.family)
+        check_trainable(run.config, variant.method, variant.family)
         if not run.exists and (source := run.config.init_from) and not ahead.will_make(source):
-            first_state(policy)
+            first_state(run.config, variant.method)
         analyses = [
             _planned(entry, run, ahead)
             for entry in spec.analyses
@@ -71,7 +81,9 @@ def _placed(every: Sequence[Variant], out: Path) -> _Placed:
             if is_another or folder in placed:
                 raise InputError(f"the study lists {label}, seed {seed}, twice; give each a label")
             own = config.model_copy(update={"seed": seed})
-            run = PlannedRun(label, own, folder, code_digest=variant.family.code_digest)
+            run = PlannedRun(
+                label, own, folder, code=code_of(config, variant.method, variant.family)
+            )
             placed[folder] = variant, run
     return placed
 
@@ -89,34 +101,43 @@ class _Foresight:
         self.asked |= {self._placed[folder][1].folder for folder in found}
         return bool(found)
 
-    def __call__(self, run: Run | Path, iteration: int | None) -> Snapshot:
+    def network_of(self, other: Any) -> dict[str, str]:
+        """Within a study, the user has named the network of every run."""
+        pair = self._placed.get(Path(other).expanduser().resolve()) if other else None
+        network = pair[1].config.named_code().get("network") if pair else None
+        return {"other_network": network} if network else {}
+
+    def __call__(self, run: RunFolder | Path, iteration: int | None) -> Snapshot:
         if not self.will_make(Path(run)):
             return stored_snapshot(run, iteration)
         variant, planned = self._placed[Path(run).resolve()]
         config, last = planned.config, planned.config.num_iterations
+        if last // config.save_every > _MOST_CHECKPOINTS:
+            limit = f"over the limit of {_MOST_CHECKPOINTS:,} checkpoints: see num_iterations"
+            raise InputError(f"{planned.title} would be {limit}")
         saved = sorted({*range(0, last, config.save_every), last, *saved_iterations(Path(run))})
         if iteration is not None and iteration not in saved:
             raise InputError(f"{planned.title} will have no checkpoint {iteration}: see save_every")
-        params = Policy.for_family(config, variant.family).initial_params(generator(0))
-        future = Run(planned.folder, config, {}, config.env)
+        params = variant.method.initial_params(generator(0))
+        future = RunFolder(planned.folder, config, {}, {**config.named_code()})
         return Snapshot(future, last if iteration is None else iteration, params, saved)
 
 
 def _planned(entry: AnalysisEntry, run: PlannedRun, ahead: _Foresight) -> PlannedAnalysis:
-    subject = open_subject(run.folder, ANALYSES[entry.name].parse(entry.settings), ahead)
+    settings = entry.settings | ahead.network_of(entry.settings.get("other"))
+    subject = open_subject(run.folder, analysis_named(entry.name).settings.parse(settings), ahead)
     steps = prepare(entry.name, subject).work.episodes * subject.family.max_path_length
-    return PlannedAnalysis(entry.name, entry.settings, settings_record(subject), steps)
+    return PlannedAnalysis(entry.name, settings, settings_record(subject), steps)
 
 
 def _check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) -> None:
     names = list(dict.fromkeys(name for each in every for name in each.names))
     seen: set[tuple[str | None, ...]] = set()
     for entry in entries:
-        if entry.name not in ANALYSES:
-            raise unknown_name("analysis", entry.name, ANALYSES)
+        analysis = analysis_named(entry.name)
         if decided := _DECIDED_BY_THE_STUDY & entry.settings.keys():
             raise InputError(f"in a study, the {entry.name} analysis cannot set {min(decided)}")
-        parsed = ANALYSES[entry.name].parse(entry.settings)
+        parsed = analysis.settings.parse(entry.settings)
         for name in entry.methods or ():
             if name not in names:
                 raise unknown_name(f"method of the {entry.name} analysis", name, names)
@@ -145,8 +166,8 @@ def _check_unchanged(run: PlannedRun) -> None:
         raise InputError(
             f"the settings have changed: in {run.folder}, {changed}. Use another --out"
         )
-    if set(stored._code.get("env", ())) - {run.code_digest, "unknown"}:
-        cause = f"the code of {run.config.env} has changed since {run.folder} was trained"
+    if name := run.changed_code(stored._code):
+        cause = f"the code of {name} has changed since {run.folder} was trained"
         raise InputError(f"{cause}, and old and new cannot be pooled. Use another --out")
     if stored.checkpoints:
         whole_metrics(stored)

@@ -1,5 +1,6 @@
 """One run of a study, and what it still lacks."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from maml_analysis.store.checkpoints import (
     load_checkpoint,
     saved_iterations,
 )
-from maml_analysis.store.run import Run, load_run
+from maml_analysis.store.run import RunFolder, open_run
 from maml_analysis.store.tables import StoredTable
+from maml_analysis.user_code.loading import UNKNOWN
 
 
 class PlannedAnalysis(NamedTuple):
@@ -33,7 +35,8 @@ class PlannedRun:
     analyses: list[PlannedAnalysis] = field(default_factory=list)
     needs: frozenset[Path] = frozenset()
     """The study's other runs that this one starts from or is compared with."""
-    code_digest: str | None = None
+    code: Mapping[str, str] = field(default_factory=dict)
+    """The hash of each piece of the user's code."""
 
     @property
     def title(self) -> str:
@@ -66,8 +69,17 @@ class PlannedRun:
             batches += tests * config.eval_tasks * (config.adapt_steps + 1)
         return batches * config.adapt_batch_size * (config.max_path_length or 0)
 
-    def open(self) -> Run:
-        return load_run(self.folder, env=self.config.env)
+    def open(self) -> RunFolder:
+        return open_run(self.folder, self.config.named_code())
+
+    def changed_code(self, stored: Mapping[str, Sequence[str]]) -> str | None:
+        """The first piece of code that is not what trained a run with these hashes."""
+        named = self.config.named_code()
+        for key, digests in stored.items():
+            for digest in set(digests) - {self.code.get(key), UNKNOWN}:
+                if key not in named or not named[key].code.matches(digest):
+                    return str(getattr(self.config, key, f"the network's {key}"))
+        return None
 
     def tables_of(self, analysis: PlannedAnalysis) -> list[StoredTable]:
         return current_tables(analysis.name, self.open(), analysis.settings)

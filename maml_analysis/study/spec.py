@@ -1,6 +1,7 @@
 """What a study file says."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -12,15 +13,16 @@ from maml_analysis.config.files import read_settings
 from maml_analysis.config.resolve import PRESETS
 from maml_analysis.errors import InputError, unknown_name
 
+Source = str | os.PathLike[str] | Mapping[str, Any]
 MAX_RUNS = 5000
 _PACKAGED = PRESETS / "studies"
 
 
 def _items(value: Any) -> list[Any]:
     """A list, or the names in `a, b`."""
-    return (
-        as_list(value) if isinstance(value, str) else value if isinstance(value, list) else [value]
-    )
+    if isinstance(value, str) or hasattr(value, "tolist"):
+        return as_list(value)
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _entries(key: str) -> BeforeValidator:
@@ -113,18 +115,24 @@ class StudySpec(_Seeded):
     ]
 
 
-def read_study(source: str) -> StudySpec:
-    """From a file, or from the name of a packaged study."""
+def read_study(source: Source) -> StudySpec:
+    """From a file, the name of a packaged study, or a mapping."""
+    if isinstance(source, Mapping):
+        return _parsed("study", with_underscores(source))
     packaged = {path.stem: path for path in _PACKAGED.glob("*.yaml")}
     path = Path(source).expanduser()
     if not path.is_file() and not path.suffix:
-        if source not in packaged:
+        if str(source) not in packaged:
             raise unknown_name("packaged study or file", source, packaged)
-        path = packaged[source]
+        path = packaged[str(source)]
     values = read_settings(path)
-    # An empty entry stands for its default, but an empty list of analyses for none.
-    values = {k: v for k, v in values.items() if v not in (None, "") or k == "analyses"}
     try:
-        return StudySpec.parse({"name": path.stem} | values)
+        return _parsed(path.stem, values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _parsed(name: str, values: dict[str, Any]) -> StudySpec:
+    # An empty entry stands for its default, but an empty list of analyses for none.
+    empty = {k for k, v in values.items() if v is None or (type(v) is str and not v)} - {"analyses"}
+    return StudySpec.parse({"name": name} | {k: v for k, v in values.items() if k not in empty})

@@ -2,17 +2,18 @@
 
 import math
 import warnings
-from collections.abc import Iterator
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from maml_analysis.api.request import complete
+from maml_analysis.assembly import make_method, settings_in_effect
 from maml_analysis.config.base import given_only
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.methods import algo_name
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
+from maml_analysis.learning.method import Method
 from maml_analysis.study.spec import MAX_RUNS, StudySpec
 
 
@@ -26,26 +27,46 @@ class Variant(NamedTuple):
     """The method as it was typed, with the swept values."""
     config: TrainConfig
     family: Family
+    method: Method
     seeds: tuple[int, ...]
 
 
-def variants(spec: StudySpec) -> Iterator[Variant]:
+def variants(spec: StudySpec) -> list[Variant]:
     count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
     count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
         raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
     _check_nothing_is_dropped(spec)
-    for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values()):
+    found, read_by_some = [], set()
+    for family, entry, *values in product(spec.families, spec.methods, *spec.sweep.values()):
         swept = dict(zip(spec.sweep, values, strict=True))
-        given = spec.settings | _settings(family) | _settings(method, "label") | swept
+        own = _settings(entry, "label") | swept
+        given = given_only(spec.settings | _settings(family) | own)
         if {"seed", "seeds"} & given.keys():
             raise InputError("list seeds under 'seeds', not as a setting")
-        config, opened = complete(given_only(given))
-        own = None if method.get("label") in (None, "") else str(method["label"])
-        typed, label = own or algo_name(method["algo"]), method_label(config, own, swept)
-        folder_name = " ".join([typed, *(f"{key}={value}" for key, value in swept.items())])
-        names = typed, label, method_label(config, own)
-        yield Variant(label, names, folder_name, config, opened, _seeds(spec, family, method))
+        found.append(_variant(entry, swept, given, _seeds(spec, family, entry)))
+        label, _, _, config, opened, method, _ = found[-1]
+        read = settings_in_effect(config, method, opened)
+        read_by_some |= read
+        for key in sorted(given_only(own).keys() - read):
+            warnings.warn(f"{key} has no effect on {label}", RunWarning, stacklevel=1)
+    shared = {key for entry in (spec.settings, *spec.families) for key in _settings(entry)}
+    for key in sorted(shared - read_by_some):
+        warnings.warn(f"{key} has no effect on any method of the study", RunWarning, stacklevel=1)
+    return found
+
+
+def _variant(
+    entry: dict[str, Any], swept: dict[str, Any], given: dict[str, Any], seeds: tuple[int, ...]
+) -> Variant:
+    config, family = complete(given)
+    # An object is shown by its name.
+    swept = swept | {key: getattr(config, key) for key in config.named_code().keys() & swept}
+    own = None if entry.get("label") in (None, "") else str(entry["label"])
+    typed, label = own or algo_name(entry["algo"]), method_label(config, own, swept)
+    folder_name = " ".join([typed, *(f"{key}={value}" for key, value in swept.items())])
+    names = typed, label, method_label(config, own)
+    return Variant(label, names, folder_name, config, family, make_method(config, family), seeds)
 
 
 def _settings(entry: dict[str, Any], *others: str) -> dict[str, Any]:

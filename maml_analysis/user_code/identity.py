@@ -7,6 +7,7 @@ the file defines travels by its name, and arrives as the receiver's own.
 import io
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -51,3 +52,18 @@ def unpacked(content: bytes, receiver: Definitions) -> Any:
             return receiver[name]
 
     return Unpickler(io.BytesIO(content)).load()
+
+
+def local_classes(value: Any) -> set[type]:
+    """The classes in `value` that were defined inside a function."""
+    found = set()
+
+    class Finder(cloudpickle.Pickler):
+        def persistent_id(self, item: Any) -> str | None:
+            if isinstance(item, type) and "<locals>" in item.__qualname__:
+                found.add(item)
+            return "" if isinstance(item, type) else None
+
+    with suppress(TypeError, pickle.PicklingError):
+        Finder(io.BytesIO()).dump(value)
+    return found

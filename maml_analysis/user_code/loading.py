@@ -1,12 +1,12 @@
 """From `file.py:name` or `module:name` to the object, in this process and in its workers."""
 
 import importlib
+import inspect
 import runpy
 import sys
 import uuid
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, spec_from_file_location
 from pathlib import Path
@@ -15,53 +15,85 @@ from typing import Any, Self
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals
+from maml_analysis.user_code.fingerprint import fingerprint
+from maml_analysis.user_code.reference import unwrapped
 from maml_analysis.user_code.sources import digest_of, source_files
 
+UNKNOWN = "unknown"
+"""In place of a hash, for code that trained a run before hashes were kept."""
+
+_OBJECT, _KEPT_IMPORTS = "object-", 64
+_namespaces: dict[uuid.UUID, dict[str, Any]] = {}
 _importing: ContextVar[str | None] = ContextVar("importing", default=None)
 _imported_digests: dict[Path, str] = {}
 
 
 @dataclass(frozen=True)
 class Code:
-    """A callable of the user's. Each process imports it once, and only if it is unchanged."""
+    """Something of the user's. Each process imports a file once, and only if it is unchanged."""
 
     name: str
-    file: Path
-    root: Path
-    """The folder that its own imports start from."""
     digest: str
+    file: Path | None = None
+    root: Path | None = None
+    """The folder that the file's own imports start from."""
+    target: Any = field(default=None, compare=False)
+    """The object itself, if the user gave that. It travels with the jobs."""
     # The token keeps one use's module-level state from the next.
     token: uuid.UUID = field(default_factory=uuid.uuid4, repr=False)
 
     @classmethod
-    def named(cls, name: str) -> Self:
-        """Find the code, without running it."""
+    def named(cls, name: str, folder: Path) -> Self:
+        """Find the code, and import it."""
         source = name.rpartition(":")[0]
         if source.endswith(".py"):
-            file = Path(source).expanduser().resolve()
+            file = (folder / Path(source).expanduser()).resolve()
             if not file.is_file():
-                raise InputError(f"there is no file {source}. Give its path from {Path.cwd()}")
+                raise InputError(f"there is no file {source}. Give its path from {folder}")
             root = file.parent
         else:
-            file, root = _module_file(source)
-        return cls(name, file, root, digest_of(source_files(file, root)))
+            file, root = _module_file(source, folder)
+        # The hash comes after the import, which may put other folders of its code on the path.
+        code = cls(name, "", file, root)
+        _ = code.namespace
+        return replace(code, digest=_imported_digests[file])
+
+    @classmethod
+    def holding(cls, name: str, target: Any) -> Self:
+        return cls(name, _OBJECT + fingerprint(target), target=target)
+
+    def matches(self, digest: str) -> bool:
+        """Whether that hash is this code's, be it from the file or from the object."""
+        if digest in (self.digest, UNKNOWN):
+            return True
+        if digest.startswith(_OBJECT):
+            return self.file is not None and digest == _OBJECT + fingerprint(self.load())
+        module = inspect.getmodule(unwrapped(self.target)) if self.file is None else None
+        file = Path(getattr(module, "__file__", None) or "").resolve()
+        return file.is_file() and digest == digest_of(source_files(file, file.parent))
 
     @property
     def namespace(self) -> dict[str, Any]:
-        return _imported(self)
+        if self.token not in _namespaces:
+            _namespaces[self.token] = _imported(self) if self.file else {}
+            if len(_namespaces) > _KEPT_IMPORTS:
+                del _namespaces[next(iter(_namespaces))]
+        return _namespaces[self.token]
 
     def load(self) -> Any:
+        if self.file is None:
+            return self.target
         source, _, attribute = self.name.rpartition(":")
         names = self.namespace
-        if not callable(names.get(attribute)):
+        if attribute not in names:
             public = [key for key, value in names.items() if callable(value) and key[0] != "_"]
-            raise unknown_name(f"callable in {source}", attribute, public)
+            raise unknown_name(f"name in {source}", attribute, public)
         return names[attribute]
 
 
-def _module_file(module: str) -> tuple[Path, Path]:
+def _module_file(module: str, folder: Path) -> tuple[Path, Path]:
     """A module's file and the folder above its top package, as `python -m` would find them."""
-    if (here := str(Path.cwd())) not in sys.path:
+    if (here := str(folder)) not in sys.path:
         sys.path.append(here)
     importlib.invalidate_caches()
     top, *below = module.split(".")
@@ -77,16 +109,13 @@ def _module_file(module: str) -> tuple[Path, Path]:
     return file, file.parents[len(below) + (file.stem == "__init__")]
 
 
-@lru_cache(maxsize=16)
 def _imported(code: Code) -> dict[str, Any]:
+    assert code.file and code.root
     source, files = code.name.rpartition(":")[0], source_files(code.file, code.root)
-    if digest_of(files) != code.digest:
-        raise InputError(f"{source} was edited while it was in use. Start again")
     if source == _importing.get():
         refuse_while_importing()
-    if _imported_digests.get(code.file, code.digest) != code.digest:
+    if _imported_digests.get(code.file) not in (None, digest_of(files)):
         _forget_modules(files)
-    _imported_digests[code.file] = code.digest
     # As `python file.py` would, let the code import its neighbours.
     if str(code.root) not in sys.path:
         sys.path.append(str(code.root))
@@ -95,12 +124,17 @@ def _imported(code: Code) -> dict[str, Any]:
         with seeded_globals(generator(0)), reporting_faults(code.name, "while being imported"):
             try:
                 if source.endswith(".py") or source == "__main__":
-                    return runpy.run_path(str(code.file))
-                return vars(importlib.import_module(source))
+                    names = runpy.run_path(str(code.file))
+                else:
+                    names = vars(importlib.import_module(source))
             except ModuleNotFoundError as error:
                 raise InputError(f"cannot import {source}: {error}") from None
     finally:
         _importing.reset(outer)
+    _imported_digests[code.file] = digest_of(source_files(code.file, code.root))
+    if code.digest not in ("", _imported_digests[code.file]):
+        raise InputError(f"{source} was edited while it was in use. Start again")
+    return names
 
 
 def _forget_modules(files: list[Path]) -> None:

@@ -2,30 +2,39 @@
 
 import ast
 import hashlib
+import re
+import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-_OURS = Path(__file__).parent.parent.resolve()
+_MAIN_BLOCK = re.compile(rb"(?m)^if __name__ == [\"']__main__[\"']:.*(\n([ \t].*)?$)*")
+_INSTALLED = [
+    Path(__file__).parent.parent.resolve(),
+    *(Path(sysconfig.get_path(key)).resolve() for key in ("purelib", "platlib", "stdlib")),
+]
+
+
+def is_installed(file: Path) -> bool:
+    """Such code is not followed: its package's version identifies it."""
+    file = file.resolve()
+    return "site-packages" in file.parts or any(map(file.is_relative_to, _INSTALLED))
 
 
 def source_files(file: Path, root: Path) -> list[Path]:
-    """`file`, and the files below `root` that it imports, directly or not.
-
-    Installed packages are not followed: their versions identify them.
-    """
-    installed = [_OURS, *(Path(sysconfig.get_path(k)).resolve() for k in ("purelib", "stdlib"))]
-    found = [file]
+    """`file`, and the user's files that it imports, directly or not, from `root` or the path."""
+    places = dict.fromkeys([root, *(Path(entry).resolve() for entry in sys.path)])
+    roots, found = [place for place in places if not is_installed(place)], [file]
     for path in found:
-        for candidate in _imported_by(path, root):
-            is_local = candidate.is_file() and not any(map(candidate.is_relative_to, installed))
-            if is_local and candidate not in found:
-                found.append(candidate)
+        for spellings in _imported_by(path, roots):
+            first = next((each for each in spellings if each.is_file()), None)
+            if first and first not in found and not is_installed(first):
+                found.append(first)
     return found
 
 
-def _imported_by(file: Path, root: Path) -> Iterator[Path]:
-    """Where each import of the file would be, if it were local."""
+def _imported_by(file: Path, roots: list[Path]) -> Iterator[list[Path]]:
+    """For each module that the file imports, the places where it could be."""
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):
@@ -35,15 +44,16 @@ def _imported_by(file: Path, root: Path) -> Iterator[Path]:
             continue
         level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
         for alias in node.names:
-            place = file.parents[min(level, len(file.parents)) - 1] if level else root
+            places = [file.parents[min(level, len(file.parents)) - 1]] if level else roots
             for part in filter(None, f"{package}.{alias.name}".split(".")):
-                place = place / part
-                yield from (place.with_suffix(".py"), place / "__init__.py")
+                places = [place / part for place in places]
+                yield [path for p in places for path in (p / "__init__.py", p.with_suffix(".py"))]
 
 
 def digest_of(files: list[Path]) -> str:
-    """It depends on neither the files' folder nor their line endings."""
+    """It ignores the files' folder, their line endings, and what runs only in a script."""
     digest = hashlib.sha256()
     for file in files:
-        digest.update(file.read_bytes().replace(b"\r\n", b"\n") + b"\0")
+        text = file.read_bytes().replace(b"\r\n", b"\n")
+        digest.update(_MAIN_BLOCK.sub(b"", text).strip() + b"\0")
     return digest.hexdigest()

@@ -1,17 +1,20 @@
 """Jobs on a Dask cluster."""
 
+import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import cloudpickle
 
 from maml_analysis.errors import InputError, RunWarning, WorkerError
-from maml_analysis.workers.pool import is_cancelled
+from maml_analysis.workers.pool import is_cancelled, pickled
 
 if TYPE_CHECKING:
     import distributed
@@ -37,7 +40,9 @@ def on_cluster(address: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[t
         import distributed
 
         waiting = {
-            client.submit(partial(_cancellable, cloudpickle.dumps(job)), pure=False): index
+            client.submit(
+                partial(_as_if_here, pickled(job), Path.cwd(), sys.path), pure=False
+            ): index
             for index, job in enumerate(jobs)
         }
         lost, say_at = [], time.monotonic() + _PATIENCE_SECONDS
@@ -65,10 +70,14 @@ def _check_workers(client: "distributed.Client", address: str) -> float:
     return _PATIENCE_SECONDS
 
 
-def _cancellable(job: bytes) -> object:
-    """Dask cannot stop a running job, but marks it cancelled once its client has gone."""
+def _as_if_here(job: bytes, folder: Path, import_path: Sequence[str]) -> object:
+    """Run a job from the client's folder, with the client's modules, while the client wants it."""
     from distributed import get_worker
 
+    sys.path.extend(entry for entry in import_path if entry not in sys.path)
+    with suppress(OSError):  # Only --out has to be on the shared file system.
+        os.chdir(folder)
+    # Dask cannot stop a running job, but marks it cancelled once its client has gone.
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     watching = is_cancelled.set(lambda: task.state == "cancelled")

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 class _ProcessSettings:
@@ -23,6 +24,11 @@ class _ProcessSettings:
                 matmul = torch.get_float32_matmul_precision()
                 self._undo.callback(torch.set_float32_matmul_precision, matmul)
                 self._undo.enter_context(threadpool_limits(1))
+                fused = torch.backends.mha.get_fastpath_enabled()
+                self._undo.callback(torch.backends.mha.set_fastpath_enabled, fused)
+                # The fused kernels of attention have no second derivatives.
+                self._undo.enter_context(sdpa_kernel(SDPBackend.MATH))
+                torch.backends.mha.set_fastpath_enabled(False)
                 torch.set_default_dtype(torch.float32)
                 torch.set_float32_matmul_precision("highest")
             self._users += 1

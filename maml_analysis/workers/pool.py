@@ -9,13 +9,14 @@ from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pickle import PicklingError
 from typing import Any, Self, TypeVar
 
 import cloudpickle
 import loky
 import torch
 
-from maml_analysis.errors import Cancelled, WorkerError
+from maml_analysis.errors import Cancelled, InputError, WorkerError
 from maml_analysis.streams import survive_closed_streams
 from maml_analysis.workers.isolation import isolated
 
@@ -26,6 +27,7 @@ Progress = Callable[[int, int], None]
 is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
 """On a cluster, whether the work that this thread does is no longer wanted."""
 
+_for_this_workers_life = ExitStack()
 _ATTEMPTS = 3
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -87,9 +89,7 @@ class Workers:
         while waiting:
             try:
                 pool = self._started_pool(len(waiting))
-                futures = {
-                    pool.submit(_call, cloudpickle.dumps(job)): i for i, job in waiting.items()
-                }
+                futures = {pool.submit(_call, pickled(job)): i for i, job in waiting.items()}
                 for future in as_completed(futures):
                     result = future.result()
                     del waiting[futures[future]]
@@ -124,6 +124,14 @@ def _call(job: bytes) -> Any:
     return cloudpickle.loads(job)()
 
 
+def pickled(job: Callable[[], Any]) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except (TypeError, PicklingError) as error:
+        advice = "Make that object inside your class or function, or use --workers 1"
+        raise InputError(f"your code cannot be sent to a worker: {error}. {advice}") from None
+
+
 def _keep_freed_memory() -> None:
     """glibc hands freed arrays back to the system, to be faulted in again page by page, until it
     has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). Elsewhere this does nothing."""
@@ -140,5 +148,6 @@ def _follow_parent(lifeline: Connection) -> None:
 
     _keep_freed_memory()
     survive_closed_streams()
+    _for_this_workers_life.enter_context(isolated())
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_when_cut, daemon=True).start()

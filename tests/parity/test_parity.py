@@ -7,13 +7,12 @@ import pytest
 import torch
 
 from maml_analysis.learning.advantages import discounted_sum, generalized_advantages
-from maml_analysis.learning.inner import adapt
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.natural_gradient import conjugate_gradient
 from maml_analysis.learning.objectives import clipped_loss, ratio_loss
 from maml_analysis.learning.parameters import flatten, select
 from maml_analysis.workers import Workers
-from tests.builders import ROOT, problem
+from tests.builders import ROOT, configured, problem
 from tests.parity.peers import GaussianPolicy, cherry, learn2learn
 
 a2c, ppo, trpo = cherry.algorithms.a2c, cherry.algorithms.ppo, cherry.algorithms.trpo
@@ -70,8 +69,9 @@ def test_conjugate_gradient(iterations):
 @pytest.mark.parametrize("steps", [1, 2])
 @pytest.mark.parametrize("algo", ["maml-trpo", "anil-trpo", "maml-vpg", "maml-ppo", "anil-ppo"])
 def test_adapted_parameters_and_meta_gradient(algo, steps, first_order):
-    policy, params, experience = problem(algo=algo, adapt_steps=steps, first_order=first_order)
-    config, net, is_anil = policy.config, GaussianPolicy(params), algo.startswith("anil")
+    method, params, experience = problem(algo=algo, adapt_steps=steps, first_order=first_order)
+    config, _ = configured(algo=algo)
+    net, is_anil = GaussianPolicy(params), algo.startswith("anil")
     maml = learn2learn.algorithms.MAML(net.head if is_anil else net, config.inner_lr, first_order)
 
     def loss_of(learner, batch, kind):
@@ -84,9 +84,9 @@ def test_adapted_parameters_and_meta_gradient(algo, steps, first_order):
             return ppo.policy_loss(*arguments, config.ppo_clip_ratio)
         return trpo.policy_loss(*arguments)
 
-    ours, losses = policy.for_tasks(params, 3), []
+    ours, losses = method.policy.for_tasks(params, 3), []
     for support in experience.batches[:-1]:
-        ours = adapt(policy, ours, support)
+        ours = method.adapt(ours, support)
     for task in range(3):
         *supports, query = (valid_steps(batch, task) for batch in experience.batches)
         learner = maml.clone()
@@ -97,7 +97,7 @@ def test_adapted_parameters_and_meta_gradient(algo, steps, first_order):
         torch.testing.assert_close(moved, flatten(learner.parameters()), rtol=1e-6, atol=1e-7)
         losses.append(loss_of(learner, query, config.outer))
     theirs = flatten(torch.autograd.grad(torch.stack(losses).mean(), list(net.parameters())))
-    gradient = MetaObjective(policy, experience, Workers(1)).gradient(params)[1]
+    gradient = MetaObjective(method, experience, Workers(1)).gradient(params)[1]
     torch.testing.assert_close(gradient, theirs, rtol=1e-6, atol=1e-7)
 
 

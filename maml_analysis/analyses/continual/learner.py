@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from maml_analysis.analyses.continual.remedies import REMEDIES, Memory
-from maml_analysis.analyses.layers import ProbeStates, chosen_measures, measured, visited
-from maml_analysis.analyses.subject import Row, Subject, scores_of
-from maml_analysis.config.analyses import ContinualSettings
+from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.envs.family import Episodes
-from maml_analysis.learning.inner import Penalty
+from maml_analysis.instruments.layers import ProbeStates, chosen_measures, measured, visited
+from maml_analysis.instruments.subject import Row, Subject, scores_of
+from maml_analysis.learning.method import Penalty
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.catalogue import MEASURES
@@ -78,14 +78,14 @@ class Pass:
 
     def _remember(self, stage: int, params: Params) -> None:
         """Keep the task just learned, for its drift and for the remedy."""
-        settings, policy = self.subject.settings, self.subject.policy
+        settings = self.subject.settings
         (rng,) = self.sequence[stage - 1].generators("states")
         states = ProbeStates.draw(visited(0, self._scores[stage][stage - 1]), _PROBE_STATES, rng)
         self._learned.append((params, states))
-        rate = settings.penalty * settings.step_scale * policy.config.inner_lr
+        rate = settings.penalty * settings.step_scale * self.subject.config.inner_lr
         if settings.remedy != "none" and self.protocol == "sequential" and rate:
             memories = [Memory(then, s.distinct[s.index][None]) for then, s in self._learned]
-            self._penalty = REMEDIES[settings.remedy](policy, rate, memories)
+            self._penalty = REMEDIES[settings.remedy](self.subject.method, rate, memories)
 
     def _score_all(self, stage: int, params: Params) -> None:
         self._scores.append([self.subject.score(group, params) for group in self.sequence])
@@ -123,7 +123,7 @@ class Pass:
             (rng,) = fresh.generators("states")
             self._fresh_states = ProbeStates.draw(visited(0, before), _PROBE_STATES, rng)
         layers = self._fresh_states.layers(subject.policy, params)
-        last_hidden = layers.get(f"hidden{len(subject.policy.config.hidden_sizes)}")
+        last_hidden = [None, *layers.values()][-2]
         self._add(
             "plasticity",
             stage=stage,

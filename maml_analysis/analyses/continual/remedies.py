@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params, select
-from maml_analysis.learning.policy import Policy
 
 _DESCENT_STEPS, _HALVINGS = 10, 30
 
@@ -30,11 +30,11 @@ class ElasticWeights:
     The minimiser is a weighted mean of p and the anchors, so no weight can make it diverge.
     """
 
-    def __init__(self, policy: Policy, rate: float, memories: Sequence[Memory]) -> None:
+    def __init__(self, method: Method, rate: float, memories: Sequence[Memory]) -> None:
         self._stiffness: Params = {}
         self._pull: Params = {}
         for memory in memories:
-            for name, fisher in fisher_diagonal(policy, memory).items():
+            for name, fisher in fisher_diagonal(method, memory).items():
                 self._stiffness[name] = self._stiffness.get(name, 0) + rate * fisher.double()
                 self._pull[name] = (
                     self._pull.get(name, 0) + rate * fisher.double() * memory.params[name]
@@ -48,11 +48,11 @@ class ElasticWeights:
 
 
 @torch.enable_grad()
-def fisher_diagonal(policy: Policy, memory: Memory) -> Params:
+def fisher_diagonal(method: Method, memory: Memory) -> Params:
     """The mean over states of diag(A' F A), exactly: each state is treated as a task of its own."""
-    count = memory.states.shape[1]
+    policy, count = method.policy, memory.states.shape[1]
     params = {name: value.expand(count, *value.shape[1:]) for name, value in memory.params.items()}
-    moving = select(params, policy.config.adapted_groups)
+    moving = select(params, method.groups)
     moving = {name: value.detach().requires_grad_() for name, value in moving.items()}
     outputs = policy.outputs(params | moving, memory.states.transpose(0, 1))
     diagonal = {name: torch.zeros_like(value[:1]) for name, value in moving.items()}
@@ -60,7 +60,9 @@ def fisher_diagonal(policy: Policy, memory: Memory) -> Params:
         basis = unit.expand_as(outputs)
         column = policy.distribution.fisher_product(outputs.detach(), basis)
         left, right = (
-            torch.autograd.grad(outputs, [*moving.values()], cotangent, retain_graph=True)
+            torch.autograd.grad(
+                outputs, [*moving.values()], cotangent, retain_graph=True, materialize_grads=True
+            )
             for cotangent in (basis, column)
         )
         for name, a, b in zip(moving, left, right, strict=True):
@@ -74,8 +76,9 @@ class Rehearsal:
     It descends the proximal objective, halving each step until the objective falls.
     """
 
-    def __init__(self, policy: Policy, rate: float, memories: Sequence[Memory]) -> None:
-        self._policy, self._rate = policy, rate
+    def __init__(self, method: Method, rate: float, memories: Sequence[Memory]) -> None:
+        policy = self._policy = method.policy
+        self._groups, self._rate = method.groups, rate
         self._stored = [(states, policy.outputs(params, states)) for params, states in memories]
 
     def _objective(self, proposed: Params, moving: Params) -> Tensor:
@@ -89,7 +92,7 @@ class Rehearsal:
 
     @torch.enable_grad()
     def __call__(self, proposed: Params) -> Params:
-        moving, size = select(proposed, self._policy.config.adapted_groups), 1 / (1 + self._rate)
+        moving, size = select(proposed, self._groups), 1 / (1 + self._rate)
         for _ in range(_DESCENT_STEPS):
             leaves = {name: value.detach().requires_grad_() for name, value in moving.items()}
             current = self._objective(proposed, leaves)

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from maml_analysis.analyses.subject import Subject
-from maml_analysis.config.analyses import ContinualSettings
+from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.config.base import LIMITS
 from maml_analysis.envs.family import Task
 from maml_analysis.errors import InputError
+from maml_analysis.instruments.subject import Subject
 from maml_analysis.seeding import derive_seed, generator
 
 _Subject = Subject[ContinualSettings]
@@ -27,7 +27,7 @@ def orders(subject: _Subject, tasks: int) -> dict[int, list[int]]:
     The orders are drawn afresh for each training seed, so that the seeds' spread covers theirs too.
     A sequence that the user listed comes first as it is, and so does the drawn one for seed 0.
     """
-    settings, run_seed = subject.settings, subject.policy.config.seed
+    settings, run_seed = subject.settings, subject.config.seed
     usual = 2 if subject.family.costly else 3
     count = settings.orders or (1 if settings.tasks else usual)
     rng = generator(settings.seed, "orders", *([run_seed] if run_seed else []))

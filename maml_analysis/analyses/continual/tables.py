@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from maml_analysis.analyses.analysis import Work
 from maml_analysis.analyses.continual.learner import Pass
 from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
-from maml_analysis.analyses.subject import Row, Subject, Tables, Work
-from maml_analysis.config.analyses import ContinualSettings
+from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.envs.family import Task
+from maml_analysis.instruments.subject import Row, Subject, Tables
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.continual import continual_metrics
 from maml_analysis.seeding import derive_seed
 from maml_analysis.workers import Workers
 
 _TABLES = ("matrix", "progress", "recovery", "plasticity", "drift")
-TABLES = tuple(f"continual_{name}" for name in (*_TABLES, "metrics"))
 
 
 def plan(subject: Subject[ContinualSettings]) -> Work:
@@ -35,12 +35,12 @@ def plan(subject: Subject[ContinualSettings]) -> Work:
     return Work(n, episodes * len(orders(subject, n)))
 
 
-def analyse(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
+def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
     settings, tasks = subject.settings, task_sequence(subject)
 
     def alone(task: Task, number: int, stream: str) -> TaskGroup:
         seed = derive_seed(settings.seed, stream, number)
-        return TaskGroup(subject.policy, subject.family, [task], [seed], number)
+        return TaskGroup(subject.method, subject.family, [task], [seed], number)
 
     # A repeated task keeps its first number, and with it the noise that it is scored under.
     names = [repr(task) for task in tasks]

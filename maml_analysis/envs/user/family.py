@@ -1,22 +1,23 @@
-"""A user's own Gymnasium environment, named as `file.py:callable` or `module:callable`."""
+"""Any Gymnasium environment as a task family: a user's own, or a registered one."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from maml_analysis.envs.family import Episodes, Family, Simulation, Task
-from maml_analysis.envs.user.instances import Instances, attribute_of
+from maml_analysis.envs.family import Episodes, Family, Image, Simulation, Task
+from maml_analysis.envs.user.instances import Instances, Recipe, attribute_of
 from maml_analysis.envs.user.plain_data import from_plain, leaves_of, numbers_in, to_plain
-from maml_analysis.envs.user.simulation import UserSimulation, method_of, seed_generators
+from maml_analysis.envs.user.simulation import UserSimulation, seed_generators
 from maml_analysis.envs.user.spaces import Spaces
+from maml_analysis.envs.user.tasks import OwnTasks, Ranges, VariedAttributes
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals
-from maml_analysis.user_code.loading import Code
+from maml_analysis.user_code.identity import local_classes
 
 _STATE_ADVICE = (
     "Results would then depend on the workers, and that state would not be saved. Set everything "
@@ -27,29 +28,68 @@ _STATE_ADVICE = (
 
 @dataclass(kw_only=True)
 class UserFamily(Family):
-    """Any environment with `sample_tasks(n)` and `set_task(task)` or `reset_task(task)`.
-
-    Each episode of a job gets its own instance. Discrete observations become one-hot, continuous
-    actions are clipped to their box, and `info["success"]` is used where it is given.
-    """
+    """Each episode of a job gets its own instance. docs/own-environment.md has the contract."""
 
     max_path_length: int = 0
     """Zero stands for the environment's own time limit, or 100 without one."""
+    env_kwargs: Mapping[str, Any] | None = None
+    vary: Ranges | None = None
+    test_vary: Ranges | None = None
 
     episodes_per_job = 1
 
     def __post_init__(self) -> None:
-        if self.reveal_task:
+        if self.reveal_task and not self.vary:
             raise InputError(f"an oracle needs to know what a task means; {self.name}'s are opaque")
-        self._instances = Instances(Code.named(self.name))
-        self.code_digest = self._instances.code.digest
+        if extra := set(self.test_vary or ()) - set(self.vary or ()):
+            raise InputError(
+                f"--test-vary names {min(extra)}, so --vary must give its training range"
+            )
+        self._instances = Instances(Recipe.of(self.name, self.env_kwargs or {}))
+        self.name = str(self.name)
+        self.code_digest = self._instances.recipe.digest
+        self._tasks = (
+            VariedAttributes(self.name, self.vary, self.test_vary or {})
+            if self.vary
+            else OwnTasks(self.name)
+        )
         (env,) = self._instances.first(1)
+        self._tasks.check(env)
         self._spaces = Spaces.of(env, self.name)
-        self.discrete = isinstance(self._spaces.actions, spaces.Discrete)
+        self.discrete = not isinstance(self._spaces.actions, spaces.Box)
+        self.action_options = self._spaces.action_options
         limit = attribute_of(env, "_max_episode_steps")
         self.max_path_length = self.max_path_length or limit or 100
+        self._repeats = True
         self._check_tasks_repeat()
         self._check_episodes_repeat()
+
+    @property
+    def state_size(self) -> int:
+        return spaces.flatdim(self._spaces.observations)
+
+    @property
+    def action_size(self) -> int:
+        return sum(self.action_options or [spaces.flatdim(self._spaces.actions)])
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return super().observation_shape if self.reveal_task else self._spaces.observation_shape
+
+    @property
+    def observation_dtype(self) -> type:
+        return np.float64 if self.reveal_task else self._spaces.observation_dtype
+
+    @property
+    def image(self) -> Image | None:
+        return None if self.reveal_task else self._spaces.image
+
+    @property
+    def own_preset(self) -> str | None:
+        return "image" if self.image else None
+
+    def flattener(self) -> Callable[[Any], Any]:
+        return self._spaces.flattened_for_policy
 
     def _check_tasks_repeat(self) -> None:
         draws = {
@@ -57,29 +97,41 @@ class UserFamily(Family):
         }
         if len(draws) > 1:
             self._warn_of_chance("sample_tasks")
+        ours, theirs = (
+            local_classes(self._drawn(e, 2, generator(0), "train"))
+            for e in self._instances.first(2)
+        )
+        if ours != theirs:
+            cause = f"each instance has its own class {min(c.__name__ for c in ours | theirs)}"
+            raise InputError(
+                f"{self.name}: {cause}, so tasks would not match. Define it at the top level"
+            )
 
     def _check_episodes_repeat(self) -> None:
-        """Play one episode on two new instances, and on the first again after another task."""
+        """Play one idle episode on two new instances, and on the first again after another task."""
         first, second = self._instances.first(2)
         if attribute_of(first, "update_running_mean"):
             cause = "has a wrapper that keeps running statistics from episode to episode"
             raise InputError(f"{self.name} {cause}. {_STATE_ADVICE}")
-        task, other = self.sample_tasks(2)
-        new, twin = self._trial(first, task, 0), self._trial(second, task, 0)
-        self._trial(first, other, 1)
-        again = self._trial(first, task, 0)
-        if not np.allclose(new, twin, rtol=1e-6, atol=1e-9):
+        self._probe, other = self.sample_tasks(2)
+        self._expected = self._trial(first, self._probe, 0)
+        if not _alike(self._expected, self._trial(second, self._probe, 0)):
             self._warn_of_chance("reset or step")
-        elif not np.allclose(new, again, rtol=1e-6, atol=1e-9):
+            self._repeats = False
+        self._trial(first, other, 1)
+        self._check_nothing_outlives_reset(first)
+
+    def _check_nothing_outlives_reset(self, env: Any) -> None:
+        if self._repeats and not _alike(self._expected, self._trial(env, self._probe, 0)):
             cause = "keeps state that outlives reset: one task and seed gave two different episodes"
             raise InputError(f"{self.name} {cause}. {_STATE_ADVICE}")
 
     def _trial(self, env: Any, task: Task, seed: int) -> np.ndarray:
         """An idle episode's summed observations and its rewards. It notes a report of success."""
-        idle = np.zeros((1, 1) if self.discrete else (1, 1, self.action_size), int)
+        idle = np.zeros((1, 1, *self.action_shape), int)
         with seeded_globals(generator(seed)):
             trial = self._simulation([env], [task], [generator(seed)])
-            seen = trial.observations.copy()
+            seen = trial.observations.astype(float)
             for time in range(self.max_path_length):
                 trial.step(time, idle)
                 seen += trial.observations
@@ -92,29 +144,28 @@ class UserFamily(Family):
         cause = f"{method} draws from neither self.np_random nor a global generator"
         warnings.warn(f"{self.name}: {cause}, so runs will not repeat", RunWarning, stacklevel=1)
 
-    @property
-    def state_size(self) -> int:
-        return spaces.flatdim(self._spaces.observations)
-
-    @property
-    def action_size(self) -> int:
-        return spaces.flatdim(self._spaces.actions)
-
     def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
-        (env,) = self._instances.first(1)
-        sample = method_of(env, self.name, "sample_tasks")
+        drawn = self._drawn(self._instances.first(1)[0], n, rng, split)
+        return [self._instances.task(to_plain(task)) for task in drawn]
+
+    def _drawn(self, env: Any, n: int, rng: np.random.Generator, split: str) -> Sequence[Any]:
         seed_generators(env, int(rng.spawn(1)[0].integers(2**31)))
         getattr(env, "unwrapped", env).np_random = rng
         with seeded_globals(rng), reporting_faults(self.name, "in sample_tasks"):
-            tasks = [self._instances.task(to_plain(task)) for task in sample(n)]
-        if len(tasks) != n:
-            raise InputError(f"{self.name}: sample_tasks({n}) gave {len(tasks)} tasks")
-        return tasks
+            drawn = self._tasks.draw(env, n, rng, split)
+        if len(drawn) != n:
+            raise InputError(f"{self.name}: sample_tasks({n}) gave {len(drawn)} tasks")
+        return drawn
 
     def classes(self, split: str) -> tuple[str, ...]:
         return ("task",)
 
     def task_from(self, params: Any) -> Task:
+        """With `vary`, a list of the attributes' values, or a mapping from their names."""
+        if self.vary:
+            is_named = isinstance(params, Mapping) and params.keys() == self.vary.keys()
+            values = [params[name] for name in self.vary] if is_named else params
+            return self._instances.task(self.task_vector(Task("task", values)).tolist())
         return self.adopt(Task("task", to_plain(params)))
 
     def adopt(self, task: Task) -> Task:
@@ -134,8 +185,18 @@ class UserFamily(Family):
     def _simulation(
         self, envs: Sequence[Any], tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
     ) -> UserSimulation:
-        return UserSimulation(self.name, self._spaces, envs, tasks, rngs, self.max_path_length)
+        return UserSimulation(self._tasks, self._spaces, envs, tasks, rngs, self.max_path_length)
 
     def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
         with seeded_globals(generator(seeds[0], "globals")):
-            return super()._run(tasks, seeds, *rest)
+            episodes = super()._run(tasks, seeds, *rest)
+        # Some state shows only after real actions or many resets, so the trial is played again
+        # after 1, 2, 4, ... rollouts.
+        self._instances.rollouts += 1
+        if self._instances.rollouts.bit_count() == 1:
+            self._check_nothing_outlives_reset(self._instances.first(1)[0])
+        return episodes
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(np.allclose(first, second, rtol=1e-6, atol=1e-9))

@@ -1,45 +1,110 @@
 """The instances of a user's environment that one process holds, and the tasks that they share."""
 
+import copy
 import sys
+import uuid
 import weakref
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import gymnasium
 from gymnasium import Env
+from gymnasium.envs.registration import EnvSpec
 
+from maml_analysis.config.family_names import EXAMPLES
 from maml_analysis.envs.family import Task
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals
 from maml_analysis.user_code.identity import Definitions, definitions_in, packed, unpacked
 from maml_analysis.user_code.loading import Code, modules_of
+from maml_analysis.user_code.reference import Reference, short_name
+from maml_analysis.user_code.sources import is_installed
 
-_imports: deque[tuple[Path, Definitions]] = deque(maxlen=64)
+_imports: deque[tuple[Path | None, Definitions]] = deque(maxlen=64)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make an instance: from a user's code, or from Gymnasium's record of an id."""
+
+    name: str
+    code: Code | None
+    spec: EnvSpec | None
+    arguments: Mapping[str, Any]
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, Any]) -> Self:
+        code = name.code if isinstance(name, Reference) else None
+        wanted = short_name(name)
+        if code and (code.file is None or wanted.isidentifier()):
+            return cls(str(name), code, None, arguments)
+        if code:  # As in Gymnasium, `module:Id-v0` imports the module that registers the id.
+            _ = code.namespace
+        # The record travels to the workers, which may never see the id registered.
+        by_name = {key.lower(): spec for key, spec in gymnasium.registry.items()}
+        if wanted.lower() not in by_name:
+            raise unknown_name("family or Gymnasium id", wanted, [*EXAMPLES, *gymnasium.registry])
+        return cls(str(name), code, by_name[wanted.lower()], arguments)
+
+    @property
+    def digest(self) -> str | None:
+        if self.code or not self.spec:
+            return self.code.digest if self.code else None
+        entry = self.spec.entry_point
+        with suppress(InputError):
+            code = (
+                Code.named(entry, Path.cwd()) if isinstance(entry, str) else Code.holding("", entry)
+            )
+            return None if code.file and is_installed(code.file) else code.digest
+        return None
+
+    def make(self) -> Any:
+        if self.spec:
+            return gymnasium.make(self.spec, **{"disable_env_checker": True, **self.arguments})
+        made = self.code and self.code.load()
+        if not callable(made):
+            cause = "each episode needs an instance of its own"
+            raise InputError(f"give the class of {self.name}, or a function that makes it: {cause}")
+        return made(**copy.deepcopy(self.arguments))
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.token == other.token
 
 
 class Instances:
     """They are made when first needed, and closed when nothing refers to them any more."""
 
-    def __init__(self, code: Code) -> None:
-        self.code, self._make = code, code.load()
-        self.definitions = definitions_in(code.namespace)
-        _imports.append((code.file, self.definitions))
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.rollouts = recipe, 0
+        self._file = recipe.code.file if recipe.code else None
+        self.definitions = (
+            definitions_in(recipe.code.namespace) if recipe.code and self._file else {}
+        )
+        _imports.append((self._file, self.definitions))
         self._made: list[Any] = []
         weakref.finalize(self, _close, self._made)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_this_worker, (self.code,)
+        return _in_this_worker, (self.recipe,)
 
     def first(self, count: int) -> list[Any]:
+        name = self.recipe.name
         while len(self._made) < count:
             # The same seed each time, since any instance may serve any episode.
-            with seeded_globals(generator(0)), reporting_faults(self.code.name, "while being made"):
-                env = self._make()
+            with seeded_globals(generator(0)), reporting_faults(name, "while being made"):
+                env = self.recipe.make()
             if any(env is other for other in self._made):
-                raise InputError(f"{self.code.name} must return a new environment at each call")
+                raise InputError(f"{name} must return a new environment at each call")
             self._made.append(env)
         return self._made[:count]
 
@@ -51,11 +116,11 @@ class Instances:
 
     def adopt(self, task: Task) -> Task:
         """The same task, if it was made with another import of the user's file."""
-        if getattr(task, "instances", None) is self:
+        if getattr(task, "instances", None) is self or self._file is None:
             return task
-        modules = (sys.modules[name] for name in modules_of([self.code.file]))
+        modules = (sys.modules[name] for name in modules_of([self._file]))
         senders: list[Definitions] = [definitions_in(vars(module)) for module in modules]
-        senders += [definitions for file, definitions in _imports if file == self.code.file]
+        senders += [definitions for file, definitions in _imports if file == self._file]
         known = [{k: v for k, v in each.items() if k in self.definitions} for each in senders]
         return self.task(unpacked(packed(task.params, self.definitions, *known), self.definitions))
 
@@ -75,9 +140,9 @@ def _arrived(instances: Instances, content: bytes) -> Task:
 
 
 @lru_cache(maxsize=2)
-def _in_this_worker(code: Code) -> Instances:
+def _in_this_worker(recipe: Recipe) -> Instances:
     """Kept from job to job, since making an environment can be slow."""
-    return Instances(code)
+    return Instances(recipe)
 
 
 def _close(envs: list[Any]) -> None:

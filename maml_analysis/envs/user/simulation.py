@@ -2,16 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from maml_analysis.envs.family import Simulation, Task
-from maml_analysis.envs.user.instances import attribute_of
 from maml_analysis.envs.user.plain_data import from_plain
 from maml_analysis.envs.user.spaces import Spaces, as_array
+from maml_analysis.envs.user.tasks import OwnTasks, VariedAttributes
 from maml_analysis.errors import EnvironmentFault, InputError, RunWarning
 from maml_analysis.user_code.calling import reporting_faults
 
@@ -23,19 +23,12 @@ _OLD_GYM = (
 _SIGNS_OF_OLD_GYM = ("keyword argument 'seed'", "keyword argument 'options'", "(expected 5, got 4)")
 
 
-def method_of(env: Any, owner: str, *names: str) -> Callable[..., Any]:
-    for name in names:
-        if callable(method := attribute_of(env, name)):
-            return method
-    raise InputError(f"{owner}: the environment has no method {' or '.join(names)}")
-
-
 class UserSimulation(Simulation):
     """`envs` holds one instance for each episode, task by task."""
 
     def __init__(
         self,
-        name: str,
+        source: OwnTasks | VariedAttributes,
         spaces: Spaces,
         envs: Sequence[Any],
         tasks: Sequence[Task],
@@ -44,7 +37,7 @@ class UserSimulation(Simulation):
     ) -> None:
         shape = len(tasks), len(envs) // len(tasks)
         super().__init__(*shape, horizon)
-        self._name, self._spaces = name, spaces
+        self._name, self._source, self._spaces = source.owner, source, spaces
         self._places = [f"in the task {task.params!r:.300}" for task in tasks]
         self._envs = dict(zip(np.ndindex(shape), envs, strict=True))
         self.reports_success = self.expects_success = False
@@ -52,15 +45,15 @@ class UserSimulation(Simulation):
             self._reset(env, task, tasks[task].params, int(rngs[task].integers(2**31)))
             for (task, _), env in self._envs.items()
         ]
-        self.observations = np.array(first, dtype=float).reshape(*shape, -1)
+        self.observations = np.array(first, dtype=spaces.observation_dtype).reshape(*shape, -1)
 
     def _reset(self, env: Any, task: int, params: Any, seed: int) -> np.ndarray:
-        set_task = method_of(env, self._name, "set_task", "reset_task")
         with self._calling(task):
             # Not every `reset` passes its seed on, and `set_task` may draw as well.
             seed_generators(env, seed)
-            set_task(from_plain(params))
+            self._source.apply(env, from_plain(params))
             result = env.reset(seed=seed)
+            self._source.check_applied(env, params)
         with self._checking(task):
             observation, _ = _parts(result, "reset", "observation", "info")
             return self._spaces.observation(observation)

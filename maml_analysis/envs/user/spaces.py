@@ -1,47 +1,136 @@
 """Between a user's Gymnasium spaces and the policy's flat arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from maml_analysis.envs.family import Image
 from maml_analysis.errors import InputError
+
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+_SMALLEST_PICTURE, _MOST_CHANNELS = 8, 4
+_MOST_FLOAT64 = 1024
 
 
 @dataclass(frozen=True)
 class Spaces:
-    observations: spaces.Box | spaces.Discrete
-    actions: spaces.Box | spaces.Discrete
+    observations: spaces.Space[Any]
+    actions: spaces.Space[Any]
 
     @classmethod
     def of(cls, env: Any, name: str) -> Self:
-        found = {key: getattr(env, key, None) for key in ("observation_space", "action_space")}
-        for key, space in found.items():
-            if not isinstance(space, spaces.Box | spaces.Discrete):
-                raise InputError(f"{name}: {key} must be a Gymnasium Box or Discrete: {space}")
-        return cls(*found.values())  # type: ignore[arg-type]
+        observations, actions = (
+            getattr(env, f"{k}_space", None) for k in ("observation", "action")
+        )
+        arrays = "a Gymnasium Box, Discrete, MultiDiscrete or MultiBinary"
+        if not isinstance(observations, spaces.Space) or not _has_fixed_size(observations):
+            wanted = f"{arrays}, or a Dict or Tuple of those"
+            raise InputError(f"{name}: observation_space must be {wanted}, not {observations}")
+        if not isinstance(actions, _ARRAYS):
+            raise InputError(f"{name}: action_space must be {arrays}, not {actions}")
+        return cls(observations, actions)
+
+    @cached_property
+    def observation_shape(self) -> tuple[int, ...]:
+        """A `Box` keeps its shape, and anything else is flattened."""
+        space = self.observations
+        return (
+            space.shape
+            if isinstance(space, spaces.Box) and space.shape
+            else (spaces.flatdim(space),)
+        )
+
+    @cached_property
+    def image(self) -> Image | None:
+        """For [height, width], with or without an axis of at most four channels."""
+        space, shape = self.observations, self.observation_shape
+        if not isinstance(space, spaces.Box) or len(shape) not in (2, 3):
+            return None
+        first = len(shape) == 3 and shape[2] > _MOST_CHANNELS
+        channels, *sides = shape if first else (*(shape[2:] or (1,)), *shape[:2])
+        is_bounded = space.is_bounded()
+        if channels > _MOST_CHANNELS or min(sides) < _SMALLEST_PICTURE:
+            return None
+        if len(shape) == 2 and not (is_bounded and space.low.min() == 0):  # Just a matrix.
+            return None
+        return Image(first, float(np.abs([space.low, space.high]).max()) if is_bounded else 1.0)
+
+    @cached_property
+    def observation_dtype(self) -> type:
+        """Large observations are kept as small as they allow."""
+        if not self.image and np.prod(self.observation_shape) <= _MOST_FLOAT64:
+            return np.float64
+        return np.uint8 if self.observations.dtype == np.uint8 else np.float32
+
+    @property
+    def action_options(self) -> tuple[int, ...] | None:
+        if isinstance(self.actions, spaces.MultiBinary):
+            return (2,) * spaces.flatdim(self.actions)
+        if isinstance(self.actions, spaces.MultiDiscrete):
+            return tuple(self.actions.nvec.ravel().tolist())
+        return None
 
     def observation(self, raw: Any) -> np.ndarray:
-        """As flat numbers. A `ValueError` says what is wrong with it."""
-        space = self.observations
-        if isinstance(space, spaces.Discrete):
-            if np.ndim(raw) == 0 and space.contains(int(raw)):
-                return np.asarray(spaces.flatten(space, int(raw)))
-            raise ValueError(f"the observation {raw!r} is outside {space}")
-        raw = as_array(raw)
-        if raw.shape != space.shape:
-            shapes = f"shape {raw.shape}, but observation_space has {space.shape}"
-            raise ValueError(f"an observation has {shapes}")
-        if not np.isfinite(raw).all():
+        """As flat numbers, with choices one-hot. A `ValueError` says what is wrong with it."""
+        flat = _flattened(self.observations, raw)
+        if flat.dtype.kind == "f" and not np.isfinite(flat).all():
             raise ValueError("non-finite observation")
-        return raw.ravel()
+        if self.observation_dtype is np.uint8 and flat.dtype != np.uint8 and (flat % 1).any():
+            raise ValueError("observation_space holds bytes, but an observation has fractions")
+        return flat
+
+    def flattened_for_policy(self, observations: Any) -> Any:
+        """One observation in its space's own form, or any number of arrays in their own shape."""
+        shape = self.observation_shape
+        if isinstance(self.observations, spaces.Box):
+            array = observations if hasattr(observations, "reshape") else np.asarray(observations)
+            is_shaped = tuple(array.shape[-len(shape) :]) == shape
+            return array.reshape(*array.shape[: -len(shape)], -1) if is_shaped else array
+        is_flat = hasattr(observations, "shape") and tuple(observations.shape[-1:]) == shape
+        return observations if is_flat else self.observation(observations)
 
     def action(self, action: np.ndarray) -> Any:
         space = self.actions
         if isinstance(space, spaces.Discrete):
             return int(action + space.start)
-        return action.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
+        action = action.reshape(space.shape or ())
+        if isinstance(space, spaces.Box):
+            return action.clip(space.low, space.high).astype(space.dtype)
+        return (action + getattr(space, "start", 0)).astype(space.dtype)
+
+
+def _has_fixed_size(space: spaces.Space[Any]) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(
+            map(_has_fixed_size, space.values() if isinstance(space, spaces.Dict) else space)
+        )
+    return isinstance(space, _ARRAYS)
+
+
+def _flattened(space: spaces.Space[Any], raw: Any) -> np.ndarray:
+    """In the order of `spaces.flatten`, which would let a wrong shape or choice pass."""
+    if isinstance(space, spaces.Dict):
+        if not isinstance(raw, Mapping) or not raw.keys() >= set(space):
+            raise ValueError(f"an observation must be a dict with the keys {list(space)}")
+        return np.concatenate([_flattened(part, raw[key]) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        if len(raw) != len(space):
+            raise ValueError(f"an observation has {len(raw)} parts, and its space {len(space)}")
+        return np.concatenate(list(map(_flattened, space, raw)))
+    array = as_array(raw)
+    if array.shape != space.shape:
+        shapes = f"shape {array.shape}, but observation_space has {space.shape}"
+        raise ValueError(f"an observation has {shapes}")
+    if isinstance(space, spaces.Box):
+        return array.ravel()
+    choice = array.astype(space.dtype)[()]
+    if (choice != array).any() or not space.contains(choice):
+        raise ValueError(f"the observation {raw!r} is outside {space}")
+    return np.asarray(spaces.flatten(space, choice))
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from maml_analysis.analyses.subject import Step
-from maml_analysis.learning.inner import adapt
+from maml_analysis.instruments.subject import Step
 from maml_analysis.learning.parameters import Params, distance, joined, select
 from maml_analysis.learning.sampling import TaskGroup
 
@@ -15,7 +14,7 @@ def shuffled_path(group: TaskGroup, start: Params, steps: Sequence[Step]) -> lis
     ends, origin = [], start
     for number, step in enumerate(steps):
         batch = step.batch.shuffled(group.generators("shuffle", number))
-        end = adapt(group.policy, origin, batch, step_scale=step.scale)
+        end = group.method.adapt(origin, batch, step_scale=step.scale)
         ends.append(_as_far_as(group, origin, end, step.params))
         origin = step.params
     return ends
@@ -42,8 +41,9 @@ def unrelated_network(group: TaskGroup) -> Params:
 def _as_far_as(group: TaskGroup, origin: Params, end: Params, real: Params) -> Params:
     """`end`, moved along its line so that each group is as far from `origin` as in `real`."""
     scaled = dict(origin)
-    for name in group.policy.config.adapted_groups:
-        own = select(origin, [name])
+    for name in group.method.groups:
+        if not (own := select(origin, [name])):  # It is frozen.
+            continue
         reached, wanted = distance(own, end), distance(own, real)
         factor = torch.where(reached > 0, wanted / reached, 0.0)
         for key, value in own.items():

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from maml_analysis.analyses.subject import Row, Subject
 from maml_analysis.config.analyses import LayerSettings
 from maml_analysis.envs.family import Episodes
-from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.errors import InputError
+from maml_analysis.instruments.subject import Row, Subject
 from maml_analysis.learning.parameters import Params, of_tasks
 from maml_analysis.learning.policy import Policy
 from maml_analysis.measures.catalogue import Measure, Value, look_up
 from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES
 from maml_analysis.measures.representation import Representation
+
+_MOST_NUMBERS, _FEWEST_STATES = 8_000_000, 64
+"""Large pictures get fewer states than were asked for, to bound memory and time."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,15 @@ class ProbeStates:
 
     @classmethod
     def draw(cls, states: np.ndarray, size: int, rng: np.random.Generator) -> "ProbeStates":
-        chosen = states[rng.permutation(len(states))[:size]].astype(np.float32)
-        distinct, index = np.unique(chosen, axis=0, return_inverse=True)
-        return cls(torch.from_numpy(distinct), index)
+        size = min(size, max(_FEWEST_STATES, _MOST_NUMBERS // states.shape[1]))
+        chosen = np.ascontiguousarray(states[rng.permutation(len(states))[:size]], np.float32)
+        # One item of bytes for each state: comparing number by number is slow for pictures.
+        keys = chosen.view(f"V{chosen[0].nbytes}")[:, 0]
+        _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(torch.from_numpy(chosen[first]), index)
 
     def inputs(self, policy: Policy) -> Representation:
-        return Representation(policy.inputs(self.distinct)[self.index])
+        return Representation(policy.network.inputs.scaled(self.distinct)[self.index])
 
     def outputs(self, policy: Policy, params: Params, task: int) -> torch.Tensor:
         own = of_tasks(params, slice(task, task + 1))
@@ -41,7 +47,7 @@ class ProbeStates:
     def layers(self, policy: Policy, params: Params, task: int = 0) -> dict[str, Representation]:
         """Each layer of one task's policy on these states."""
         own = of_tasks(params, slice(task, task + 1))
-        activations = policy.activations(own, self.distinct[None])
+        activations = policy.network.activations(own, self.distinct[None])
         return {name: Representation(x[0, self.index], name) for name, x in activations.items()}
 
 
@@ -53,20 +59,15 @@ def visited(task: int, *sources: Episodes) -> np.ndarray:
 
 
 def chosen_layers(subject: Subject[LayerSettings]) -> Sequence[str]:
-    return layers_among(subject.policy.config.layers, subject.settings.layers)
-
-
-def layers_among(layers: Sequence[str], wanted: Sequence[str] | None) -> Sequence[str]:
-    """The wanted layers in the network's order; by default all."""
-    for name in wanted or ():
-        if name not in layers:
-            raise unknown_name("layer", name, layers)
-    return [name for name in layers if name in (wanted or layers)]
+    return subject.policy.network.layers_named(subject.settings.layers)
 
 
 def chosen_measures(measures: Sequence[Any], n_states: int = 0) -> list[Measure]:
-    found = [look_up(measure) for measure in dict.fromkeys(measures)]
-    if n_states > MAX_PAIRWISE_SAMPLES and (pairwise := {"cka_rbf", "rsa"} & set(measures)):
+    sources = [getattr(measure, "source", measure) for measure in measures]
+    found = [look_up(each) for n, each in enumerate(measures) if sources[n] not in sources[:n]]
+    if n_states > MAX_PAIRWISE_SAMPLES and (
+        pairwise := {"cka_rbf", "rsa"} & {m.name for m in found}
+    ):
         limit = f"the limit of --n-states is {MAX_PAIRWISE_SAMPLES}"
         raise InputError(f"{min(pairwise)} compares every pair of states, so {limit}")
     if len({measure.name for measure in found}) < len(found):
@@ -81,5 +82,6 @@ def value_columns(value: Value) -> Row:
 def measured(
     measures: Sequence[Measure], x: Representation, y: Representation, same_units: bool = True
 ) -> Iterator[Row]:
+    same_units = same_units and x.values.shape == y.values.shape
     for measure in measures:
         yield {"measure": measure.name} | value_columns(measure(x, y, same_units))

@@ -5,26 +5,27 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import pandas as pd
 
+from maml_analysis.assembly import make_method, make_policy
 from maml_analysis.config.analyses import AnalysisSettings
-from maml_analysis.config.resolve import BANDIT_NAME
+from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Episodes, Family, Task
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.inner import Penalty, adapt
 from maml_analysis.learning.memory import check_memory
+from maml_analysis.learning.method import Method, Penalty
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.seeding import derive_seed
-from maml_analysis.store.checkpoints import checkpoint_path
-from maml_analysis.store.run import Run, load_run, state_of, warn_of_changed_simulators
-from maml_analysis.store.trust import family_for
+from maml_analysis.store.checkpoints import checkpoint_path, parameters_digest
+from maml_analysis.store.run import RunFolder, open_run, state_of, warn_of_changed_simulators
+from maml_analysis.store.trust import check_constants, named_again, open_parts, untrusted_code
 from maml_analysis.user_code.loading import refuse_while_importing
+from maml_analysis.user_code.reference import names_code
 from maml_analysis.workers import Workers
 
 Options = TypeVar("Options", bound=AnalysisSettings, covariant=True)
@@ -41,30 +42,25 @@ class Step(NamedTuple):
     params: Params
 
 
-class Work(NamedTuple):
-    """What an analysis is about to do."""
-
-    tasks: int
-    episodes: int
-    inputs: Mapping[str, Any] = MappingProxyType({})
-    """For the record: what else the result depends on."""
-
-
 class Snapshot(NamedTuple):
     """A run at one of its checkpoints."""
 
-    run: Run
+    run: RunFolder
     iteration: int
     params: Params
     checkpoints: Sequence[int]
 
+    @property
+    def digest(self) -> str:
+        return parameters_digest(self.params)
 
-Snapshots = Callable[[Run | Path, int | None], Snapshot]
+
+Snapshots = Callable[[RunFolder | Path, int | None], Snapshot]
 
 
-def stored_snapshot(source: Run | Path, iteration: int | None) -> Snapshot:
+def stored_snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot:
     """By default the last that was saved, with a warning if that is not the run's last."""
-    run = load_run(source)
+    run = open_run(source)
     state, last = state_of(run, iteration), run.config.num_iterations
     if iteration is None and state.iteration < last:
         missing = f"{checkpoint_path(run.path, last)} is missing or not yet written"
@@ -77,15 +73,21 @@ def stored_snapshot(source: Run | Path, iteration: int | None) -> Snapshot:
 class Subject(Generic[Options]):
     """A checkpoint, the family it is tested on, and the analysis's settings."""
 
-    run: Run
+    run: RunFolder
     settings: Options
+    config: TrainConfig
+    """The run's, with its code as the user named it."""
     family: Family
-    policy: Policy
+    method: Method
     params: Params
     checkpoint: int
     checkpoints: Sequence[int]
     snapshots: Snapshots
     """Opens other runs and checkpoints. A study's plan gives them as they will be."""
+
+    @property
+    def policy(self) -> Policy:
+        return self.method.policy
 
     @property
     def split(self) -> str:
@@ -94,18 +96,17 @@ class Subject(Generic[Options]):
     @property
     def steps(self) -> int:
         steps = self.settings.adapt_steps
-        return self.policy.config.adapt_steps if steps is None else steps
+        return self.config.adapt_steps if steps is None else steps
 
     @property
     def full_rate_steps(self) -> int:
         """How many steps keep the whole rate under `halve_rate`: those that the run trained for."""
-        return max(1, self.policy.config.training_steps)
+        return max(1, self.config.training_steps)
 
     @property
     def adapt_episodes(self) -> int:
-        config, bandit = self.policy.config, BANDIT_NAME.fullmatch(self.family.name)
-        pulls = int(bandit[3]) if bandit and self.family.name != config.env else None
-        return self.settings.adapt_batch_size or pulls or config.adapt_batch_size
+        own = self.family.own_batch_size if self.family.name != self.config.env else None
+        return self.settings.adapt_batch_size or own or self.config.adapt_batch_size
 
     @property
     def episodes_to_adapt(self) -> int:
@@ -133,7 +134,7 @@ class Subject(Generic[Options]):
     def groups(self, tasks: Sequence[Task], stream: str = "episodes") -> list[TaskGroup]:
         episodes = max(self.adapt_episodes, self.settings.eval_episodes)
         seed = derive_seed(self.settings.seed, stream)
-        return group_tasks(self.policy, self.family, tasks, episodes, seed)
+        return group_tasks(self.method, self.family, tasks, episodes, seed)
 
     def for_each_group(
         self, job: Callable[[Any, TaskGroup], Result], tasks: Sequence[Task], workers: Workers
@@ -159,9 +160,7 @@ class Subject(Generic[Options]):
             is_halved = self.settings.halve_rate and step >= self.full_rate_steps
             scale = self.settings.step_scale * (0.5 if is_halved else 1.0)
             pull = penalty if step else None
-            params = adapt(
-                self.policy, params, batch, step_scale=scale, groups=groups, penalty=pull
-            )
+            params = self.method.adapt(params, batch, step_scale=scale, groups=groups, penalty=pull)
             yield Step(batch, scale, params)
 
     def adapted(self, group: TaskGroup, params: Params, **options: Any) -> Params:
@@ -176,21 +175,43 @@ class Subject(Generic[Options]):
         episodes = self.settings.eval_episodes
         return group.roll_out(params, episodes, "score", mean_actions=mean_actions).episodes
 
+    def params_at(self, iteration: int) -> Params:
+        return self.snapshots(self.run, iteration).params
+
+    def other_policy(self, other: Snapshot, network: str | None) -> Policy:
+        """Another run's, on this family. If both have one network, it need be named only once."""
+        is_shared = other.run.config.network == self.config.network
+        named = (
+            network
+            or other.run._named.get("network")
+            or (self.config.network if is_shared else None)
+        )
+        if named is None and names_code(other.run.config.network):
+            raise untrusted_code(other.run.path, {"other_network": other.run.config.network})
+        policy = make_policy(named_again(other.run, ["network"], {"network": named}), self.family)
+        policy.check_params(other.params, other.run.path, self.family.name)
+        return policy
+
     def table(self, parts: Iterable[Iterable[Row]]) -> pd.DataFrame:
         rows = pd.DataFrame([row for part in parts for row in part])
         return rows.assign(split=self.split, checkpoint=self.checkpoint)
 
 
 def open_subject(
-    source: Run | Path, settings: AnalysisSettings, snapshots: Snapshots = stored_snapshot
+    source: RunFolder | Path, settings: AnalysisSettings, snapshots: Snapshots = stored_snapshot
 ) -> Subject[Any]:
     refuse_while_importing()
     run, iteration, params, checkpoints = snapshots(source, settings.checkpoint)
-    family = family_for(run, settings.env, settings.family_overrides())
-    policy = Policy.for_family(run.config, family)
-    policy.check_fit(params, run.path, family.name)
+    needed = ["network", "inner", "baseline", *(["outer"] if settings.outer else [])]
+    config, family = open_parts(run, needed, dict(settings), settings.family_overrides())
+    method = make_method(config, family, for_training=False)
+    policy = method.policy
+    policy.check_params(params, run.path, family.name)
+    check_constants(run, policy)
     warn_of_changed_simulators(run)
-    subject = Subject(run, settings, family, policy, params, iteration, checkpoints, snapshots)
+    subject = Subject(
+        run, settings, config, family, method, params, iteration, checkpoints, snapshots
+    )
     episodes = max(subject.adapt_episodes, settings.eval_episodes)
     flags = "--eval-episodes, --adapt-batch-size, --adapt-steps or --max-path-length"
     check_memory(policy, family, episodes, 1, max(subject.steps, 1), flags)

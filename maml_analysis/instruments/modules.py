@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from torch import nn
 
-from maml_analysis.analyses.layers import chosen_measures, measured
 from maml_analysis.errors import InputError
+from maml_analysis.instruments.layers import chosen_measures, measured
 from maml_analysis.measures.catalogue import UserMeasure, paired
 
 

@@ -1,6 +1,6 @@
 """From a tidy table to means with intervals."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,6 @@ from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.measures import intervals
 from maml_analysis.measures.intervals import Classes, Estimate
 from maml_analysis.report.ranges import SHARE, Range, range_of
-
-HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
-"""The continual metrics that figures and printed summaries show."""
 
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
 
@@ -29,7 +26,10 @@ def estimate(table: pd.DataFrame, value: str, by: str | Sequence[str] = ()) -> p
     """
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame, not {type(table).__name__}")
-    keys = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
+    keys = [by] if isinstance(by, str) else list(dict.fromkeys(() if by is None else by))
+    # An index may hold seeds or tasks, or repeat columns.
+    levels = [name for name in table.index.names if name is not None and name not in table]
+    table = (table.reset_index(levels) if levels else table).reset_index(drop=True)
     for name in (value, *keys):
         if name not in table:
             raise unknown_name("column", name, map(str, table.columns))
@@ -54,9 +54,13 @@ def estimates(
     table: pd.DataFrame,
     by: Sequence[str],
     value: str,
-    estimator: Callable[[np.ndarray, Classes], Estimate] = intervals.mean,
+    robust: bool = False,
 ) -> pd.DataFrame:
-    """One row for each group: `value, low, high, seeds, interval_over`, in order of appearance."""
+    """One row for each group: `value, low, high, seeds, interval_over`, in order of appearance.
+
+    `value` is the mean, or if `robust` the interquartile mean.
+    """
+    estimator = intervals.interquartile_mean if robust else intervals.mean
     table, rows = table.dropna(subset=value), []
     keys: list[Any] = list(by) or [np.zeros(len(table))]
     for key, group in table.groupby(keys, sort=False, dropna=False, observed=True):
@@ -143,16 +147,6 @@ def _cut(estimate: Estimate, limits: Range) -> Estimate:
     if not low - 1e-9 <= estimate.value <= high + 1e-9:
         return estimate
     return Estimate(*np.clip(estimate, low, high))
-
-
-def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:
-    """Add each task's `gain` and `success_gain` over its own step 0."""
-    first = adaptation.sort_values("step").groupby(["method", "seed", "task"])
-    before = first[["return", "success"]].transform("first")
-    return adaptation.assign(
-        gain=adaptation["return"] - before["return"],
-        success_gain=adaptation["success"] - before["success"],
-    )
 
 
 def filled(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:

@@ -1,0 +1,86 @@
+"""The record that describes an analysis whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from maml_analysis.config.analyses import AnalysisSettings
+    from maml_analysis.instruments.subject import Subject, Tables
+    from maml_analysis.report import Colours, Summary
+    from maml_analysis.workers import Workers
+
+Record = Mapping[str, Any]
+"""An analysis's settings, as stored beside its tables."""
+
+
+class Work(NamedTuple):
+    """What an analysis is about to do."""
+
+    tasks: int
+    episodes: int
+    inputs: Record = MappingProxyType({})
+    """For the record: what else the result depends on."""
+
+
+class Drawing(NamedTuple):
+    table: str
+    draw: Callable[[pd.DataFrame, Colours], Figure | None]
+    """Gives None where the figure does not apply."""
+    caption: str
+
+
+class Tabulation(NamedTuple):
+    table: str
+    summarise: Callable[[pd.DataFrame], Summary | None]
+
+
+def adapted_and_scored(record: Record) -> str:
+    return f"{adapting(record)}, and scored {episodes(record)}{scaling(record)}"
+
+
+def adapted_and_read(record: Record) -> str:
+    return f"{adapting(record)}, and took its states from {episodes(record)}{scaling(record)}"
+
+
+def adapting(record: Record) -> str:
+    steps, full, halved = record["adapt_steps"], record.get("full_rate_steps", 1), ""
+    if record["halve_rate"] and steps > full:
+        halved = ", the rate halved after the first" + (f" {full}" if full > 1 else "")
+    count = "1 inner step" if steps == 1 else f"{steps} inner steps"
+    return f"with {count} of {record['adapt_batch_size']} episodes{halved}"
+
+
+def episodes(record: Record) -> str:
+    return f"{record['eval_episodes']} fresh episodes with {record['actions']} actions."
+
+
+def scaling(record: Record) -> str:
+    scale = record.get("step_scale", 1)
+    return "" if scale == 1 else f" Steps were scaled by {scale:g}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """With a line in `catalogue.py`, this makes a command, a function and an entry of a study."""
+
+    settings: type[AnalysisSettings]
+    tables: tuple[str, ...]
+    """All that it may store. The first is the one that its function returns."""
+    plan: Callable[[Subject[Any]], Work]
+    """Refuses whatever can be refused without an episode, and counts the work."""
+    compute: Callable[[Subject[Any], Workers], Tables]
+    lines: Callable[[Tables], Iterator[str]]
+    """What the command prints about one run."""
+    figures: Mapping[str, Drawing] = field(default_factory=dict)
+    summaries: Mapping[str, Tabulation] = field(default_factory=dict)
+    procedure: Callable[[Record], str] = adapted_and_scored
+    """The end of its sentence in the report's methods."""
+    positional: tuple[str, ...] = ()
+    """Settings that its function also takes by position, after the run."""

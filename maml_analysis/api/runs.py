@@ -1,0 +1,98 @@
+"""A run, as users hold it."""
+
+import html
+import os
+from typing import TYPE_CHECKING, Any
+
+from maml_analysis.assembly import make_policy
+from maml_analysis.config.labels import method_label
+from maml_analysis.config.training import PARTS
+from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.learning.module import PolicyModule
+from maml_analysis.store.run import RunFolder, open_run, state_of
+from maml_analysis.store.tables import stored_tables
+from maml_analysis.store.trust import open_parts
+from maml_analysis.workers.isolation import isolated
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Run(RunFolder):
+    """A run folder. Its checkpoints and tables are read when asked for, so it may be training."""
+
+    @isolated()
+    def policy(self, checkpoint: int | None = None) -> PolicyModule:
+        """The meta-policy, by default the last saved, as a `torch.nn.Module` with `act`."""
+        config, family = open_parts(self, ["network"], {}, {})
+        policy, params = make_policy(config, family), state_of(self, checkpoint).params
+        policy.check_params(params, self.path, family.name)
+        own = {name: value[0] for name, value in policy.for_tasks(params, 1).items()}
+        return PolicyModule(policy, own, family.flattener())
+
+    def figure(self, name: str) -> "Figure":
+        """A figure of a stored table, by its file's name, such as "rep_change" or "probe_train"."""
+        from maml_analysis.analyses.catalogue import all_figures
+        from maml_analysis.api.drawing import run_figures
+
+        figures = all_figures()
+        sources: dict[str, Any] = {"learning_curve": ("learning_curve", None)}
+        for table in stored_tables(self.path / "analysis"):
+            own = (key for key, drawing in figures.items() if drawing.table == table.name)
+            sources |= {key + table.place.suffix: (key, table) for key in own}
+        if name not in sources:
+            if name in figures:
+                raise InputError(
+                    f"{self.path} has no table {figures[name].table}: run its analysis"
+                )
+            raise unknown_name(f"figure of {self.path}", name, sources)
+        key, table = sources[name]
+        rows = table.read() if table else self.metrics
+        record = table.record if table else {"env": self.config.env}
+        if drawn := run_figures(self, [key], rows, record):
+            return drawn[key]
+        raise InputError(f"the figure {name} does not apply to {self.path}")
+
+    def _facts(self) -> dict[str, object]:
+        config, saved = self.config, self.checkpoints
+        tables = sorted(path.stem for path in self.path.glob("analysis/*.csv"))
+        return {
+            "method": method_label(config),
+            "family": config.env,
+            "seed": config.seed,
+            "iterations": f"{max(saved, default=0)} of {config.num_iterations}",
+            "tables": ", ".join(tables) or "none yet",
+            "folder": self.path,
+        }
+
+    def __repr__(self) -> str:
+        layout = "<Run {method} on {family}, seed {seed}, {iterations} iterations, in {folder}>"
+        return layout.format_map(self._facts())
+
+    def _repr_html_(self) -> str:
+        return facts_as_html("Run", self._facts())
+
+
+def facts_as_html(title: str, facts: dict[str, object]) -> str:
+    cell = '<{0} style="text-align: left">{1}</{0}>'
+    rows = (
+        f"<tr>{cell.format('th', key)}{cell.format('td', html.escape(str(value)))}</tr>"
+        for key, value in facts.items()
+    )
+    return f"<table><caption>{html.escape(title)}</caption>{''.join(rows)}</table>"
+
+
+def load_run(
+    path: str | os.PathLike[str],
+    env: Any = None,
+    *,
+    network: Any = None,
+    inner: Any = None,
+    outer: Any = None,
+    baseline: Any = None,
+) -> Run:
+    """Open a run folder. Code that it names runs only if you name it again, or give the object."""
+    named = dict(zip(PARTS, (env, network, inner, outer, baseline), strict=True))
+    if isinstance(path, Run) and all(value is None for value in named.values()):
+        return path
+    return Run(**vars(open_run(path, named)))

@@ -1,0 +1,156 @@
+"""From a run's settings to its parts. Nothing below this module sees a `TrainConfig`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from torch import nn
+
+from maml_analysis.config.labels import method_label
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.family import Family
+from maml_analysis.errors import InputError
+from maml_analysis.learning.advantages import Advantages
+from maml_analysis.learning.baselines import Baseline, LinearBaseline
+from maml_analysis.learning.distributions import Categorical, Gaussian, MultiCategorical
+from maml_analysis.learning.inner import InnerStep, PpoInnerStep, TrpoInnerStep, VpgInnerStep
+from maml_analysis.learning.loop import Schedule
+from maml_analysis.learning.method import Method
+from maml_analysis.learning.networks.any_module import ModuleNetwork
+from maml_analysis.learning.networks.convolutional import ConvolutionalNetwork
+from maml_analysis.learning.networks.inputs import Inputs
+from maml_analysis.learning.networks.network import Network
+from maml_analysis.learning.networks.perceptron import Perceptron
+from maml_analysis.learning.outer import OuterStep, PpoOuterStep, TrpoOuterStep, VpgOuterStep
+from maml_analysis.learning.part import Part
+from maml_analysis.learning.policy import Policy
+from maml_analysis.user_code.calling import reporting_faults
+from maml_analysis.user_code.reference import Reference, names_code, resolve, short_name
+
+Kind = TypeVar("Kind", bound=Part)
+
+BUILT_IN: dict[str, dict[str, type[Part]]] = {
+    "network": {"mlp": Perceptron, "conv": ConvolutionalNetwork},
+    "inner": {"vpg": VpgInnerStep, "ppo": PpoInnerStep, "trpo": TrpoInnerStep},
+    "outer": {"vpg": VpgOuterStep, "ppo": PpoOuterStep, "trpo": TrpoOuterStep},
+    "baseline": {"linear": LinearBaseline},
+}
+_MOST_BASELINE_STATES = 1024
+
+
+def build(kind: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
+    """An instance, with each argument taken from `facts` or else from the settings."""
+    values = {**dict(config), "training_steps": config.training_steps, **facts}
+    return kind(**{key: values[key] for key in inspect.signature(kind).parameters if key in values})
+
+
+def _part(key: str, base: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
+    name = getattr(config, key)
+    found = resolve(key, name, BUILT_IN[key])
+    if isinstance(found, type) and issubclass(found, base):
+        with reporting_faults(name, "while being made"):
+            return build(found, config, **facts)
+    if not isinstance(found, base):
+        raise InputError(f"{name} must be a subclass of ma.{base.__name__}, or an instance of one")
+    return found
+
+
+def make_policy(config: TrainConfig, family: Family) -> Policy:
+    shape, image = family.observation_shape, family.image
+    inputs = build(Inputs, config, observation_shape=shape, image=image)
+    for name in ("input_offset", "input_scale"):
+        if (count := len(getattr(config, name))) > inputs.size:
+            raise InputError(
+                f"{name} has {count} numbers, and {family.name} observes {inputs.size}"
+            )
+    network = _network(config, inputs, family.action_size)
+    if family.action_options:
+        return Policy(network, MultiCategorical(family.action_options))
+    return Policy(network, Categorical() if family.discrete else Gaussian(config.init_std))
+
+
+def _network(config: TrainConfig, inputs: Inputs, outputs: int) -> Network:
+    found = resolve("network", config.network, BUILT_IN["network"])
+    if not isinstance(config.network, Reference):
+        return build(found, config, inputs=inputs, outputs=outputs)
+    if isinstance(found, nn.Module) or not callable(found):
+        wanted = "a class or function of (observation_shape, outputs)"
+        raise InputError(f"the network must be {wanted}, since each seed needs a new module")
+    return ModuleNetwork(inputs, outputs, found, short_name(config.network))
+
+
+def make_method(config: TrainConfig, family: Family, for_training: bool = True) -> Method:
+    """An analysis takes no outer step, so it does not ask for the code of one."""
+    policy = make_policy(config, family)
+    network = policy.network
+    if not (groups := network.groups_named(config.adapt_layers)):
+        raise InputError("adapt_layers names no layer of this network")
+    inner = _part("inner", InnerStep, config)
+    if config.learn_rates and "learn_rates" not in inner.settings():
+        raise InputError(f"the inner step {config.inner} has no rates that could be learned")
+    is_plain = network.inputs.image is None and network.inputs.size <= _MOST_BASELINE_STATES
+    baseline = _part("baseline", Baseline, config, reads_states=is_plain)
+    return Method(
+        method_label(config),
+        policy,
+        groups,
+        inner,
+        _part("outer", OuterStep, config) if for_training else OuterStep(),
+        build(Advantages, config, baseline=baseline),
+        config.kl_penalty,
+        config.entropy_bonus,
+    )
+
+
+def parts_of(method: Method) -> dict[str, Part]:
+    """By the setting that chooses each."""
+    network, baseline = method.policy.network, method.advantages.baseline
+    return {"network": network, "inner": method.inner, "outer": method.outer, "baseline": baseline}
+
+
+def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> set[str]:
+    """Those that some part reads, in training or in an analysis."""
+
+    def read_by(key: str) -> set[str]:
+        # An instance that the user made has its own values.
+        name, part = getattr(config, key), parts_of(method)[key]
+        return {key, *(() if resolve(key, name, BUILT_IN[key]) is part else part.settings())}
+
+    used = {"env", "algo", "seed", "init_from", "adapt_layers", "adapt_steps", "adapt_batch_size"}
+    used |= family.settings_in_effect() | method.policy.network.inputs.settings()
+    used |= read_by("network") | read_by("inner") | read_by("baseline")
+    used |= method.advantages.settings() | (set() if method.policy.discrete else {"init_std"})
+    if not config.never_trains:
+        used |= build(Schedule, config).settings() | read_by("outer")
+        used |= {"save_every", "entropy_bonus"}
+    # These shape the meta-gradient through an inner step.
+    through_a_step = {"kl_penalty", "first_order", "curvature"}
+    return used | {"kl_penalty"} if config.training_steps else used - through_a_step
+
+
+def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:
+    """Each part in its own words. A user's parts are not run for that: `own` has their words."""
+    inputs = build(Inputs, config)
+    words = {"inputs": inputs.describe(), "advantages": build(Advantages, config).describe()}
+    for key, kinds in BUILT_IN.items():
+        if names_code(name := getattr(config, key)):
+            words[key] = own.get(key, short_name(name))
+        else:
+            words[key] = (
+                own.get(key) or build(kinds[name], config, inputs=inputs, outputs=1).describe()
+            )
+    return words
+
+
+def code_of(config: TrainConfig, method: Method, family: Family) -> dict[str, str]:
+    """The hash of each piece of the user's code, by the setting that names it."""
+    digests = {key: name.code.digest for key, name in config.named_code().items()}
+    others = {"env": family.code_digest, "constants": method.policy.network.constants_digest}
+    return digests | {key: digest for key, digest in others.items() if digest}
+
+
+def own_descriptions(config: TrainConfig, method: Method) -> dict[str, str]:
+    """Those that the settings alone would not give, to be stored with the run."""
+    usual = descriptions(config, {})
+    words = {key: str(part.describe()) for key, part in parts_of(method).items()}
+    return {key: text for key, text in words.items() if text != usual[key]}

@@ -1,0 +1,47 @@
+"""What a family's name says. This is the one place that reads it."""
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from maml_analysis.errors import unknown_name
+from maml_analysis.user_code.reference import Reference, as_named
+
+LOCOMOTION = ("cheetah-dir", "cheetah-vel", "ant-dir", "ant-vel", "ant-goal")
+EXAMPLES = (
+    *("navigation", "bandit-k5-n10", "gaussian-bandit-k5-n10", "tabular-mdp", *LOCOMOTION),
+    *("ml1-reach-v3", "ml10", "ml45"),
+)
+"""One name of each built-in kind."""
+
+
+class FamilyName(NamedTuple):
+    name: str
+    """In its usual spelling. A user's own is kept as typed."""
+    kind: str
+    preset: str | None = None
+    arguments: Mapping[str, Any] = MappingProxyType({})
+    """Those of the family's class."""
+    settings: Mapping[str, Any] = MappingProxyType({})
+    """Training settings that the name stands for."""
+
+
+def family_name(given: Any) -> FamilyName:
+    """`given` comes from the user, so code that it names is trusted."""
+    typed = as_named(given)
+    if isinstance(typed, Reference):
+        return FamilyName(typed, "user")
+    name = typed.lower().replace("_", "-")
+    if bandit := re.fullmatch(r"(gaussian-)?bandit-k([1-9]\d*)-n([1-9]\d*)", name):
+        pulls = int(bandit[3])
+        arguments = {"arms": int(bandit[2]), "gaussian": bool(bandit[1]), "pulls": pulls}
+        return FamilyName(name, "bandit", "bandit", arguments, {"adapt_batch_size": pulls})
+    if name in ("ml10", "ml45") or name.startswith("ml1-"):
+        is_short = name.startswith("ml1-") and not name.endswith("-v3")
+        return FamilyName(f"{name}-v3" if is_short else name, "metaworld", "metaworld")
+    if name in EXAMPLES:
+        return FamilyName(name, "locomotion" if name in LOCOMOTION else name, name)
+    if re.fullmatch(r".+-v\d+", name):
+        return FamilyName(typed, "user")  # A Gymnasium id.
+    raise unknown_name("family", name, EXAMPLES)

@@ -1,0 +1,64 @@
+"""A method, and the one `adapt` behind sampling, the meta-loss and every analysis."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from maml_analysis.learning.advantages import Advantages
+from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.inner import InnerStep
+from maml_analysis.learning.parameters import Params, select
+from maml_analysis.learning.policy import Policy
+
+if TYPE_CHECKING:
+    from maml_analysis.learning.outer import OuterStep
+
+Penalty = Callable[[Params], Params]
+"""A penalty's proximal operator: it pulls the parameters that a step proposes."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """What adapts, how it adapts, and how its starting point is learned."""
+
+    label: str
+    policy: Policy
+    groups: tuple[str, ...]
+    """Those of the network's groups that adapt."""
+    inner: InnerStep
+    outer: "OuterStep"
+    advantages: Advantages
+    kl_penalty: float = 0.0
+    entropy_bonus: float = 0.0
+
+    def initial_params(self, rng: np.random.Generator) -> Params:
+        """The policy's meta-parameters, and any of the inner step's own."""
+        params = self.policy.initial_params(rng)
+        adapting = select(self.policy.for_tasks(params, 1), self.groups)
+        return params | self.inner.meta_parameters({k: v[0] for k, v in adapting.items()})
+
+    @torch.enable_grad()
+    def adapt(
+        self,
+        params: Params,
+        batch: Batch,
+        *,
+        step_scale: float = 1.0,
+        groups: Collection[str] | None = None,
+        penalty: Penalty | None = None,
+    ) -> Params:
+        """One inner step for each task: parameters [T, ...] in, new parameters out.
+
+        Only `groups` (by default the method's) change; the others are the same tensors. If `params`
+        require gradients, the result can be differentiated with respect to them.
+        """
+        names = list(select(params, self.groups if groups is None else groups))
+        if step_scale == 0 or not names:
+            return params
+        stepped = self.inner.step(self.policy, params, batch, names, step_scale)
+        keeps_graph = any(value.requires_grad for value in params.values())
+        params = params | {k: stepped[k] if keeps_graph else stepped[k].detach() for k in names}
+        return penalty(params) if penalty else params

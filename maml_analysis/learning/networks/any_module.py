@@ -1,0 +1,163 @@
+"""Any feed-forward `nn.Module` as a function of its parameters."""
+
+import copy
+import hashlib
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from maml_analysis.errors import EnvironmentFault, InputError
+from maml_analysis.learning.networks.inputs import Inputs
+from maml_analysis.learning.networks.network import Actor, Network
+from maml_analysis.learning.networks.tracing import Trace, recording, traced
+from maml_analysis.learning.parameters import Params, flatten
+from maml_analysis.seeding import generator
+from maml_analysis.user_code.calling import reporting_faults, seeded_globals
+
+Make = Callable[[tuple[int, ...], int], nn.Module]
+
+
+class ModuleNetwork(Network):
+    """`make(observation_shape, outputs)` gives a module from [N, *shape] to [N, outputs].
+
+    It runs in evaluation mode. Its buffers and frozen parameters are constants, the same for every
+    seed. All tasks go through it at once, by `torch.func.vmap`.
+    """
+
+    def __init__(self, inputs: Inputs, outputs: int, make: Make, name: str) -> None:
+        self.inputs, self.outputs, self._make, self._name = inputs, outputs, make, name
+        # `functional_call` swaps a module's tensors while it runs, so each thread has its own.
+        self._local = threading.local()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_local"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _local=threading.local())
+
+    def _made(self, rng: np.random.Generator) -> nn.Module:
+        with seeded_globals(rng), reporting_faults(self._name, "while being made"):
+            module = self._make(self.inputs.shape, self.outputs)
+            if not isinstance(module, nn.Module):
+                raise InputError(f"{self._name} must return an nn.Module, not {module!r:.80}")
+            module = module.float().eval()
+            if any(map(nn.parameter.is_lazy, module.parameters())):
+                module(torch.zeros(2, *self.inputs.shape))
+        return module
+
+    @property
+    def _module(self) -> nn.Module:
+        if not hasattr(self._local, "module"):
+            # A copy, in case `make` builds on a module that it shares, such as a pretrained body.
+            self._local.module = copy.deepcopy(self._made(generator(0)))
+        return cast(nn.Module, self._local.module)
+
+    @cached_property
+    def _trace(self) -> Trace:
+        module = self._module
+        try:
+            with reporting_faults("it", f"on inputs of shape {['N', *self.inputs.shape]}"):
+                trace = traced(module, self.inputs.shape, self.outputs)
+            with reporting_faults(
+                "it", "to be differentiated twice for two tasks (torch.func.vmap)"
+            ):
+                self._try_meta_gradient()
+        except (InputError, EnvironmentFault) as reason:
+            raise InputError(f"{self._name} cannot be a policy: {reason}") from None
+        return trace
+
+    @torch.enable_grad()
+    def _try_meta_gradient(self) -> None:
+        own = {k: v.detach() for k, v in self._module.named_parameters() if k in self.shapes}
+        leaves = {name: torch.stack([value, value]).requires_grad_() for name, value in own.items()}
+        loss = self._for_tasks(self._call, leaves, torch.ones(2, 3, *self.inputs.shape))
+        slopes = torch.autograd.grad(
+            loss.square().sum(), [*leaves.values()], create_graph=True, materialize_grads=True
+        )
+        flatten(slopes).square().sum().backward()
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return self._trace.layers
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        trained = (pair for pair in self._module.named_parameters() if pair[1].requires_grad)
+        return {name: tuple(value.shape) for name, value in trained}
+
+    @property
+    def units(self) -> int:
+        return self._trace.units + self.inputs.size
+
+    @cached_property
+    def constants_digest(self) -> str | None:
+        tensors = [*self._module.named_parameters(), *self._module.named_buffers()]
+        constants = [
+            value.detach().float().cpu() for name, value in tensors if name not in self.shapes
+        ]
+        content = b"".join(value.numpy().tobytes() for value in constants)
+        return hashlib.sha256(content).hexdigest() if constants else None
+
+    def initial_params(self, rng: np.random.Generator) -> Params:
+        """The module's own initialisation, seeded."""
+        fresh = dict(self._made(rng).named_parameters())
+        return {name: fresh[name].detach().clone() for name in self.shapes}
+
+    def _call(self, params: Params, x: Tensor) -> Tensor:
+        module, like = self._module, next(iter(params.values()))
+        if getattr(self._local, "kind", None) != (like.dtype, like.device):
+            self._local.kind = like.dtype, like.device
+            module.to(like)
+        return cast(Tensor, functional_call(module, params, (x,)))
+
+    def _call_and_record(self, params: Params, x: Tensor) -> dict[str, Tensor]:
+        with recording(self._module, self.layers) as calls:
+            self._call(params, x)
+        return {name: dict(calls)[name].reshape(len(x), -1) for name in self.layers}
+
+    def _for_tasks(self, function: Callable[..., Any], params: Params, x: Tensor) -> Any:
+        own = {name: params[name] for name in self.shapes}
+        if len(x) > 1:
+            return vmap(function)(own, x)
+        result = function({name: value[0] for name, value in own.items()}, x[0])
+        return {k: v[None] for k, v in result.items()} if isinstance(result, dict) else result[None]
+
+    def forward(self, params: Params, observations: Tensor) -> Tensor:
+        x = self.inputs.prepared(params, observations)
+        return cast(Tensor, self._for_tasks(self._call, params, x))
+
+    def activations(self, params: Params, observations: Tensor) -> dict[str, Tensor]:
+        x = self.inputs.prepared(params, observations)
+        return dict(self._for_tasks(self._call_and_record, params, x))
+
+    def actor(self, params: Params) -> Actor:
+        # For one task, a plain module is several times as fast.
+        is_alone = len(next(iter(params.values()))) == 1
+        plain = (
+            self.module({name: value[0] for name, value in params.items()}) if is_alone else None
+        )
+
+        @torch.no_grad()
+        def forward(observations: np.ndarray) -> np.ndarray:
+            x = self.inputs.prepared(params, torch.from_numpy(observations))
+            outputs = self._for_tasks(self._call, params, x) if plain is None else plain(x[0])[None]
+            return np.array(outputs.numpy())
+
+        return forward
+
+    def module(self, params: Params) -> nn.Module:
+        module = copy.deepcopy(self._module).to(next(iter(params.values())))
+        module.load_state_dict({name: params[name] for name in self.shapes}, strict=False)
+        return module
+
+    def settings(self) -> set[str]:
+        return set()
+
+    def describe(self) -> str:
+        return f"the network {self._name}"

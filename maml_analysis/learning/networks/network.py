@@ -1,0 +1,96 @@
+"""The interface of a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch import Tensor, nn
+
+from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.learning.networks.inputs import Inputs
+from maml_analysis.learning.parameters import Params, group_of
+from maml_analysis.learning.part import Part
+
+Actor = Callable[[np.ndarray], np.ndarray]
+"""Observations [T, N, size] -> outputs [T, N, :]. Each rollout gets a new one."""
+
+
+class Network(Part, ABC):
+    """It holds no parameters. Those that it is given have a task axis: [T, ...]."""
+
+    inputs: Inputs
+    outputs: int
+
+    @property
+    @abstractmethod
+    def layers(self) -> tuple[str, ...]:
+        """From the input to the head."""
+
+    @property
+    @abstractmethod
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each meta-parameter, under a name that starts with its group's."""
+
+    @property
+    @abstractmethod
+    def units(self) -> int:
+        """The activations of one sample, which decide how much memory a batch needs."""
+
+    @abstractmethod
+    def initial_params(self, rng: np.random.Generator) -> Params:
+        """Meta-parameters, without the task axis."""
+
+    @abstractmethod
+    def forward(self, params: Params, observations: Tensor) -> Tensor:
+        """[T, N, size] -> [T, N, outputs]: the action mean or the logits."""
+
+    @abstractmethod
+    def activations(self, params: Params, observations: Tensor) -> dict[str, Tensor]:
+        """[T, N, size] -> each layer's output [T, N, units]."""
+
+    @abstractmethod
+    def actor(self, params: Params) -> Actor:
+        """`forward` in NumPy arrays, as fast as it can be made."""
+
+    @abstractmethod
+    def module(self, params: Params) -> nn.Module:
+        """With one task's parameters, without the task axis. It reads [N, *inputs.shape]."""
+
+    @property
+    def constants_digest(self) -> str | None:
+        """The hash of any tensors that it needs and that no checkpoint holds."""
+        return None
+
+    @property
+    def head(self) -> str:
+        return self.layers[-1]
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """All that could adapt: any context, any parameters outside the layers, and the layers."""
+        loose = [name for name in map(group_of, self.shapes) if name not in self.layers]
+        context = ["context"] if self.inputs.context_size else []
+        return tuple(dict.fromkeys([*context, *loose, *self.layers]))
+
+    def groups_named(self, names: Sequence[str]) -> tuple[str, ...]:
+        """`names` with `all`, `body` and `head` spelt out, in the network's order."""
+        groups = self.groups
+        body = tuple(name for name in groups[:-1] if name != "context" or name in self.layers)
+        words = {"all": groups, "body": body, "head": (self.head,)}
+        meaning = words | {name: (name,) for name in groups}
+        for name in names:
+            if name not in meaning:
+                raise unknown_name("layer in adapt_layers", name, meaning)
+            if words.get(name, meaning[name]) != meaning[name]:
+                either = f"the layer of that name, or {' and '.join(words[name])}"
+                raise InputError(f"in adapt_layers, {name!r} could mean {either}. Rename the layer")
+        return tuple(group for group in groups if any(group in meaning[name] for name in names))
+
+    def layers_named(self, names: Sequence[str] | None) -> tuple[str, ...]:
+        """In the network's order; by default all. The last is also called `head`."""
+        meaning = {"head": self.head} | {name: name for name in self.layers}
+        for name in names or ():
+            if name not in meaning:
+                raise unknown_name("layer", name, dict.fromkeys([*self.layers, "head"]))
+        wanted = {meaning[name] for name in names or self.layers}
+        return tuple(name for name in self.layers if name in wanted)

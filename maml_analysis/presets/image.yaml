@@ -1,0 +1,6 @@
+# For a user's environment whose observations are pictures. The batch is small, to save memory.
+network: conv
+meta_batch_size: 10
+adapt_batch_size: 10
+gae_lambda: 0.8
+cg_damping: 0.01

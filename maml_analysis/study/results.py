@@ -1,0 +1,129 @@
+"""A study, as users hold it in Python."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from maml_analysis.analyses.catalogue import all_figures, all_summaries
+from maml_analysis.api.drawing import draw_figures, parts_of_table
+from maml_analysis.api.runs import Run, facts_as_html, load_run
+from maml_analysis.config.training import PARTS, TrainConfig
+from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.store.run import holds_run, run_id
+from maml_analysis.store.study_folder import StudyFolder, holds_study
+from maml_analysis.store.trust import is_same
+from maml_analysis.user_code.reference import as_named
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Study:
+    """A study's folder. Its tables are read, and checked, when asked for."""
+
+    def __init__(self, path: Path, named: Sequence[tuple[str, str]] = ()) -> None:
+        self.path, self._folder, self._named = path, StudyFolder(path), named
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The runs that failed, or lack an analysis, each with the cause."""
+        return dict(self._folder.manifest.get("failures", {}))
+
+    @property
+    def runs(self) -> list[Run]:
+        """In the study's order. One whose folder has been deleted is left out."""
+        found = [load_run(path) for path in sorted(self.path.glob("runs/*/*/*")) if holds_run(path)]
+        by_id = {run_id(run.config): run for run in found}
+        listed = (run_id(TrainConfig.parse(r["settings"])) for r in self._folder.manifest["runs"])
+        return [self._with_code(by_id[each]) for each in dict.fromkeys(listed) if each in by_id]
+
+    def _with_code(self, run: Run) -> Run:
+        # An exact name goes last, and so wins over a namesake in another file.
+        offers = sorted(self._named, key=lambda pair: pair[1] == getattr(run.config, pair[0]))
+        return load_run(run, **{key: name for key, name in offers if is_same(run, key, name)})
+
+    def table(self, name: str, family: str | None = None) -> pd.DataFrame:
+        """All runs' rows of a table such as "adaptation", with `method`, `family` and `seed`."""
+        if name not in self._folder.checksums:
+            raise unknown_name(f"table of {self.path}", name, self._folder.checksums)
+        table = self._folder.read(name)
+        if family is None:
+            return table
+        _only("family", family, list(table["family"].unique()))
+        return table[table["family"] == family].reset_index(drop=True)
+
+    def summary(
+        self, name: str, family: str | None = None, split: str | None = None
+    ) -> pd.DataFrame:
+        """Estimates with their intervals, as in summary/, such as "return" or "attribution"."""
+        summaries = self._available("summary", name, all_summaries())
+        summary = summaries[name].summarise(self._part(summaries[name].table, family, split))
+        if summary is None or summary.numbers.empty:
+            raise InputError(f"the summary {name} does not apply to this study")
+        return summary.numbers
+
+    def figure(self, name: str, family: str | None = None, split: str | None = None) -> "Figure":
+        """As in figures/, such as "adaptation". `split` is by default the test split."""
+        rows = self._part(self._available("figure", name, all_figures())[name].table, family, split)
+        if drawn := draw_figures([name], rows, self._folder.manifest["labels"]):
+            return drawn[name]
+        raise InputError(f"the figure {name} does not apply to this study")
+
+    def _available(self, kind: str, name: str, every: Mapping[str, Any]) -> dict[str, Any]:
+        own = {key: each for key, each in every.items() if each.table in self._folder.checksums}
+        if name not in own:
+            raise unknown_name(f"{kind} of {self.path}", name, own)
+        return own
+
+    def _part(self, table: str, family: str | None, split: str | None) -> pd.DataFrame:
+        parts = parts_of_table(self.table(table))
+        family = _only("family", family, list(dict.fromkeys(name for name, _ in parts)))
+        splits = [own for name, own in parts if name == family]
+        return parts[
+            family, _only("split", split or ("test" if "test" in splits else None), splits)
+        ]
+
+    def _facts(self) -> dict[str, object]:
+        runs = self._folder.manifest["runs"]
+        return {
+            "methods": "; ".join(dict.fromkeys(run["label"] for run in runs)),
+            "families": ", ".join(dict.fromkeys(run["settings"]["env"] for run in runs)),
+            "runs": f"{len(runs)} runs"
+            + (f", {len(self.failures)} failed" if self.failures else ""),
+            "tables": ", ".join(self._folder.checksums),
+            "folder": self.path,
+        }
+
+    def __repr__(self) -> str:
+        layout = "<Study {title!r}: {methods} on {families}, {runs}, in {folder}>"
+        return layout.format(title=self._folder.manifest["title"], **self._facts())
+
+    def _repr_html_(self) -> str:
+        return facts_as_html(self._folder.manifest["title"], self._facts())
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def _only(key: str, given: str | None, present: list[str]) -> str:
+    if given is None and len(present) > 1:
+        raise InputError(f"choose with {key}=..., from {', '.join(present)}")
+    if given is not None and given not in present:
+        raise unknown_name(key, given, present)
+    return given or present[0]
+
+
+def load_study(folder: str | os.PathLike[str], **named: Any) -> Study:
+    """Open a study's folder. `named` repeats its runs' code, as in `load_run`, to analyse them."""
+    path = Path(folder).expanduser()
+    if not holds_study(path):
+        raise InputError(f"{path} is not a study's folder: it has no sound study.json")
+    for key in named:
+        if key not in PARTS:
+            raise unknown_name("part", key, PARTS)
+    return Study(
+        path, [(key, as_named(value)) for key, value in named.items() if value is not None]
+    )
