@@ -1,18 +1,22 @@
 """Timing, memory, and a row of the table."""
 
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import psutil
 
 from maml_analysis.api.request import complete
+from maml_analysis.assembly import build, make_method
+from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.learning import loop
+from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
-from maml_analysis.learning.policy import Policy
 from maml_analysis.seeding import generator
 from maml_analysis.workers import Workers
 
@@ -62,16 +66,29 @@ def resident_gb(process: psutil.Process) -> float:
     return sum(p.memory_info().rss for p in (process, *process.children(recursive=True))) / 1e9
 
 
-def learner(settings: dict[str, Any]) -> tuple[Policy, Family, Params]:
+def peak_gb(command: list[str]) -> float:
+    peak = 0.0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, resident_gb(process))
+            time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError(f"{command} ended with status {process.returncode}")
+    return peak
+
+
+def learner(settings: dict[str, Any]) -> tuple[TrainConfig, Method, Family, Params]:
     config, family = complete(settings)
-    policy = Policy.for_family(config, family)
-    return policy, family, policy.initial_params(generator(0))
+    method = make_method(config, family)
+    return config, method, family, method.initial_params(generator(0))
 
 
 def iterations(settings: dict[str, Any], count: int, workers: int) -> Iterator[loop.Metrics]:
-    policy, family, params = learner(settings | {"num_iterations": count})
+    config, method, family, params = learner(settings | {"num_iterations": count})
+    schedule, start = build(loop.Schedule, config), loop.State(0, 0, params, {})
     with Workers(workers) as pool:
-        for _, metrics in loop.train(policy, family, loop.State(0, 0, params, {}), pool):
+        for _, metrics in loop.train(method, schedule, family, start, pool):
             yield metrics
 
 

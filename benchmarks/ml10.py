@@ -6,12 +6,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
-import psutil
-
-from benchmarks.measuring import ML10, Row, iteration_time, resident_gb, seconds
-from maml_analysis.store.run import load_run
+from benchmarks.measuring import ML10, Row, iteration_time, peak_gb, seconds
+from maml_analysis.api.runs import load_run
 from tests.builders import flags
 
 
@@ -22,16 +19,7 @@ def rows() -> Iterator[Row]:
         "ML10, two workers against one", one.total / two.total, "x", 1.7, detail=f"one: {one}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        with psutil.Popen(
-            _training(f"{folder}/a", num_iterations=3), stdout=subprocess.DEVNULL
-        ) as process:
-            peak = 0.0
-            while process.poll() is None:
-                with suppress(psutil.NoSuchProcess):
-                    peak = max(peak, resident_gb(process))
-                time.sleep(0.05)
-        if process.returncode:
-            raise RuntimeError(f"training ended with status {process.returncode}")
+        peak = peak_gb(_training(f"{folder}/a", num_iterations=3))
         yield Row("ML10 peak memory, all processes", peak, " GB", at_most=2)
         start_up = statistics.median(_start_up(f"{folder}/{number}") for number in range(3))
         yield Row("from the command to the first ML10 rollout", start_up, " s", at_most=8)

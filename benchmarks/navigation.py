@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from benchmarks import textbook
 from benchmarks.measuring import NAVIGATION, Row, alternating, iteration_time, learner, seconds
-from maml_analysis.learning.loop import gather
+from maml_analysis.learning.loop import collect
 from maml_analysis.learning.meta_objective import MetaObjective
-from maml_analysis.learning.outer import outer_step
+from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import generator
 from maml_analysis.workers import Workers
 from tests import plain_autograd
 
 
 def rows() -> Iterator[Row]:
-    policy, _, params = learner(NAVIGATION)
+    config, _, _, params = learner(NAVIGATION)
     ours = iteration_time(NAVIGATION, 9)
-    theirs = seconds(lambda: textbook.iteration(policy.config, params))
+    theirs = seconds(lambda: textbook.iteration(config, params))
     detail = f"{ours} against {theirs:.0f} s"
     yield Row(
         "navigation iteration, against learn2learn + cherry",
@@ -43,13 +43,14 @@ def rows() -> Iterator[Row]:
 
 def _update_times(changes: dict[str, float]) -> list[float]:
     """Ours on two threads, and plain autograd on one, on the same episodes."""
-    policy, family, params = learner(NAVIGATION | changes)
+    config, method, family, params = learner(NAVIGATION | changes)
+    groups = group_tasks(method, family, family.sample_tasks(20), 20, 0)
     with Workers(1) as alone:
-        experience, _ = gather(policy, family, params, family.sample_tasks(20), 0, 1, alone)
+        experience, _ = collect(groups, params, 20, 1, alone)
     with Workers(2) as workers:
-        objective, config = MetaObjective(policy, experience, workers), policy.config
+        objective = MetaObjective(method, experience, workers)
         return alternating(
-            lambda: seconds(lambda: outer_step(objective, params, {}, generator(0))),
+            lambda: seconds(lambda: method.outer.step(objective, params, {}, generator(0))),
             lambda: seconds(lambda: plain_autograd.update(config, params, experience.batches)),
             repeats=3,
         )

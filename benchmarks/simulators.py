@@ -25,10 +25,10 @@ def rows() -> Iterator[Row]:
 
 
 def _metaworld() -> Iterator[Row]:
-    policy, family, params = learner(ML10)
+    _, method, family, params = learner(ML10)
     tasks = family.sample_tasks(10) + family.sample_tasks(5, split="test")
     times = np.zeros(3)
-    for group in group_tasks(policy, family, tasks, 10, 0):
+    for group in group_tasks(method, family, tasks, 10, 0):
         times += _class_times(group, group.start(params))
     fast, stock, bare = times / (15 * 10 * family.max_path_length) * 1e6
     detail = f"{fast:.0f} µs a step against"
@@ -92,12 +92,12 @@ def _bare_arm(group: TaskGroup, actions: np.ndarray) -> float:
 
 
 def _locomotion(env: str) -> Row:
-    policy, family, params = learner({"env": env})
-    episodes = policy.config.adapt_batch_size
-    group = group_tasks(policy, family, family.sample_tasks(20), episodes, 0)[0]
+    config, method, family, params = learner({"env": env})
+    episodes = config.adapt_batch_size
+    group = group_tasks(method, family, family.sample_tasks(20), episodes, 0)[0]
     start = group.start(params)
     rolled = group.roll_out(start, episodes).episodes
-    controls = (rolled.actions * policy.config.action_scale).clip(-1, 1)
+    controls = (rolled.actions * config.action_scale).clip(-1, 1)
     scripts = [
         list(controls[lane][rolled.mask[lane]]) for lane in np.ndindex(rolled.mask.shape[:2])
     ]

@@ -17,5 +17,4 @@ class Residual(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         x = self.embed(observations)
-        # The factor keeps the first policy's actions, and its first inner steps, small.
-        return 0.3 * self.readout(x + self.block(x))
+        return self.readout(x + self.block(x))

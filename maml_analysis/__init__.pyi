@@ -446,6 +446,7 @@ def train(
     hidden_sizes: Iterable[Any] | str | float | None = None,
     layer_norm: bool | None = None,
     activation: Literal['relu', 'tanh'] | None = None,
+    head_scale: float | None = None,
     input_offset: Iterable[Any] | str | float | None = None,
     input_scale: Iterable[Any] | str | float | None = None,
     init_std: float | None = None,

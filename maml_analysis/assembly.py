@@ -76,7 +76,7 @@ def _network(config: TrainConfig, inputs: Inputs, outputs: int) -> Network:
     if isinstance(found, nn.Module) or not callable(found):
         wanted = "a class or function of (observation_shape, outputs)"
         raise InputError(f"the network must be {wanted}, since each seed needs a new module")
-    return ModuleNetwork(inputs, outputs, found, short_name(config.network))
+    return ModuleNetwork(inputs, outputs, found, short_name(config.network), config.head_scale)
 
 
 def make_method(config: TrainConfig, family: Family, for_training: bool = True) -> Method:

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.config.resolve import preset_name
-from maml_analysis.envs.registry import EXAMPLES
+from maml_analysis.config.family_names import EXAMPLES, family_name
 from maml_analysis.errors import NumericalError
 from tests.builders import ROOT
 
@@ -76,7 +75,7 @@ def test_bad_actions_are_named(family):
 def test_envs_lists_every_family_with_a_preset(command):
     status, output = command("envs")
     assert status == 0
-    assert all(name in output and preset_name(name) for name in EXAMPLES)
+    assert all(name in output and family_name(name).preset for name in EXAMPLES)
 
 
 def test_navigation_clips_scales_and_stops_at_the_goal():

@@ -20,6 +20,7 @@ from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import make_family, settings_of
 from maml_analysis.errors import InputError, RunWarning, unknown_name
+from maml_analysis.learning.calibration import calibrated_rate
 from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.method import Method
 from maml_analysis.store.files import check_writable, safe_name
@@ -71,7 +72,8 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
         if execution.out and execution.out.resolve() != folder.resolve():
             raise InputError("a resumed run stays in its folder: leave out --out")
         # The setting keeps only the path of an open run, and not the code named for it.
-        config, family, method = _continued(open_run(settings.get("resume") or folder), given)
+        named = getattr(settings.get("resume"), "_named", None)
+        config, family, method = _continued(open_run(folder, named), given)
         chosen = set()
     else:
         config, family = complete({**defaults, **given})
@@ -100,7 +102,14 @@ def complete(given: Mapping[str, Any]) -> tuple[TrainConfig, Family]:
     family = make_family(config.env, **config.family_settings())
     if family.own_preset:
         config = resolve({**given, **config.named_code()}, family.own_preset)
-    return TrainConfig.parse(dict(config) | settings_of(family)), family
+    config = TrainConfig.parse(dict(config) | settings_of(family))
+    if "inner_lr" not in given and (config.layer_norm or "network" in config.named_code()):
+        # The preset's rate was tuned for the plain perceptron.
+        method = make_method(config, family)
+        check_trainable(config, method, family)
+        rate = calibrated_rate(config.inner_lr, method, family)
+        config = config.model_copy(update={"inner_lr": rate})
+    return config, family
 
 
 def differences(stored: TrainConfig, wanted: TrainConfig) -> str:

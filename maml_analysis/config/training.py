@@ -64,6 +64,8 @@ class TrainConfig(FamilySettings):
     """Normalise each of the mlp's hidden layers before its activation."""
     activation: Literal["relu", "tanh"] = "relu"
     """Nonlinearity of the mlp's hidden layers."""
+    head_scale: NonNegative = 0.01
+    """Multiplies the head's random first weights, in your own network or with --layer-norm."""
     input_offset: Several[Real] = ()
     """Subtracted from the first numbers of each observation, inside the policy."""
     input_scale: Several[Positive] = ()
@@ -89,7 +91,7 @@ class TrainConfig(FamilySettings):
     adapt_layers: Several[str] = ("all",)
     """What adapts: all, body, head, context, or layers by name. Set by --algo unless given."""
     inner_lr: NonNegative = 0.1
-    """Rate of vpg and ppo inner steps."""
+    """Rate of vpg and ppo inner steps. Unless given, it is lowered for a sensitive network."""
     inner_max_kl: Positive = 0.1
     """KL bound of a trpo inner step."""
     learn_rates: bool = False

@@ -231,6 +231,11 @@ class Family(ABC):
         """What is appended to every observation of this task."""
         return self.task_vector(task) if self.reveal_task else np.zeros(0)
 
+    def first_observations(self, tasks: Sequence[Task]) -> np.ndarray:
+        """[task, :]: of one episode of each task."""
+        states = self.start(tasks, 1, [generator(0, n) for n in range(len(tasks))]).observations
+        return np.hstack([states[:, 0], np.stack([self._shown(task) for task in tasks])])
+
     def rollout(
         self,
         tasks: Sequence[Task],

@@ -63,6 +63,8 @@ class UserFamily(Family):
         self._repeats = True
         self._check_tasks_repeat()
         self._check_episodes_repeat()
+        if self.vary and self._repeats:
+            self._check_each_attribute_matters(self.vary)
 
     @property
     def state_size(self) -> int:
@@ -126,14 +128,27 @@ class UserFamily(Family):
             cause = "keeps state that outlives reset: one task and seed gave two different episodes"
             raise InputError(f"{self.name} {cause}. {_STATE_ADVICE}")
 
-    def _trial(self, env: Any, task: Task, seed: int) -> np.ndarray:
-        """An idle episode's summed observations and its rewards. It notes a report of success."""
-        idle = np.zeros((1, 1, *self.action_shape), int)
+    def _check_each_attribute_matters(self, ranges: Ranges) -> None:
+        """One that was only read when the environment was made would leave all tasks the same."""
+        (env,), lows = self._instances.first(1), {name: low for name, (low, _) in ranges.items()}
+        lowest = self._trial(env, self.task_from(lows), 0, idle=False)
+        for name, (low, high) in ranges.items():
+            varied = self._trial(env, self.task_from(lows | {name: high}), 0, idle=False)
+            if high > low and np.array_equal(varied, lowest):
+                cause = f"{name} changed nothing in a trial episode of {self.name}"
+                warnings.warn(f"{cause}. Check that step reads it", RunWarning, stacklevel=1)
+
+    def _trial(self, env: Any, task: Task, seed: int, idle: bool = True) -> np.ndarray:
+        """An episode's summed observations and its rewards. It notes a report of success."""
+        rng, shape = generator(seed), (self.max_path_length, 1, 1, *self.action_shape)
+        options = self.action_options or self.action_size
+        actions = rng.integers(options, size=shape) if self.discrete else rng.normal(size=shape)
+        actions[:] = 0 if idle else actions
         with seeded_globals(generator(seed)):
             trial = self._simulation([env], [task], [generator(seed)])
             seen = trial.observations.astype(float)
             for time in range(self.max_path_length):
-                trial.step(time, idle)
+                trial.step(time, actions[time])
                 seen += trial.observations
                 if not trial.running.any():
                     break
@@ -181,6 +196,10 @@ class UserFamily(Family):
         simulation = self._simulation(envs, list(map(self.adopt, tasks)), rngs)
         simulation.expects_success = self.has_success
         return simulation
+
+    def first_observations(self, tasks: Sequence[Task]) -> np.ndarray:
+        with seeded_globals(generator(0)):
+            return super().first_observations(tasks)
 
     def _simulation(
         self, envs: Sequence[Any], tasks: Sequence[Task], rngs: Sequence[np.random.Generator]

@@ -30,8 +30,11 @@ class ModuleNetwork(Network):
     seed. All tasks go through it at once, by `torch.func.vmap`.
     """
 
-    def __init__(self, inputs: Inputs, outputs: int, make: Make, name: str) -> None:
+    def __init__(
+        self, inputs: Inputs, outputs: int, make: Make, name: str, head_scale: float = 1.0
+    ) -> None:
         self.inputs, self.outputs, self._make, self._name = inputs, outputs, make, name
+        self._head_scale = head_scale
         # `functional_call` swaps a module's tensors while it runs, so each thread has its own.
         self._local = threading.local()
 
@@ -55,7 +58,7 @@ class ModuleNetwork(Network):
     def _module(self) -> nn.Module:
         if not hasattr(self._local, "module"):
             # A copy, in case `make` builds on a module that it shares, such as a pretrained body.
-            self._local.module = copy.deepcopy(self._made(generator(0)))
+            self._local.module = copy.deepcopy(self._made(generator(0, "template")))
         return cast(nn.Module, self._local.module)
 
     @cached_property
@@ -105,9 +108,20 @@ class ModuleNetwork(Network):
         return hashlib.sha256(content).hexdigest() if constants else None
 
     def initial_params(self, rng: np.random.Generator) -> Params:
-        """The module's own initialisation, seeded."""
-        fresh = dict(self._made(rng).named_parameters())
-        return {name: fresh[name].detach().clone() for name in self.shapes}
+        """The module's own initialisation, seeded, with the last weights scaled by `head_scale`.
+
+        PyTorch's defaults give large first actions, from which a policy gradient may never recover
+        (Andrychowicz et al. 2020). Weights that no seed changes were chosen, and are left alone.
+        """
+        fresh, other = (
+            dict(self._made(rng).named_parameters()),
+            dict(self._module.named_parameters()),
+        )
+        params = {name: fresh[name].detach().clone() for name in self.shapes}
+        last = [name for name in params if name.rpartition(".")[0] == self._trace.last_module]
+        if any(not params[name].equal(other[name].to(params[name])) for name in last):
+            params |= {name: self._head_scale * params[name] for name in last}
+        return params
 
     def _call(self, params: Params, x: Tensor) -> Tensor:
         module, like = self._module, next(iter(params.values()))
@@ -157,7 +171,7 @@ class ModuleNetwork(Network):
         return module
 
     def settings(self) -> set[str]:
-        return set()
+        return {"head_scale"}
 
     def describe(self) -> str:
         return f"the network {self._name}"

@@ -1,5 +1,7 @@
 """The built-in network for pictures."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
@@ -11,9 +13,27 @@ from maml_analysis.errors import InputError
 from maml_analysis.learning.networks.any_module import ModuleNetwork
 from maml_analysis.learning.networks.inputs import Inputs
 
-_GRID = 12
+_GRID = 8
 _CHANNELS = (8, 16)
 _HIDDEN = 64
+
+
+class _Patches(nn.Linear):
+    """A convolution whose stride is its kernel, and a tanh, on [N, height, width, channels].
+
+    As a matrix product, its second derivatives take a fraction of the time of `nn.Conv2d`'s.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: Sequence[int]) -> None:
+        super().__init__(inputs * kernel[0] * kernel[1], outputs)
+        self.kernel = kernel
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = self.kernel
+        if any(padding := (0, 0, 0, -x.shape[2] % columns, 0, -x.shape[1] % rows)):
+            x = nn.functional.pad(x, padding)
+        patches = x.unflatten(2, (-1, columns)).unflatten(1, (-1, rows)).transpose(2, 3)
+        return super().forward(patches.flatten(3)).tanh_()
 
 
 class _Layers(nn.Module):
@@ -21,31 +41,31 @@ class _Layers(nn.Module):
         super().__init__()
         self.image = image
         channels, *sides = shape if image.channels_first else (*(shape[2:] or (1,)), *shape[:2])
-        patch = [-(-side // _GRID) for side in sides]
-        padding = [(-side % size + 1) // 2 for side, size in zip(sides, patch, strict=True)]
-        first = nn.Conv2d(channels, _CHANNELS[0], patch, patch, padding)  # type: ignore[arg-type]
-        self.conv1 = nn.Sequential(first, nn.Tanh())
-        self.conv2 = nn.Sequential(nn.Conv2d(*_CHANNELS, 3, 2, 1), nn.Tanh())
-        features = self.conv2(self.conv1(torch.zeros(1, channels, *sides))).numel()
+        self.conv1 = _Patches(channels, _CHANNELS[0], [math.ceil(side / _GRID) for side in sides])
+        self.conv2 = _Patches(*_CHANNELS, (2, 2))
+        features = self.conv2(self.conv1(torch.zeros(1, *sides, channels))).numel()
         self.hidden = nn.Sequential(nn.Flatten(), nn.Linear(features, _HIDDEN), nn.Tanh())
         self.head = nn.Linear(_HIDDEN, outputs)
         for part in self.modules():
-            if isinstance(part, nn.Conv2d | nn.Linear) and part.bias is not None:
+            if isinstance(part, nn.Linear):
                 nn.init.xavier_uniform_(part.weight)
                 nn.init.zeros_(part.bias)
 
     def forward(self, pictures: Tensor) -> Tensor:
         x = pictures[..., None] if pictures.ndim == 3 else pictures
-        x = x if self.image.channels_first else x.movedim(-1, 1)
+        x = x.movedim(1, -1) if self.image.channels_first else x
         x = self.conv1(x / self.image.brightest)
         return cast(Tensor, self.head(self.hidden(self.conv2(x))))
 
 
 class ConvolutionalNetwork(ModuleNetwork):
-    """`conv1` reads patches on a grid of about 12 x 12, so a large picture costs little more."""
+    """`conv1` reads patches on a grid of at most 8 x 8, so a large picture costs little more."""
 
     def __init__(self, inputs: Inputs, outputs: int) -> None:
         super().__init__(inputs, outputs, partial(_layers, inputs.image), "conv")
+
+    def settings(self) -> set[str]:
+        return set()
 
     def describe(self) -> str:
         channels = " and ".join(map(str, _CHANNELS))

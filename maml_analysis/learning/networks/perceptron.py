@@ -25,6 +25,7 @@ class Perceptron(Network):
     hidden_sizes: tuple[int, ...] = (64, 64)
     activation: str = "relu"
     layer_norm: bool = False
+    head_scale: float = 0.01
 
     def __post_init__(self) -> None:
         flat = replace(self.inputs, observation_shape=(self.inputs.size,), image=None)
@@ -49,7 +50,11 @@ class Perceptron(Network):
         return sum(self.hidden_sizes)
 
     def initial_params(self, rng: np.random.Generator) -> Params:
-        """Glorot-uniform weights [out, in] and zero biases."""
+        """Glorot-uniform weights [out, in] and zero biases.
+
+        Normalising an all-zero layer has no bounded gradient, and normalised units would give large
+        first actions. So with `layer_norm`, hidden biases are random and the head is scaled down.
+        """
         params = {}
         for name, shape in self.shapes.items():
             if len(shape) == 2:
@@ -57,6 +62,10 @@ class Perceptron(Network):
                 params[name] = torch.from_numpy(rng.uniform(-bound, bound, shape)).float()
             else:
                 params[name] = torch.full(shape, float(name.endswith("weight")))
+        if self.layer_norm:
+            for layer, size in zip(self.layers, self.hidden_sizes, strict=False):
+                params[f"{layer}.bias"] = torch.from_numpy(rng.uniform(-0.5, 0.5, size)).float()
+            params["head.weight"] *= self.head_scale
         return params
 
     def forward(self, params: Params, observations: Tensor) -> Tensor:
@@ -128,6 +137,9 @@ class Perceptron(Network):
                 parts.append(filled(nn.LayerNorm(fan_out, device="meta"), f"{name}.norm_"))
             layers[name] = parts[0] if name == "head" else nn.Sequential(*parts, activation())
         return nn.Sequential(layers)
+
+    def settings(self) -> set[str]:
+        return super().settings() - (set() if self.layer_norm else {"head_scale"})
 
     def describe(self) -> str:
         if not self.hidden_sizes:

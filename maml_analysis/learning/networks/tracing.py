@@ -18,6 +18,8 @@ class Trace(NamedTuple):
     layers: tuple[str, ...]
     """The direct children that have parameters, in the order in which they finish."""
     units: int
+    last_module: str
+    """The name of the last module to run that has parameters of its own."""
 
 
 @contextmanager
@@ -76,7 +78,19 @@ def traced(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Trace:
         own, beside = dict(calls)[name], dict(other_calls)[name]
         if len(own) % _SAMPLES or not torch.allclose(own[0], beside[0], atol=1e-5):
             raise InputError(f"its layer {name} must give samples along the first axis")
-    return Trace(layers, sum(each.numel() for _, each in calls) // _SAMPLES)
+    return Trace(
+        layers, sum(each.numel() for _, each in calls) // _SAMPLES, _last_module(module, first)
+    )
+
+
+def _last_module(module: nn.Module, inputs: Tensor) -> str:
+    order: list[str] = []
+    with ExitStack() as undo, torch.no_grad():
+        for name, part in module.named_modules():
+            if name and list(part.parameters(recurse=False)):
+                undo.enter_context(part.register_forward_hook(lambda *_, n=name: order.append(n)))
+        module(inputs.clone())
+    return order[-1] if order else ""
 
 
 def _check_structure(module: nn.Module) -> None:
