@@ -11,6 +11,8 @@ from maml_analysis.api import analyses, drawing
 from tests.builders import ADAPTATION, SETTINGS, TINY
 
 torch.set_num_threads(1)
+for name in ma.__all__:  # Now, or a module could first load while a fixture has patched another.
+    getattr(ma, name)
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None)
 settings.load_profile("seeded")
 

@@ -124,11 +124,7 @@ class ModuleNetwork(Network):
         return params
 
     def _call(self, params: Params, x: Tensor) -> Tensor:
-        module, like = self._module, next(iter(params.values()))
-        if getattr(self._local, "kind", None) != (like.dtype, like.device):
-            self._local.kind = like.dtype, like.device
-            module.to(like)
-        return cast(Tensor, functional_call(module, params, (x,)))
+        return cast(Tensor, functional_call(self._module, params, (x,)))
 
     def _call_and_record(self, params: Params, x: Tensor) -> dict[str, Tensor]:
         with recording(self._module, self.layers) as calls:
@@ -137,6 +133,10 @@ class ModuleNetwork(Network):
 
     def _for_tasks(self, function: Callable[..., Any], params: Params, x: Tensor) -> Any:
         own = {name: params[name] for name in self.shapes}
+        # Making or converting this thread's module cannot happen inside `vmap`.
+        if getattr(self._local, "kind", None) != (x.dtype, x.device):
+            self._local.kind = x.dtype, x.device
+            self._module.to(x)
         if len(x) > 1:
             return vmap(function)(own, x)
         result = function({name: value[0] for name, value in own.items()}, x[0])
