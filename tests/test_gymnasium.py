@@ -104,7 +104,8 @@ def test_several_choices_are_learned(binary, tiny):
     sizes = {"max_path_length": 1, "adapt_batch_size": 30, "num_iterations": 8, "max_kl": 0.1}
     run = tiny(env=Panel, env_kwargs={"binary": binary}, inner_lr=1, **sizes)
     assert run.metrics["post_return"].iloc[-3:].mean() > 1.6
-    assert ma.adapt_to(run, [0, 1], steps=3).act(Panel().reset()[0]).tolist() == [0, 2 - binary]
+    chosen = ma.adapt_to(run, [0, 0], steps=3).act(Panel().reset()[0])
+    assert chosen.tolist() == [0, 1 - binary]  # The second dial starts at -1.
 
 
 def test_pictures_get_the_convolutional_network_and_stay_bytes(tiny):

@@ -214,7 +214,7 @@ def test_an_example_runs_as_its_docstring_says(name, command, tiny, tmp_path, mo
     words = shlex.split(re.search("maml-analysis (.*)", text)[1])
     if words[0] == "train":
         status, output = command(*words, *flags(**SETTINGS, workers=1))
-        words = shlex.split(output.rpartition("Next: ")[2])[1:]
+        words = shlex.split(re.search("Next: (.*)", output)[1])[1:]
     else:
         tiny("runs/x")
     status, output = command(*words, *flags(**SMALL))
@@ -225,6 +225,8 @@ def test_a_script_runs_a_study_of_its_own_parts_on_two_workers(tmp_path):
     """The example, at the smallest sizes. Its full run is among the benchmarks."""
     text = (EXAMPLES / "own_study.py").read_text()
     text = text.replace('"num_iterations": 25', '"num_iterations": 1, "max_path_length": 5')
+    text = text.replace('"adaptation": {}', '"adaptation": {"n_tasks": 2, "adapt_steps": 1}')
+    text = text.replace('"attribution": {}', '"attribution": {"n_tasks": 2}')
     (tmp_path / "mine.py").write_text(text)
     subprocess.run([sys.executable, "mine.py"], cwd=tmp_path, check=True, capture_output=True)
     study = ma.load_study(tmp_path / "runs/own-study")

@@ -1,6 +1,8 @@
 # For a user's environment whose observations are pictures. The batch is small, to save memory.
 network: conv
+num_iterations: 40
 meta_batch_size: 10
 adapt_batch_size: 10
 gae_lambda: 0.8
+max_kl: 0.04
 cg_damping: 0.01

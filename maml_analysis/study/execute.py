@@ -94,7 +94,10 @@ def _noting(failures: list[str], prefix: str = "") -> Iterator[None]:
 def report(
     title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]
 ) -> Path | None:
-    """Pool and draw the results. None if failures would leave less than the folder holds now."""
+    """Pool and draw the results. None if failures would leave less than the folder holds now.
+
+    A run that still lacks an analysis is added to `failures`.
+    """
     folder, trained = StudyFolder(out), [run for run in runs if run.is_trained]
     members = [
         Member(run.label, run.open(), [t for each in run.analyses for t in run.tables_of(each)])
@@ -104,6 +107,10 @@ def report(
         if name := run.changed_code(member.run._code):
             cause = f"the code of {name} changed while the study ran"
             raise InputError(f"{cause}, so {run.folder} cannot be pooled. Remove it, or undo that")
+        stored = {table.record["analysis"] for table in member.tables}
+        if absent := {each.name for each in run.analyses} - stored:
+            cause = "what it depends on changed while the study ran. Run the study again"
+            failures.setdefault(run.title, f"{min(absent)}: {cause}")
     manifest, tables = pool(title, members)
     if failures:
         before = {run_id(TrainConfig.parse(r["settings"])) for r in folder.manifest.get("runs", ())}

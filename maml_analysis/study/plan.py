@@ -125,7 +125,10 @@ class _Foresight:
 
 def _planned(entry: AnalysisEntry, run: PlannedRun, ahead: _Foresight) -> PlannedAnalysis:
     settings = entry.settings | ahead.network_of(entry.settings.get("other"))
-    subject = open_subject(run.folder, analysis_named(entry.name).settings.parse(settings), ahead)
+    parsed = analysis_named(entry.name).settings.parse(settings)
+    subject = open_subject(run.folder, parsed, ahead)
+    # As parsed, so that a worker gets the user's code with the hash that it has here.
+    settings = {key: getattr(parsed, key) for key in settings}
     steps = prepare(entry.name, subject).work.episodes * subject.family.max_path_length
     return PlannedAnalysis(entry.name, settings, settings_record(subject), steps)
 

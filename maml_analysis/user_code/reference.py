@@ -33,6 +33,10 @@ class Reference(str):
         self.source, self.folder = name if source is None else source, folder or Path.cwd()
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        # An object is hashed where it was defined: a worker's copy has no source to read.
+        return vars(self) | ({} if isinstance(self.source, str) else {"code": self.code})
+
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
