@@ -1,6 +1,7 @@
 """From a run's settings to its parts. Nothing below this module sees a `TrainConfig`."""
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from torch import nn
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.baselines import Baseline, LinearBaseline
 from maml_analysis.learning.distributions import Categorical, Gaussian, MultiCategorical
@@ -36,6 +37,7 @@ BUILT_IN: dict[str, dict[str, type[Part]]] = {
     "baseline": {"linear": LinearBaseline},
 }
 _MOST_BASELINE_STATES = 1024
+_LAYERS_ARE_CHILDREN = "A module's layers are its direct children: make the head one of its own"
 
 
 def build(kind: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
@@ -83,8 +85,13 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
     """An analysis takes no outer step, so it does not ask for the code of one."""
     policy = make_policy(config, family)
     network = policy.network
-    if not (groups := network.groups_named(config.adapt_layers)):
-        raise InputError("adapt_layers names no layer of this network")
+    groups = network.groups_named(config.adapt_layers)
+    if not groups:
+        raise InputError(f"adapt_layers names no layer of this network. {_LAYERS_ARE_CHILDREN}")
+    matrices = sum(len(shape) > 1 for shape in network.shapes.values())
+    if len(network.layers) == 1 and matrices > 1 and "head" in config.adapt_layers:
+        cause = f"the head, {network.head}, is the whole network, so all of it adapts"
+        warnings.warn(f"{cause}. {_LAYERS_ARE_CHILDREN}", RunWarning, stacklevel=1)
     inner = _part("inner", InnerStep, config)
     if config.learn_rates and "learn_rates" not in inner.settings():
         raise InputError(f"the inner step {config.inner} has no rates that could be learned")

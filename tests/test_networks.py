@@ -125,6 +125,13 @@ def test_the_default_rate_is_lowered_for_a_sensitive_network_alone():
     assert (rate(8), rate(63), rate(63, inner_lr=0.1)) == (0.1, 0.1 * 16 / 64, 0.1)
 
 
+def test_the_head_gives_the_outputs_and_one_that_is_everything_is_pointed_out(tiny):
+    with pytest.warns(RunWarning, match="the head, layers, is the whole network"):
+        run = tiny(network=user_parts.ActorCritic, algo="anil-vpg", num_iterations=0)
+    params = state_of(run).params
+    assert params["layers.1.weight"].abs().max() < 0.01 < params["value.weight"].abs().max()
+
+
 def test_what_is_not_a_layer_still_adapts_or_stays_constant():
     network = problem(network=Attending)[0].policy.network
     assert network.layers == ("frozen", "blocks", "out")

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 import maml_analysis as ma
 from maml_analysis import testing
@@ -192,6 +193,17 @@ def test_an_objects_hash_follows_what_it_uses_and_nothing_else():
     assert hashed(source) == hashed("import os\n" + source.replace("seeds = 2", "seeds = 3"))
     edits = ("K = 1", "K = 2"), ("return K", "return -K"), ("gain()\ns", "gain() + 1\ns")
     assert len({hashed(source), *(hashed(source.replace(*edit)) for edit in edits)}) == 4
+
+
+def test_an_objects_hash_covers_private_attributes_and_layers():
+    def with_rate(rate):
+        step = Climbing()
+        step._rate = rate
+        return step
+
+    nets = [torch.nn.Sequential(kind()) for kind in (torch.nn.Tanh, torch.nn.Tanh, torch.nn.ReLU)]
+    for first, same, other in (map(with_rate, (1, 1, 2)), nets):
+        assert fingerprint(first) == fingerprint(same) != fingerprint(other)
 
 
 def test_another_tools_folder_cannot_name_code(tmp_path):

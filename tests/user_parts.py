@@ -52,3 +52,15 @@ class Noisy(nn.Linear):
 class Branching(nn.Linear):
     def forward(self, x):
         return super().forward(x if x.min() > -9 else -x)
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, observation_shape, outputs):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(2, 4), nn.Linear(4, outputs)])
+        self.value = nn.Linear(4, 1)
+
+    def forward(self, x):
+        hidden = self.layers[0](x).tanh()
+        mean, _ = self.layers[1](hidden), self.value(hidden)
+        return mean

@@ -5,7 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from maml_analysis.config.base import Count, Index, Location, NonNegative, Settings, Several
+from maml_analysis.config.base import (
+    Count,
+    Index,
+    LayerName,
+    Location,
+    NonNegative,
+    Settings,
+    Several,
+)
 from maml_analysis.config.family import Bounds, Ranges
 from maml_analysis.user_code.reference import as_named
 
@@ -86,7 +94,7 @@ class AnalysisSettings(Settings):
 
 
 class LayerSettings(AnalysisSettings):
-    layers: Several[str] | None = None
+    layers: Several[LayerName] | None = None
     """The layers to measure; by default all."""
     n_states: Count = 1000
     """States in a probe set, at most."""

@@ -69,6 +69,7 @@ def _part_name(value: Any) -> Any:
     return value if isinstance(value, str) else as_named(value)
 
 
+LayerName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 PartName = Annotated[str, PlainValidator(_part_name)]
 Location = Annotated[Path, BeforeValidator(_as_path)]
 Several = Annotated[tuple[Item, ...], BeforeValidator(as_list)]

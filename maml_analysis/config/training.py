@@ -10,6 +10,7 @@ from maml_analysis.config.base import (
     Count,
     Fraction,
     Index,
+    LayerName,
     Location,
     NonNegative,
     PartName,
@@ -88,7 +89,7 @@ class TrainConfig(FamilySettings):
 
     inner: PartName = "vpg"
     """The inner step: vpg, ppo, trpo or file.py:name. Set by --algo unless given."""
-    adapt_layers: Several[str] = ("all",)
+    adapt_layers: Several[LayerName] = ("all",)
     """What adapts: all, body, head, context, or layers by name. Set by --algo unless given."""
     inner_lr: NonNegative = 0.1
     """Rate of vpg and ppo inner steps. Unless given, it is lowered for a sensitive network."""

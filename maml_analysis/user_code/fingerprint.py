@@ -6,6 +6,7 @@ It covers what the object refers to, and not the rest of the script, whose seeds
 import dis
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +17,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parameter import UninitializedTensorMixin
 
 from maml_analysis.user_code.sources import is_installed
 
@@ -33,16 +35,20 @@ def _describe(value: Any, seen: dict[int, Any]) -> Iterator[str]:
         yield repr(value)
     elif id(value) not in seen:
         seen[id(value)] = value  # Kept, so that no other object can get its id.
-        yield getattr(value, "__name__", type(value).__name__).__str__()
+        yield str(getattr(value, "__name__", type(value).__name__))
         for part in _parts(value):
             yield from _describe(part, seen)
 
 
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray | Tensor):
-        return [repr(value.tolist())]
+        return [] if isinstance(value, UninitializedTensorMixin) else [repr(value.tolist())]
     if isinstance(value, list | tuple | dict):
         return [*value, *(value.values() if isinstance(value, dict) else ())]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, nn.Module):
+        return [type(value), vars(value)]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, property | staticmethod | classmethod) or inspect.ismethod(value):
@@ -59,9 +65,10 @@ def _parts(value: Any) -> list[Any]:
         return [] if " at 0x" in (text := repr(value)) or isinstance(value, type) else [text]
     own = getattr(value, "__dict__", {})
     if not isinstance(value, type):
-        return [type(value), {k: v for k, v in own.items() if not k.startswith("_")}]
-    # Python and its libraries add attributes with underscores to a class.
-    kept = {k: v for k, v in own.items() if k[0] != "_" or isinstance(v, FunctionType)}
+        return [type(value), own]
+    # Python adds attributes such as __module__ and _member_map_, which are no part of the code.
+    is_added = re.compile(r"_\w+_|_abc_impl").fullmatch
+    kept = {k: v for k, v in own.items() if not is_added(k) or isinstance(v, FunctionType)}
     return [*value.__bases__, kept]
 
 

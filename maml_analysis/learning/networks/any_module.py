@@ -118,7 +118,7 @@ class ModuleNetwork(Network):
             dict(self._module.named_parameters()),
         )
         params = {name: fresh[name].detach().clone() for name in self.shapes}
-        last = [name for name in params if name.rpartition(".")[0] == self._trace.last_module]
+        last = [name for name in params if name.startswith(f"{self._trace.last_module}.")]
         if any(not params[name].equal(other[name].to(params[name])) for name in last):
             params |= {name: self._head_scale * params[name] for name in last}
         return params

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from maml_analysis.errors import InputError
 from maml_analysis.learning.parameters import RATES
@@ -70,7 +71,8 @@ def traced(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Trace:
         raise InputError("it is random or keeps state: one input gave two outputs")
     if not torch.allclose(output[0], beside_others[0], atol=1e-5):
         raise InputError("it uses batch statistics: one sample's output depends on the others")
-    trained = {name for name, child in module.named_children() if list(child.parameters())}
+    used = _used_parameters(module, first)
+    trained = {name.partition(".")[0] for name in used}
     layers = tuple(dict.fromkeys(name for name, _ in reversed(calls) if name in trained))[::-1]
     if not layers:
         raise InputError("it has no layer: its direct children that have parameters are its layers")
@@ -79,15 +81,30 @@ def traced(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Trace:
         if len(own) % _SAMPLES or not torch.allclose(own[0], beside[0], atol=1e-5):
             raise InputError(f"its layer {name} must give samples along the first axis")
     return Trace(
-        layers, sum(each.numel() for _, each in calls) // _SAMPLES, _last_module(module, first)
+        layers,
+        sum(each.numel() for _, each in calls) // _SAMPLES,
+        _last_module(module, first, used),
     )
 
 
-def _last_module(module: nn.Module, inputs: Tensor) -> str:
+@torch.enable_grad()
+def _used_parameters(module: nn.Module, inputs: Tensor) -> set[str]:
+    """Those that the output depends on, frozen or not. A value head beside it is no layer."""
+    copies = {name: value.detach().requires_grad_() for name, value in module.named_parameters()}
+    output = functional_call(module, copies, (inputs.clone(),))
+    if not output.requires_grad:
+        return set()
+    slopes = torch.autograd.grad(output.sum(), [*copies.values()], allow_unused=True)
+    frozen = {name for name, value in module.named_parameters() if not value.requires_grad}
+    # A frozen body may run under `no_grad`.
+    return frozen | {name for name, slope in zip(copies, slopes, strict=True) if slope is not None}
+
+
+def _last_module(module: nn.Module, inputs: Tensor, used: set[str]) -> str:
     order: list[str] = []
     with ExitStack() as undo, torch.no_grad():
         for name, part in module.named_modules():
-            if name and list(part.parameters(recurse=False)):
+            if name and used & dict(part.named_parameters(name, recurse=False)).keys():
                 undo.enter_context(part.register_forward_hook(lambda *_, n=name: order.append(n)))
         module(inputs.clone())
     return order[-1] if order else ""
