@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/maml-analysis study demo --out runs/demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -55,6 +55,18 @@ def test_baseline_fits_time_within_the_episode_on_valid_steps():
     np.testing.assert_allclose(fitted[mask], returns[mask], atol=1e-3)
 
 
+def test_without_states_the_baseline_reads_only_rewards_that_came_before():
+    rng, mask = np.random.default_rng(0), np.ones((400, 6), bool)
+
+    def unexplained(rewards):
+        returns = discounted_sum(rewards, 0.99)
+        values = LinearBaseline(reads_states=False).values(None, returns, mask)
+        return (returns - values)[:, 1:].var() / returns[:, 1:].var()
+
+    assert unexplained(rng.normal(size=(400, 1)) * mask) < 0.01
+    assert unexplained(rng.normal(size=(400, 6))) > 0.98
+
+
 @pytest.mark.parametrize("inner", ["vpg", "ppo"])
 def test_loss_is_the_same_whatever_the_padding_holds(inner):
     losses = []

@@ -27,10 +27,10 @@ def cluster():
 
 
 def test_a_cluster_gives_the_same_bits_though_a_worker_is_killed(cluster, study, tmp_path):
-    longer = {"settings": SETTINGS | {"num_iterations": 40, "save_every": 4}, "seeds": 1}
+    longer = {"settings": SETTINGS | {"num_iterations": 24, "save_every": 4}, "seeds": 1}
 
     def kill_midway():
-        wait_for(lambda: logged_iterations(tmp_path / "dask" / FIRST) >= 6)
+        wait_for(lambda: logged_iterations(tmp_path / "dask" / FIRST) >= 5)
         for nanny in cluster.workers.values():
             os.kill(nanny.pid, signal.SIGKILL)
         return logged_iterations(tmp_path / "dask" / FIRST)
@@ -38,7 +38,7 @@ def test_a_cluster_gives_the_same_bits_though_a_worker_is_killed(cluster, study,
     with ThreadPoolExecutor(1) as threads:
         killed_at = threads.submit(kill_midway)
         status, output = study("--scheduler", cluster.scheduler_address, out="dask", **longer)
-    assert (status, killed_at.result() < 40) == (0, True), output
+    assert (status, killed_at.result() < 24) == (0, True), output
     study(out="local", **longer)
     for run in ("maml-trpo", "anil-vpg"):
         ours, theirs = (

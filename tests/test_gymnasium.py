@@ -112,7 +112,7 @@ def test_pictures_get_the_convolutional_network_and_stay_bytes(tiny):
     run = tiny(env=Picture, hidden_sizes=None)
     assert (run.config.network, "conv1.weight" in state_of(run).params) == ("conv", True)
     assert (
-        "time alone"
+        "last reward"
         in json.loads((run.path / "config.json").read_text())["descriptions"]["baseline"]
     )
     family = ma.make_family(Picture, max_path_length=2)

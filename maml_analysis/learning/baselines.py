@@ -25,11 +25,17 @@ class LinearBaseline(Baseline):
     """
 
     conventions: str | None = None
+    gamma: float = 0.99
     reads_states: bool = True
-    """A picture has so many numbers that they would fit any returns, and leave no advantage."""
+    """A picture has so many numbers that they would fit any returns, and leave no advantage.
+    The reward before each step then stands in for its state."""
 
     def values(self, observations: np.ndarray, returns: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        states = observations[..., : None if self.reads_states else 0][mask].astype(float)
+        states = (
+            observations[mask].astype(float)
+            if self.reads_states
+            else self._last_reward(returns, mask)
+        )
         if self.conventions != "pytorch-maml-rl":
             states = states.clip(-10, 10)
         time = np.nonzero(mask)[1][:, None] / 100
@@ -42,5 +48,14 @@ class LinearBaseline(Baseline):
         values[mask] = features @ np.linalg.solve(gram, features.T @ returns[mask])
         return values
 
+    def _last_reward(self, returns: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """[valid step, 2]: standardised, and times the share of the longest episode that is left."""
+        last = np.full(mask.shape, np.nan)
+        last[:, 1:] = returns[:, :-1] - self.gamma * returns[:, 1:]
+        known = np.ma.masked_invalid(last[mask])
+        rewards = ((known - known.mean()) / (known.std() + 1e-8)).filled(0.0)
+        time = np.nonzero(mask)[1]
+        return np.stack([rewards, rewards * (1 - time / (time.max() + 1))], axis=1)
+
     def describe(self) -> str:
-        return "a linear baseline" if self.reads_states else "a baseline of time alone"
+        return "a linear baseline" + ("" if self.reads_states else " of time and the last reward")

@@ -3,6 +3,7 @@ network: conv
 num_iterations: 40
 meta_batch_size: 10
 adapt_batch_size: 10
-gae_lambda: 0.8
+# The baseline cannot read a picture, so advantages lean on the next few rewards.
+gae_lambda: 0.5
 max_kl: 0.04
 cg_damping: 0.01

@@ -18,7 +18,6 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.nn.parameter import UninitializedTensorMixin
 
 from maml_analysis.user_code.sources import is_installed
 
@@ -41,8 +40,10 @@ def _describe(value: Any, seen: dict[int, Any]) -> Iterator[str]:
 
 
 def _parts(value: Any) -> list[Any]:
+    if isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer):
+        return []
     if isinstance(value, np.ndarray | Tensor):
-        return [] if isinstance(value, UninitializedTensorMixin) else [repr(value.tolist())]
+        return [repr(value.tolist())]
     if isinstance(value, list | tuple | dict):
         return [*value, *(value.values() if isinstance(value, dict) else ())]
     if isinstance(value, set | frozenset):

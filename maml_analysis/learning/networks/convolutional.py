@@ -33,7 +33,9 @@ class _Patches(nn.Linear):
         if any(padding := (0, 0, 0, -x.shape[2] % columns, 0, -x.shape[1] % rows)):
             x = nn.functional.pad(x, padding)
         patches = x.unflatten(2, (-1, columns)).unflatten(1, (-1, rows)).transpose(2, 3)
-        return super().forward(patches.flatten(3)).tanh_()
+        # As one tall matrix, so that `vmap` does not copy the weights for every patch.
+        outputs = super().forward(patches.reshape(-1, self.in_features))
+        return outputs.tanh_().view(*patches.shape[:3], -1)
 
 
 class _Layers(nn.Module):
