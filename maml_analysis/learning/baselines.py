@@ -49,7 +49,7 @@ class LinearBaseline(Baseline):
         return values
 
     def _last_reward(self, returns: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """[valid step, 2]: standardised, and times the share of the longest episode that is left."""
+        """[valid step, 2]: standardised, and that times the share of the time that is left."""
         last = np.full(mask.shape, np.nan)
         last[:, 1:] = returns[:, :-1] - self.gamma * returns[:, 1:]
         known = np.ma.masked_invalid(last[mask])
