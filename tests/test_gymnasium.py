@@ -52,12 +52,16 @@ def test_a_path_reaches_into_a_simulator():
     assert weak > 2 * strong
 
 
-def test_an_id_that_a_script_registered_reaches_the_workers(tiny):
+def test_an_id_that_a_script_registered_reaches_a_studys_workers(
+    tiny, tmp_path, no_comparison_figures
+):
     gym.register("Mine-v0", lambda **arguments: Panel(**arguments), max_episode_steps=3)
     settings = {"env": "Mine-v0", "env_kwargs": "binary=True pay=2", "max_path_length": None}
-    one, two = (tiny(f"w{n}", workers=n, **settings) for n in (1, 2))
+    plan = {"methods": "maml-trpo", "seeds": 2, "settings": SETTINGS | settings, "analyses": []}
+    one, study = tiny(**settings), ma.run_study(plan, tmp_path / "study", workers=2)
+    assert len(ma.adaptation(study.runs[1], **SMALL))
     del gym.registry["Mine-v0"]
-    assert checkpoint_bytes(one) == checkpoint_bytes(two)
+    assert checkpoint_bytes(one) == checkpoint_bytes(study.runs[0])
     assert (one.config.env_kwargs, one.config.max_path_length) == ({"binary": True, "pay": 2}, 3)
 
 

@@ -107,12 +107,9 @@ def function_for(name: str) -> Callable[..., pd.DataFrame]:
         del by_position["run"]
         return analyse(name, run, dict(**by_position, **settings)).main_table
 
-    first, kind = (
-        inspect.signature(function).parameters["run"],
-        inspect.Parameter.POSITIONAL_OR_KEYWORD,
-    )
+    first = inspect.signature(function).parameters["run"]
     others = [
-        inspect.Parameter(key, kind, default=None, annotation="Any") for key in analysis.positional
+        first.replace(name=key, default=None, annotation="Any") for key in analysis.positional
     ]
     signature = inspect.Signature([first, *others], return_annotation=pd.DataFrame)
     main, *rest = analysis.tables

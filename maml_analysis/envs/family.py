@@ -128,6 +128,10 @@ class Family(ABC):
         """Any that it does not know has been refused already, unless it was switched off."""
         return set(FamilySettings.model_fields)
 
+    def portable_name(self) -> str | None:
+        """One that carries the family to another process, where its plain name would not."""
+        return None
+
     @property
     def own_preset(self) -> str | None:
         """One that its name does not tell."""

@@ -13,7 +13,7 @@ from maml_analysis.api.records import settings_record
 from maml_analysis.api.request import check_trainable, differences
 from maml_analysis.api.training import first_state
 from maml_analysis.assembly import code_of
-from maml_analysis.config.training import TrainConfig
+from maml_analysis.config.training import PARTS, TrainConfig
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.instruments.subject import Snapshot, open_subject, stored_snapshot
 from maml_analysis.seeding import generator
@@ -27,16 +27,7 @@ from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant, variants
 from maml_analysis.workers.isolation import isolated
 
-_DECIDED_BY_THE_STUDY = {
-    "out",
-    "workers",
-    "checkpoint",
-    "env",
-    "network",
-    "inner",
-    "outer",
-    "baseline",
-}
+_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", *PARTS}
 _MOST_CHECKPOINTS = 1_000_000
 
 
@@ -47,10 +38,10 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     every = variants(spec)
     _check_entries(spec.analyses, every)
     placed = _placed(every, out)
-    runs = []
+    runs, ahead = [], _Foresight(placed)
     for variant, run in placed.values():
         _check_unchanged(run)
-        ahead = _Foresight(placed)
+        ahead.asked.clear()
         check_trainable(run.config, variant.method, variant.family)
         if not run.exists and (source := run.config.init_from) and not ahead.will_make(source):
             first_state(run.config, variant.method)

@@ -60,6 +60,7 @@ def _variant(
     entry: dict[str, Any], swept: dict[str, Any], given: dict[str, Any], seeds: tuple[int, ...]
 ) -> Variant:
     config, family = complete(given)
+    config = config.model_copy(update={"env": family.portable_name() or config.env})
     # An object is shown by its name.
     swept = swept | {key: getattr(config, key) for key in config.named_code().keys() & swept}
     own = None if entry.get("label") in (None, "") else str(entry["label"])

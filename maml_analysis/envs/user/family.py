@@ -90,6 +90,9 @@ class UserFamily(Family):
     def own_preset(self) -> str | None:
         return "image" if self.image else None
 
+    def portable_name(self) -> str | None:
+        return self._instances.recipe.as_reference()
+
     def flattener(self) -> Callable[[Any], Any]:
         return self._spaces.flattened_for_policy
 

@@ -22,7 +22,7 @@ from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals
 from maml_analysis.user_code.identity import Definitions, definitions_in, packed, unpacked
-from maml_analysis.user_code.loading import Code, modules_of
+from maml_analysis.user_code.loading import UNKNOWN, Code, modules_of
 from maml_analysis.user_code.reference import Reference, short_name
 from maml_analysis.user_code.sources import is_installed
 
@@ -43,6 +43,8 @@ class Recipe:
     def of(cls, name: str, arguments: Mapping[str, Any]) -> Self:
         code = name.code if isinstance(name, Reference) else None
         wanted = short_name(name)
+        if code and isinstance(code.target, EnvSpec):
+            return cls(str(name), code, code.target, arguments)
         if code and (code.file is None or wanted.isidentifier()):
             return cls(str(name), code, None, arguments)
         if code:  # As in Gymnasium, `module:Id-v0` imports the module that registers the id.
@@ -64,6 +66,14 @@ class Recipe:
             )
             return None if code.file and is_installed(code.file) else code.digest
         return None
+
+    def as_reference(self) -> Reference | None:
+        """An id that the user's program registered, together with its record."""
+        if self.code or not self.spec or str(self.spec.entry_point).startswith("gymnasium."):
+            return None
+        reference = Reference(self.name, self.spec)
+        reference.code = Code(self.name, self.digest or UNKNOWN, target=self.spec)
+        return reference
 
     def make(self) -> Any:
         if self.spec:

@@ -113,10 +113,8 @@ class ModuleNetwork(Network):
         PyTorch's defaults give large first actions, from which a policy gradient may never recover
         (Andrychowicz et al. 2020). Weights that no seed changes were chosen, and are left alone.
         """
-        fresh, other = (
-            dict(self._made(rng).named_parameters()),
-            dict(self._module.named_parameters()),
-        )
+        fresh = dict(self._made(rng).named_parameters())
+        other = dict(self._module.named_parameters())
         params = {name: fresh[name].detach().clone() for name in self.shapes}
         last = [name for name in params if name.startswith(f"{self._trace.last_module}.")]
         if any(not params[name].equal(other[name].to(params[name])) for name in last):
