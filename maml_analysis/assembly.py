@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from torch import nn
@@ -13,6 +14,7 @@ from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.baselines import Baseline, LinearBaseline
+from maml_analysis.learning.critic import Critic
 from maml_analysis.learning.distributions import Categorical, Gaussian, MultiCategorical
 from maml_analysis.learning.inner import InnerStep, PpoInnerStep, TrpoInnerStep, VpgInnerStep
 from maml_analysis.learning.loop import Schedule
@@ -24,7 +26,8 @@ from maml_analysis.learning.networks.network import Network
 from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.learning.outer import OuterStep, PpoOuterStep, TrpoOuterStep, VpgOuterStep
 from maml_analysis.learning.part import Part
-from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.phases import Phase
+from maml_analysis.learning.policy import ActionMap, Policy
 from maml_analysis.user_code.calling import reporting_faults
 from maml_analysis.user_code.reference import Reference, names_code, resolve, short_name
 
@@ -34,7 +37,7 @@ BUILT_IN: dict[str, dict[str, type[Part]]] = {
     "network": {"mlp": Perceptron, "conv": ConvolutionalNetwork},
     "inner": {"vpg": VpgInnerStep, "ppo": PpoInnerStep, "trpo": TrpoInnerStep},
     "outer": {"vpg": VpgOuterStep, "ppo": PpoOuterStep, "trpo": TrpoOuterStep},
-    "baseline": {"linear": LinearBaseline},
+    "baseline": {"linear": LinearBaseline, "critic": Critic},
 }
 _MOST_BASELINE_STATES = 1024
 _LAYERS_ARE_CHILDREN = "A module's layers are its direct children: make the head one of its own"
@@ -59,7 +62,8 @@ def _part(key: str, base: type[Kind], config: TrainConfig, **facts: Any) -> Kind
 
 def make_policy(config: TrainConfig, family: Family) -> Policy:
     shape, image = family.observation_shape, family.image
-    inputs = build(Inputs, config, observation_shape=shape, image=image)
+    features = family.relative_features() if config.inputs == "relative" else None
+    inputs = build(Inputs, config, observation_shape=shape, image=image, features=features)
     for name in ("input_offset", "input_scale"):
         if (count := len(getattr(config, name))) > inputs.size:
             raise InputError(
@@ -68,7 +72,10 @@ def make_policy(config: TrainConfig, family: Family) -> Policy:
     network = _network(config, inputs, family.action_size)
     if family.action_options:
         return Policy(network, MultiCategorical(family.action_options))
-    return Policy(network, Categorical() if family.discrete else Gaussian(config.init_std))
+    if family.discrete:
+        return Policy(network, Categorical())
+    box = family.action_box if config.map_actions else None
+    return Policy(network, Gaussian(config.init_std), ActionMap.to_box(*box) if box else None)
 
 
 def _network(config: TrainConfig, inputs: Inputs, outputs: int) -> Network:
@@ -96,7 +103,12 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
     if config.learn_rates and "learn_rates" not in inner.settings():
         raise InputError(f"the inner step {config.inner} has no rates that could be learned")
     is_plain = network.inputs.image is None and network.inputs.size <= _MOST_BASELINE_STATES
-    baseline = _part("baseline", Baseline, config, reads_states=is_plain)
+    critic = None
+    if config.baseline == "critic":
+        critic = build(Critic, config, classes=len(family.classes("train")))
+    # A critic is for the outer step alone: an inner step knows nothing but its own episodes.
+    for_inner_steps = config.model_copy(update={"baseline": "linear"}) if critic else config
+    baseline = _part("baseline", Baseline, for_inner_steps, reads_states=is_plain)
     return Method(
         method_label(config),
         policy,
@@ -106,12 +118,34 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
         build(Advantages, config, baseline=baseline),
         config.kl_penalty,
         config.entropy_bonus,
+        config.saturation_penalty,
+        config.unadapted_weight,
+        config.adapt_path_length,
+        critic,
     )
+
+
+def make_phases(config: TrainConfig, method: Method) -> list[Phase]:
+    """`method` is the run's own."""
+    own = Phase(config.pretrain_iterations, method, build(Schedule, config))
+    if not config.pretrain_iterations:
+        return [own]
+    start, critic = config.pretraining, method.critic
+    multitask = replace(
+        method,
+        outer=build(PpoOuterStep, start),
+        advantages=build(Advantages, start, baseline=method.advantages.baseline),
+        entropy_bonus=start.entropy_bonus,
+        saturation_penalty=start.saturation_penalty,
+        adapt_path_length=start.adapt_path_length,
+        critic=critic and build(Critic, start, classes=critic.classes),
+    )
+    return [Phase(0, multitask, build(Schedule, start)), own]
 
 
 def parts_of(method: Method) -> dict[str, Part]:
     """By the setting that chooses each."""
-    network, baseline = method.policy.network, method.advantages.baseline
+    network, baseline = method.policy.network, method.critic or method.advantages.baseline
     return {"network": network, "inner": method.inner, "outer": method.outer, "baseline": baseline}
 
 
@@ -126,13 +160,19 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     used = {"env", "algo", "seed", "init_from", "adapt_layers", "adapt_steps", "adapt_batch_size"}
     used |= family.settings_in_effect() | method.policy.network.inputs.settings()
     used |= read_by("network") | read_by("inner") | read_by("baseline")
-    used |= method.advantages.settings() | (set() if method.policy.discrete else {"init_std"})
+    used |= method.advantages.settings() | {"adapt_path_length"}
+    used |= {"search_inner_lr"} if "inner_lr" in used else set()
+    used |= set() if method.policy.discrete else {"init_std"}
+    used |= {"map_actions"} if family.action_box else set()
     if not config.never_trains:
         used |= build(Schedule, config).settings() | read_by("outer")
-        used |= {"save_every", "entropy_bonus"}
+        used |= {"save_every", "entropy_bonus", "pretrain_iterations"}
+        used |= set() if method.policy.discrete else {"saturation_penalty"}
+        used |= {"pretrain_settings"} if config.pretrain_iterations else set()
+    if config.training_steps:
+        return used | {"kl_penalty", "unadapted_weight"}
     # These shape the meta-gradient through an inner step.
-    through_a_step = {"kl_penalty", "first_order", "curvature"}
-    return used | {"kl_penalty"} if config.training_steps else used - through_a_step
+    return used - {"first_order", "curvature", "bound_unadapted", "learn_tensor_rates"}
 
 
 def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:

@@ -19,7 +19,7 @@ from torch import Tensor
 from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
 from maml_analysis.envs.family import Family
-from maml_analysis.learning.loop import collect
+from maml_analysis.learning.collection import collect
 from maml_analysis.learning.meta_objective import Experience, MetaObjective
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.module import PolicyModule
@@ -130,7 +130,7 @@ def _check_meta_gradient(problem: _Problem) -> None:
     def widened(tensor: Tensor) -> Tensor:
         return tensor.double() if tensor.is_floating_point() else tensor
 
-    batches, moves = problem.experience
+    batches, moves, _ = problem.experience
     moves = [{name: widened(value) for name, value in move.items()} for move in moves]
     experience = Experience([batch.map(widened) for batch in batches], moves)
     objective = MetaObjective(problem.method, experience, Workers(1))

@@ -7,8 +7,8 @@ import torch
 
 from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
-from maml_analysis.learning.loop import collect
-from maml_analysis.learning.meta_objective import Experience
+from maml_analysis.learning.collection import collect
+from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.workers import Workers
 
@@ -52,7 +52,7 @@ def problem(double=True, **settings):
         }
         tasks, episodes = family.sample_tasks(config.meta_batch_size), config.adapt_batch_size
         groups = group_tasks(method, family, tasks, episodes, 0)
-        experience, _ = collect(groups, params, episodes, config.training_steps, workers)
+        experience = collect(groups, params, [episodes] * (config.training_steps + 1), workers)[0]
     if not double:
         return method, params, experience
 

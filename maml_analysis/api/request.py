@@ -15,7 +15,7 @@ from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import given_only, with_underscores
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.methods import ALGORITHMS, algo_name
-from maml_analysis.config.resolve import resolve
+from maml_analysis.config.resolve import EDITION, resolve
 from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import make_family, settings_of
@@ -96,12 +96,12 @@ def check_trainable(config: TrainConfig, method: Method, family: Family) -> None
         family.sample_tasks(config.eval_tasks, split="test")
 
 
-def complete(given: Mapping[str, Any]) -> tuple[TrainConfig, Family]:
+def complete(given: Mapping[str, Any], edition: int = EDITION) -> tuple[TrainConfig, Family]:
     """Every setting as resolved, the family's own among them."""
-    config = resolve(given)
+    config = resolve(given, edition=edition)
     family = make_family(config.env, **config.family_settings())
     if family.own_preset:
-        config = resolve({**given, **config.named_code()}, family.own_preset)
+        config = resolve({**given, **config.named_code()}, family.own_preset, edition)
     config = TrainConfig.parse(dict(config) | settings_of(family))
     if "inner_lr" not in given and (config.layer_norm or "network" in config.named_code()):
         # The preset's rate was tuned for the plain perceptron.

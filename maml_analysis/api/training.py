@@ -10,13 +10,13 @@ from typing import Any
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.request import Request, read_request
 from maml_analysis.api.runs import Run, load_run
-from maml_analysis.assembly import build, code_of, own_descriptions
+from maml_analysis.assembly import code_of, make_phases, own_descriptions
 from maml_analysis.config.training import Execution, TrainConfig
 from maml_analysis.errors import Cancelled, EnvironmentFault, InputError, RunWarning, WorkerError
-from maml_analysis.learning import loop
 from maml_analysis.learning.diagnostics import complaints
-from maml_analysis.learning.loop import Metrics, Schedule, State
+from maml_analysis.learning.loop import Metrics, State
 from maml_analysis.learning.method import Method
+from maml_analysis.learning.phases import train_phases
 from maml_analysis.seeding import generator
 from maml_analysis.store.checkpoints import load_checkpoint
 from maml_analysis.store.run import open_run, state_of
@@ -43,7 +43,7 @@ def train(**settings: Any) -> Run:
 @isolated()
 def run_training(request: Request, observe: Observer = lambda metrics: None) -> Run:
     folder, config, execution = request.folder, request.config, request.execution
-    method, schedule = request.method, build(Schedule, config)
+    method = request.method
     first = None if execution.resume else first_state(config, method)
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
     writer, code = RunWriter(folder), code_of(config, method, request.family)
@@ -55,10 +55,11 @@ def run_training(request: Request, observe: Observer = lambda metrics: None) -> 
             writer.save(state)
         history = writer.metrics.history()
         began = time.perf_counter() - max([0.0, *(row["seconds"] for row in history)])
-        iterations = loop.train(method, schedule, request.family, state, workers, execution.device)
+        phases = make_phases(config, method)
+        iterations = train_phases(phases, request.family, state, workers, execution.device)
         try:
             with log_live as live:
-                for reached, metrics in iterations:
+                for phase, reached, metrics in iterations:
                     history.append(metrics | {"seconds": time.perf_counter() - began})
                     writer.metrics.append(history[-1])
                     state = reached
@@ -69,7 +70,7 @@ def run_training(request: Request, observe: Observer = lambda metrics: None) -> 
                         writer.save(state)
                     live(history[-1])
                     observe(history[-1])
-                    for complaint in complaints(schedule, history):
+                    for complaint in complaints(phase, history):
                         warnings.warn(complaint, RunWarning, stacklevel=3)
         except (KeyboardInterrupt, Cancelled, EnvironmentFault, WorkerError):
             writer.save(state)

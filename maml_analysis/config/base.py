@@ -83,6 +83,7 @@ Fraction = Annotated[NonNegative, Field(le=1)]
 LIMITS = {
     **dict.fromkeys(("n_tasks", "eval_tasks", "goals_per_class"), 100_000),
     **dict.fromkeys(("cg_iters", "ls_max_steps", "ppo_epochs", "adapt_steps"), 10_000),
+    **dict.fromkeys(("inner_epochs", "critic_epochs", "minibatches"), 10_000),
     "max_path_length": 1_000_000,
     "orders": 1000,
     "control_step": 10,
@@ -147,7 +148,7 @@ def given_only(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def describe(field: FieldInfo) -> str:
     """A setting's docstring, with its default where that says something."""
-    if field.is_required() or field.default in (None, ()) or isinstance(field.default, bool):
+    if field.is_required() or field.default in (None, (), {}) or isinstance(field.default, bool):
         return str(field.description)
     parts = field.default if isinstance(field.default, tuple) else [field.default]
     return f"{field.description} Default: {' '.join(map(str, parts))}."

@@ -15,6 +15,7 @@ _TRAITS = {
     "reveal_task": ("task shown", "task hidden"),
     "one_hot": ("class shown", "class hidden"),
     "kl_penalty": ("with a KL penalty", "without a KL penalty"),
+    "pretrain_iterations": ("multi-task start", "cold start"),
     "init_from": ("pre-trained", "from scratch"),
 }
 

@@ -19,13 +19,19 @@ from maml_analysis.config.base import (
     Settings,
     Several,
 )
-from maml_analysis.config.family import FamilySettings
+from maml_analysis.config.family import Arguments, FamilySettings
 from maml_analysis.config.methods import ALGORITHMS, is_baseline
 from maml_analysis.errors import unknown_name
 from maml_analysis.user_code.reference import Reference
 
 PARTS = ("env", "network", "inner", "outer", "baseline")
 """The settings that may name a user's code."""
+PRETRAIN_KEYS = (
+    *("meta_batch_size", "outer_batch_size", "adapt_path_length", "gae_lambda", "critic_epochs"),
+    *("outer_lr", "ppo_epochs", "ppo_clip_ratio", "minibatches", "max_grad_norm"),
+    *("entropy_bonus", "saturation_penalty"),
+)
+"""The settings that a multi-task start has for itself. It shares all others with its run."""
 ALIASES = {"output_folder": "out", "num_workers": "workers"}
 """pytorch-maml-rl's names for the same flags."""
 
@@ -45,17 +51,25 @@ class TrainConfig(FamilySettings):
     seed: Index = 0
     """Seeds the first policy, the tasks and the episodes."""
     num_iterations: Index = 100
-    """Meta-updates to make."""
+    """Updates to make, with those of any multi-task start."""
     save_every: Count = 10
     """Iterations between checkpoints."""
     meta_batch_size: Count = 20
     """Tasks in an iteration."""
     adapt_batch_size: Count = 20
     """Episodes for each task and inner step, and for scoring the adapted policy."""
+    outer_batch_size: Index = 0
+    """Episodes of each task for the outer step, if not adapt_batch_size."""
+    adapt_path_length: Index = 0
+    """End episodes that are learned from after this many steps; 0 for never. Scored ones go on."""
     adapt_steps: Count = 1
     """Inner steps during training."""
     init_from: Location | None = None
     """Start from this run's last checkpoint, or from this checkpoint file in a run."""
+    pretrain_iterations: Index = 0
+    """Spend this many of the first iterations on multitask-ppo; 0 is a cold start."""
+    pretrain_settings: Arguments = {}  # noqa: RUF012
+    """Their batch and step, as in outer_lr=0.001; by default the family's for multitask-ppo."""
 
     network: PartName = "mlp"
     """mlp, conv (the default for pictures), or file.py:name of make(observation_shape, outputs)."""
@@ -67,23 +81,31 @@ class TrainConfig(FamilySettings):
     """Nonlinearity of the mlp's hidden layers."""
     head_scale: NonNegative = 0.01
     """Multiplies the head's random first weights, in your own network or with --layer-norm."""
+    inputs: Literal["plain", "standardized", "relative"] = "plain"
+    """Observations as they are, scaled by the first episodes, or (Meta-World) as the hand sees."""
     input_offset: Several[Real] = ()
     """Subtracted from the first numbers of each observation, inside the policy."""
     input_scale: Several[Positive] = ()
     """What the first numbers of each observation are then multiplied by."""
+    map_actions: bool = False
+    """Map the policy's -1 and 1 to the bounds of your environment's action box."""
     init_std: Positive = 1.0
     """Standard deviation of continuous actions before training."""
     context_size: Index = 0
     """Length of a context vector appended to the observation (CAVIA)."""
 
     baseline: PartName = "linear"
-    """What returns are compared with: linear, or your own as file.py:name."""
+    """What returns are compared with: linear, critic (for the outer step) or file.py:name."""
+    critic_lr: Positive = 1e-3
+    """Adam's rate for the critic."""
+    critic_epochs: Count = 4
+    """The critic's passes over each iteration's samples."""
     gamma: Fraction = 0.99
     """Discount."""
     gae_lambda: Fraction = 1.0
     """Lambda of generalised advantage estimation."""
     standardize_advantages: bool = True
-    """Give each task's advantages mean 0 and standard deviation 1."""
+    """Give each task's advantages mean 0 and standard deviation 1; a critic's, each class's."""
     loss_average: Literal["steps", "episodes"] = "steps"
     """Whether each step or each episode weighs the same in a task's loss."""
 
@@ -93,10 +115,16 @@ class TrainConfig(FamilySettings):
     """What adapts: all, body, head, context, or layers by name. Set by --algo unless given."""
     inner_lr: NonNegative = 0.1
     """Rate of vpg and ppo inner steps. Unless given, it is lowered for a sensitive network."""
+    search_inner_lr: bool = False
+    """Choose inner_lr by a short search on training tasks, when the run starts."""
+    inner_epochs: Index = 0
+    """Gradient steps in a ppo inner step, if not ppo_epochs."""
     inner_max_kl: Positive = 0.1
     """KL bound of a trpo inner step."""
     learn_rates: bool = False
     """Meta-learn one inner rate for each parameter (Meta-SGD)."""
+    learn_tensor_rates: bool = False
+    """Meta-learn one inner rate for each tensor."""
     curvature: bool = False
     """Use ProMP's low-variance curvature estimator in a vpg inner step."""
     first_order: bool = False
@@ -107,15 +135,25 @@ class TrainConfig(FamilySettings):
     outer_lr: Positive = 1e-3
     """Adam's rate in vpg and ppo outer steps."""
     ppo_epochs: Count = 3
-    """Gradient steps in a ppo step, inner or outer."""
+    """Passes over the samples in a ppo step, inner or outer."""
+    minibatches: Count = 1
+    """Gradient steps in each pass of a ppo outer step."""
+    max_grad_norm: NonNegative = 0.0
+    """Clip the gradient of a vpg or ppo outer step to this norm; 0 for never."""
     ppo_clip_ratio: Positive = 0.2
     """How far the likelihood ratio may move from 1 in a ppo step."""
     kl_penalty: NonNegative = 0.0
     """Weight of ProMP's KL penalty on the policy before adaptation."""
     entropy_bonus: NonNegative = 0.0
     """Weight of the adapted policy's entropy in the meta-objective."""
+    saturation_penalty: NonNegative = 0.0
+    """Weight of a penalty on action means beyond -1 and 1, where clipping stops exploration."""
+    unadapted_weight: NonNegative = 0.0
+    """Weight of the unadapted policy's own loss in the meta-objective."""
     max_kl: Positive = 0.01
     """KL bound of a trpo outer step."""
+    bound_unadapted: bool = False
+    """Count the unadapted policy's KL towards max_kl too, so that it keeps exploring."""
     fisher_fraction: Annotated[Positive, Field(le=1)] = 0.2
     """Share of the samples in a trpo outer step's Fisher matrix; 1 is exact."""
     cg_iters: Count = 10
@@ -171,10 +209,31 @@ class TrainConfig(FamilySettings):
         """Inner steps taken in training: the baselines adapt only at test time."""
         return 0 if is_baseline(self.algo) else self.adapt_steps
 
+    @property
+    def measured(self) -> set[str]:
+        """The settings that are found when the run starts, and so do not tell runs apart."""
+        scaling = {"input_offset", "input_scale"} if self.inputs == "standardized" else set()
+        return scaling | ({"inner_lr"} if self.search_inner_lr else set())
+
+    @property
+    def pretraining(self) -> Self:
+        """The settings of the multi-task start, as a run of its own."""
+        for key in self.pretrain_settings.keys() - PRETRAIN_KEYS:
+            raise unknown_name("key of pretrain_settings", key, PRETRAIN_KEYS)
+        own = {"algo": "multitask-ppo", "outer": "ppo", "pretrain_settings": {}}
+        own_length = {"num_iterations": min(self.pretrain_iterations, self.num_iterations)}
+        return self.parse(
+            dict(self) | self.pretrain_settings | own | own_length | {"pretrain_iterations": 0}
+        )
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.algo not in ALGORITHMS:
             raise unknown_name("algo", self.algo, ALGORITHMS)
+        if self.inputs == "relative" and (self.input_offset or self.input_scale):
+            raise ValueError("input_offset and input_scale do not apply to relative inputs")
+        if self.pretrain_iterations and is_baseline(self.algo):
+            raise ValueError(f"pretrain_iterations is for a meta-learner, not for {self.algo}")
         return self
 
 

@@ -70,3 +70,4 @@ class _Pulls(Simulation):
     def step(self, time: int, actions: np.ndarray) -> None:
         means = np.take_along_axis(self._means, actions, axis=1)
         self.rewards[:, :, time] = means + self._noise if self._gaussian else self._noise < means
+        self.running[:] = False

@@ -1,13 +1,16 @@
 """The interface of a task family, and the one rollout loop."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple, cast
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
 from maml_analysis.config.family import FamilySettings
+from maml_analysis.envs.features import Features
 from maml_analysis.errors import InputError, NumericalError, unknown_name
 from maml_analysis.seeding import derive_seed, generator
 
@@ -41,6 +44,10 @@ class Episodes:
     successes: np.ndarray | None
     """Each step's own flag, or None where the family has no such notion."""
     mask: np.ndarray
+    final_observations: np.ndarray | None = None
+    """[task, episode, :]: after the last step, in the episodes that are `truncated`."""
+    truncated: np.ndarray | None = None
+    """[task, episode]: whether a time limit ended it, so that it could have gone on."""
 
     def mean_return(self) -> np.ndarray:
         """[task]: the undiscounted return, averaged over episodes."""
@@ -66,6 +73,7 @@ class Simulation(ABC):
         self.rewards = np.zeros((tasks, episodes, horizon))
         self.successes = np.zeros((tasks, episodes, horizon), dtype=bool)
         self.running = np.ones((tasks, episodes), dtype=bool)
+        self.truncated = np.zeros((tasks, episodes), dtype=bool)  # By a time limit of its own.
 
     @abstractmethod
     def step(self, time: int, actions: np.ndarray) -> None:
@@ -154,6 +162,31 @@ class Family(ABC):
     @property
     def image(self) -> Image | None:
         return None
+
+    @property
+    def action_box(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The lowest and highest action, where they are not of order 1 by design."""
+        return None
+
+    def relative_features(self) -> Features:
+        raise InputError(f"inputs = 'relative' is for Meta-World, not for {self.name}")
+
+    def cut_short(self, steps: int) -> Self:
+        """The same family with episodes of at most `steps`. Zero leaves them as they are."""
+        if not 0 < steps < self.max_path_length:
+            return self
+        shorter = copy.copy(self)
+        shorter.max_path_length = steps
+        return shorter
+
+    @cached_property
+    def task_size(self) -> int:
+        """How many numbers `revealed` gives for a task."""
+        return len(self.task_vector(self.sample_tasks(1)[0]))
+
+    def revealed(self, task: Task, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a critic: observations [..., :] with nothing hidden, and the task as numbers."""
+        return observations, self.task_vector(task)
 
     def flattener(self) -> Callable[[Any], Any]:
         """From observations as the environment gives them to flat ones. It holds no simulator."""
@@ -291,7 +324,11 @@ class Family(ABC):
         for array in (observations, actions, simulation.rewards, simulation.successes):
             array[padding] = 0
         successes = simulation.successes if self.has_success else None
-        return Episodes(observations, actions, simulation.rewards, successes, mask)
+        truncated, final = simulation.running | simulation.truncated, observations[:, :, 0].copy()
+        final[truncated, :state_size] = simulation.observations[truncated]
+        return Episodes(
+            observations, actions, simulation.rewards, successes, mask, final, truncated
+        )
 
     def _check_actions(self, actions: np.ndarray, shape: tuple[int, ...], time: int) -> None:
         if actions.shape != shape:

@@ -144,7 +144,7 @@ class Subject(Generic[Options]):
 
     def explore(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
         """The episodes that inner step number `step`, from 0, learns from."""
-        return group.roll_out(params, self.adapt_episodes, "adapt", step, *stream).batch
+        return group.explore(params, self.adapt_episodes, step, *stream).batch
 
     def adapting(
         self,

@@ -57,6 +57,17 @@ def generalized_advantages(
     return discounted_sum(errors, gamma * gae_lambda)
 
 
+def bootstrapped(
+    rewards: np.ndarray, mask: np.ndarray, final_values: np.ndarray, gamma: float
+) -> np.ndarray:
+    """`rewards` [..., time], with gamma V(final state) [...] added to each episode's last.
+
+    A time limit is no ending (Pardo et al. 2018). Give a true ending the value 0.
+    """
+    is_last = np.arange(mask.shape[-1]) == mask.sum(-1, keepdims=True) - 1
+    return np.asarray(rewards + gamma * is_last * final_values[..., None])
+
+
 def standardized(advantages: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Mean 0 and standard deviation 1 under the loss's own `weights`, which are zero on padding."""
     mask = weights > 0
@@ -71,4 +82,4 @@ def carries_no_signal(rewards: np.ndarray, mask: np.ndarray) -> bool:
 
     All that such a task's advantages could hold is the baseline's fitting error.
     """
-    return bool(np.ptp(rewards[mask]) == 0 and np.ptp(mask.sum(axis=1)) == 0)
+    return bool(np.ptp(rewards[mask]) == 0 and np.ptp(mask.sum(axis=-1)) == 0)

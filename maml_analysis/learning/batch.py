@@ -1,6 +1,7 @@
 """Episodes made ready for a loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,8 +31,22 @@ class Batch(NamedTuple):
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(*map(function, self))
 
-    def of_tasks(self, tasks: slice) -> Self:
+    def of_tasks(self, tasks: slice | Tensor) -> Self:
         return self.map(lambda field: field[tasks])
+
+    def pooled(self) -> Self:
+        """The valid samples of all tasks, as one task's."""
+        valid = self.weights > 0
+        pool = self.map(lambda field: field[valid][None])
+        return pool._replace(weights=pool.weights / len(valid))
+
+    def split(self, count: int, rng: np.random.Generator) -> Iterator[Self]:
+        """One task's samples, dealt at random into `count` minibatches, or one for each sample."""
+        pool = self.pooled()
+        samples = pool.weights.shape[1]
+        for chosen in np.array_split(rng.permutation(samples), min(count, samples)):
+            part = pool.map(itemgetter((slice(None), torch.from_numpy(chosen))))
+            yield part._replace(weights=part.weights / part.weights.sum())
 
     def subsample(self, size: int, rng: np.random.Generator) -> Self:
         """`size` samples of each task, without replacement and valid ones first."""
@@ -56,11 +71,20 @@ class Batch(NamedTuple):
 
 
 def make_batch(
-    episodes: Episodes, behaviour: np.ndarray, distribution: Distribution, estimator: Advantages
+    episodes: Episodes,
+    behaviour: np.ndarray,
+    distribution: Distribution,
+    estimator: Advantages,
+    states: np.ndarray | None = None,
 ) -> Batch:
-    """From episodes, and the policy's outputs [task, episode, time, K] that drew their actions."""
+    """From episodes, and the policy's outputs [task, episode, time, K] that drew their actions.
+
+    The baseline reads `states`, by default the observations.
+    """
     mask = episodes.mask
-    tasks = zip(episodes.observations, episodes.rewards, mask, strict=True)
+    tasks = zip(
+        episodes.observations if states is None else states, episodes.rewards, mask, strict=True
+    )
     advantages = np.stack([estimator.of_task(*task) for task in tasks])
     weights = estimator.weights(mask)
     weights /= weights.sum(axis=(1, 2), keepdims=True)

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from maml_analysis.learning.loop import Metrics, Schedule
+from maml_analysis.learning.loop import Metrics
+from maml_analysis.learning.phases import Phase
 
 _WINDOW = 10
 _CHECK_GAIN_EVERY = 50
 _FAILED_SEARCHES = 5
 
 
-def complaints(schedule: Schedule, history: Sequence[Metrics]) -> Iterator[str]:
+def complaints(phase: Phase, history: Sequence[Metrics]) -> Iterator[str]:
     """What has just become worth saying, given the metrics of all iterations so far."""
-    iteration = int(history[-1]["iteration"])
+    schedule, iteration = phase.schedule, int(history[-1]["iteration"])
+    history = [row for row in history if row["iteration"] > phase.begins]
     gains = [row["gain"] for row in history[-_WINDOW:]]
     due = iteration == schedule.num_iterations or iteration % _CHECK_GAIN_EVERY == 0
     if schedule.training_steps and due and len(gains) >= 3:

@@ -16,6 +16,9 @@ from maml_analysis.learning.policy import Policy
 
 # One task's few episodes give a far noisier Fisher matrix than a meta-batch does.
 _NATURAL_DAMPING = 1e-2
+_EXPONENTS = f"{RATES}.exponent"
+_RATE_SPEED = 4.0
+"""A tensor's rate is inner_lr x 10^(this x exponent), so a few hundred Adam steps can move it."""
 
 
 class InnerStep(Part):
@@ -70,6 +73,7 @@ class _GradientStep(InnerStep):
     inner_lr: float = 0.1
     first_order: bool = False
     learn_rates: bool = False
+    learn_tensor_rates: bool = False
 
     def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         raise NotImplementedError
@@ -81,18 +85,28 @@ class _GradientStep(InnerStep):
             return self.loss(policy.log_probs(point, batch), batch)
 
         return {
-            name: params[name] - (scale * params.get(f"{RATES}.{name}", self.inner_lr)) * gradient
+            name: params[name] - (scale * self._rate(params, name)) * gradient
             for name, gradient in self.gradients(loss, params, names, self.first_order).items()
         }
 
+    def _rate(self, params: Params, name: str) -> Tensor | float:
+        rate = params.get(f"{RATES}.{name}", self.inner_lr)
+        exponent = params.get(f"{_EXPONENTS}.{name}")
+        return rate if exponent is None else rate * 10 ** (_RATE_SPEED * exponent)
+
     def meta_parameters(self, adapting: Params) -> Params:
-        learned = adapting if self.learn_rates else {}
-        return {
-            f"{RATES}.{k}": torch.full_like(value, self.inner_lr) for k, value in learned.items()
-        }
+        own = {}
+        for name, value in adapting.items():
+            if self.learn_rates:
+                own[f"{RATES}.{name}"] = torch.full_like(value, self.inner_lr)
+            if self.learn_tensor_rates:
+                own[f"{_EXPONENTS}.{name}"] = value.new_zeros([1] * value.ndim)
+        return own
 
     def describe(self) -> str:
         rate = "learned rates that start at" if self.learn_rates else "rate"
+        if self.learn_tensor_rates:
+            rate = "a learned rate for each tensor, starting at"
         return f"at {rate} {self.inner_lr:g}{', first-order' if self.first_order else ''}"
 
 
@@ -116,6 +130,11 @@ class PpoInnerStep(_GradientStep):
 
     ppo_epochs: int = 3
     ppo_clip_ratio: float = 0.2
+    inner_epochs: int = 0
+
+    @property
+    def epochs(self) -> int:
+        return self.inner_epochs or self.ppo_epochs
 
     def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         return clipped_loss(log_probs, batch, self.ppo_clip_ratio)
@@ -123,13 +142,16 @@ class PpoInnerStep(_GradientStep):
     def step(
         self, policy: Policy, params: Params, batch: Batch, names: Sequence[str], scale: float
     ) -> Params:
-        for _ in range(self.ppo_epochs):
+        for _ in range(self.epochs):
             params = params | super().step(policy, params, batch, names, scale)
         return params
 
     def describe(self) -> str:
-        epochs = f"{self.ppo_epochs} epochs of PPO, clipped at {self.ppo_clip_ratio:g}"
-        return f"{epochs}, {super().describe()}"
+        epochs = "1 epoch" if self.epochs == 1 else f"{self.epochs} epochs"
+        return f"{epochs} of PPO, clipped at {self.ppo_clip_ratio:g}, {super().describe()}"
+
+    def settings(self) -> set[str]:
+        return super().settings() - ({"ppo_epochs"} if self.inner_epochs else set())
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,26 @@
 """The one training loop."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, NumericalError
-from maml_analysis.learning.meta_objective import Experience, MetaObjective
+from maml_analysis.learning.collection import collect
+from maml_analysis.learning.critic import CriticState
+from maml_analysis.learning.experience import Experience
+from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.outer import OuterState
-from maml_analysis.learning.parameters import Params, detached, distance, on_device, select
+from maml_analysis.learning.parameters import Params, detached, on_device
 from maml_analysis.learning.part import Part
-from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import derive_seed, generator
 from maml_analysis.workers import Workers
 
 Metrics = dict[str, float]
-Scores = dict[str, np.ndarray]
-"""One value for each task."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class State:
     env_steps: int
     params: Params
     optimizer: OuterState
+    critic: CriticState = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,13 @@ class Schedule(Part):
     """Inner steps taken in training: the baselines adapt only at test time."""
     eval_every: int
     eval_tasks: int
+    outer_batch_size: int = 0
+
+    @property
+    def episodes(self) -> list[int]:
+        """Of each task in an iteration: for each inner step, then for the outer step."""
+        last = self.outer_batch_size or self.adapt_batch_size
+        return [self.adapt_batch_size] * self.training_steps + [last]
 
     def settings(self) -> set[str]:
         return super().settings() - (set() if self.eval_every else {"eval_tasks"})
@@ -65,21 +72,25 @@ def train(
         began = time.perf_counter()
         seed = derive_seed(schedule.seed, "iteration", iteration)
         tasks = family.sample_tasks(schedule.meta_batch_size, seed, "train")
-        groups = group_tasks(method, family, tasks, schedule.adapt_batch_size, seed)
-        experience, scores = collect(
-            groups, state.params, schedule.adapt_batch_size, schedule.training_steps, workers
-        )
+        groups = group_tasks(method, family, tasks, max(schedule.episodes), seed)
+        experience, scores, trajectories = collect(groups, state.params, schedule.episodes, workers)
         sampled = time.perf_counter()
 
-        params, optimizer, metrics = method.outer.step(
+        critic, metrics = state.critic, Metrics()
+        if method.critic:
+            advantages, critic, metrics = method.critic.judge(
+                trajectories, method.advantages, critic, generator(seed, "critic")
+            )
+            experience = experience.judged(advantages)
+        params, optimizer, outer_metrics = method.outer.step(
             MetaObjective(method, experience.to(device), workers),
             on_device(state.params, device),
             on_device(state.optimizer, device),
             generator(seed, "fisher"),
         )
-        state = _next_state(state, experience, params, optimizer)
-        del experience  # Or two iterations' episodes would be in memory at once.
-        metrics = metrics | {"sampling_seconds": sampled - began}
+        state = _next_state(state, experience, params, optimizer, critic)
+        del experience, trajectories  # Or two iterations' episodes would be in memory at once.
+        metrics |= outer_metrics | {"sampling_seconds": sampled - began}
         metrics |= {"update_seconds": time.perf_counter() - sampled}
         metrics |= {name: float(values.mean()) for name, values in scores.items()}
         if schedule.eval_every and iteration % schedule.eval_every == 0:
@@ -87,47 +98,17 @@ def train(
         yield state, {"iteration": iteration, "env_steps": state.env_steps} | metrics
 
 
-def _next_state(old: State, experience: Experience, params: Params, optimizer: OuterState) -> State:
+def _next_state(
+    old: State, experience: Experience, params: Params, optimizer: OuterState, critic: CriticState
+) -> State:
     if not all(value.isfinite().all() for value in params.values()):
         raise NumericalError("the outer step made the parameters non-finite")
     if not all(map(torch.is_tensor, optimizer.values())):
         raise InputError("an outer step's state must hold tensors only, so that it can be saved")
     env_steps = old.env_steps + sum(int(b.weights.count_nonzero()) for b in experience.batches)
     ordered = {name: params[name] for name in old.params}
-    on_cpu = (on_device(detached(each), "cpu") for each in (ordered, optimizer))
-    return State(old.iteration + 1, env_steps, *on_cpu)
-
-
-def collect(
-    groups: Sequence[TaskGroup], params: Params, episodes: int, steps: int, workers: Workers
-) -> tuple[Experience, Scores]:
-    """Adapt to every task for `steps` steps, in jobs, and join what they saw in task order."""
-    parts = workers.run([partial(_explore, group, params, episodes, steps) for group in groups])
-    experiences, scores = zip(*parts, strict=True)
-    joined = {name: np.concatenate([part[name] for part in scores]) for name in scores[0]}
-    return Experience.join(experiences), joined
-
-
-def _explore(
-    group: TaskGroup, meta_params: Params, episodes: int, steps: int
-) -> tuple[Experience, Scores]:
-    params = start = group.start(meta_params)
-    rollouts, moves = [group.roll_out(params, episodes, "adapt", 0)], []
-    for step in range(1, steps + 1):
-        old, params = params, group.method.adapt(params, rollouts[-1].batch)
-        moves.append({k: params[k] - old[k] for k in select(params, group.method.groups)})
-        rollouts.append(group.roll_out(params, episodes, "adapt", step))
-    before, after = rollouts[0].episodes, rollouts[-1].episodes
-    scores = {
-        "pre_return": before.mean_return(),
-        "post_return": after.mean_return(),
-        "pre_success": before.success_rate(),
-        "post_success": after.success_rate(),
-        "gain": after.mean_return() - before.mean_return(),
-        "episode_length": after.mean_length(),
-        "inner_step_size": distance(start, params).numpy(),
-    }
-    return Experience([rollout.batch for rollout in rollouts], moves), scores
+    params, optimizer = (on_device(detached(each), "cpu") for each in (ordered, optimizer))
+    return State(old.iteration + 1, env_steps, params, optimizer, critic)
 
 
 def _meta_test(
@@ -136,7 +117,7 @@ def _meta_test(
     """Scores on the same held-out tasks each time, from a stream that training never uses."""
     seed, episodes = derive_seed(0, "meta-test"), schedule.adapt_batch_size
     tasks = family.sample_tasks(schedule.eval_tasks, seed, "test")
-    groups = group_tasks(method, family, tasks, episodes, seed)
-    _, scores = collect(groups, params, episodes, schedule.adapt_steps, workers)
+    groups = group_tasks(replace(method, critic=None), family, tasks, episodes, seed)
+    scores = collect(groups, params, [episodes] * (schedule.adapt_steps + 1), workers).scores
     names = ("pre_return", "post_return", "pre_success", "post_success")
     return {f"test_{name}": float(scores[name].mean()) for name in names}

@@ -1,7 +1,7 @@
 """The meta-loss of one iteration's episodes, with its gradient and Fisher matrix."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import NamedTuple, Self
 
@@ -11,15 +11,14 @@ from torch import Tensor
 
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.natural_gradient import Product, fisher_operator
+from maml_analysis.learning.objectives import saturation_loss
 from maml_analysis.learning.parameters import (
     Params,
     detached,
     flatten,
-    joined,
-    of_tasks,
-    on_device,
     shifted,
     unflatten,
 )
@@ -32,32 +31,11 @@ _KEPT_ACTIVATIONS = 12_000_000
 _MIN_FISHER_SAMPLES = 200
 
 
-class Experience(NamedTuple):
-    """What adapting to some tasks left behind."""
-
-    batches: Sequence[Batch]
-    """One for each inner step, then one from the adapted policies."""
-    moves: Sequence[Params]
-    """What each inner step added to the adapted groups [T, ...]."""
-
-    def of_tasks(self, tasks: slice) -> Self:
-        batches = [batch.of_tasks(tasks) for batch in self.batches]
-        return type(self)(batches, [of_tasks(move, tasks) for move in self.moves])
-
-    def to(self, device: str) -> Self:
-        batches = [batch.map(lambda field: field.to(device)) for batch in self.batches]
-        return type(self)(batches, [on_device(move, device) for move in self.moves])
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        batches = [Batch.join(step) for step in zip(*(p.batches for p in parts), strict=True)]
-        return cls(batches, [joined(step) for step in zip(*(p.moves for p in parts), strict=True)])
-
-
 class Evaluation(NamedTuple):
     loss: float
     kl: float
-    """Mean KL from the adapted policies that acted to those that these parameters lead to."""
+    """Mean KL from the adapted policies that acted to those that these parameters lead to, plus
+    that of the unadapted policy if the outer step bounds it."""
 
 
 def task_losses(method: Method, params: Params, experience: Experience) -> tuple[Tensor, Tensor]:
@@ -65,17 +43,29 @@ def task_losses(method: Method, params: Params, experience: Experience) -> tuple
     policy, distribution = method.policy, method.policy.distribution
     *supports, query = experience.batches
     params = policy.for_tasks(params, len(query.weights))
-    loss = query.weights.new_zeros(())
+    loss = kl = query.weights.new_zeros(())
+    if supports and (method.unadapted_weight or method.outer.bound_unadapted):
+        own_loss, own_kl = _loss_and_kl(method, params, experience.unadapted)
+        loss = method.unadapted_weight * own_loss if method.unadapted_weight else loss
+        kl = own_kl if method.outer.bound_unadapted else kl
     for support, move in zip(supports, experience.moves, strict=True):
         if method.kl_penalty:
             moved = distribution.kl(support.behaviour, policy.outputs(params, support.observations))
             loss = loss + method.kl_penalty * support.mean(moved) / len(supports)
         params = _readapted(method, params, support, move)
-    outputs = policy.outputs(params, query.observations)
-    loss = loss + method.outer.loss(distribution.log_prob(outputs, query.actions), query)
+    own_loss, own_kl = _loss_and_kl(method, params, query)
+    return loss + own_loss, kl + own_kl
+
+
+def _loss_and_kl(method: Method, params: Params, batch: Batch) -> tuple[Tensor, Tensor]:
+    distribution = method.policy.distribution
+    outputs = method.policy.outputs(params, batch.observations)
+    loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
     if method.entropy_bonus:
-        loss = loss - method.entropy_bonus * query.mean(distribution.entropy(outputs))
-    return loss, query.mean(distribution.kl(query.behaviour, outputs.detach()))
+        loss = loss - method.entropy_bonus * batch.mean(distribution.entropy(outputs))
+    if method.saturation_penalty and not method.policy.discrete:
+        loss = loss + method.saturation_penalty * saturation_loss(outputs.chunk(2, -1)[0], batch)
+    return loss, batch.mean(distribution.kl(batch.behaviour, outputs.detach()))
 
 
 def _readapted(method: Method, params: Params, support: Batch, move: Params) -> Params:
@@ -96,6 +86,11 @@ class MetaObjective:
     def moved(params: Params, step: Tensor) -> Params:
         return unflatten(flatten(params.values()) + step, params)
 
+    def minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Self]:
+        """The objectives of one epoch's random parts of the experience."""
+        parts = self.experience.split(count, rng) if count > 1 else [self.experience]
+        return (type(self)(self.method, part, self._workers) for part in parts)
+
     def _activations(self, samples: int) -> int:
         return samples * max(self.method.policy.network.units, 32)
 
@@ -111,7 +106,9 @@ class MetaObjective:
         return torch.stack(values).sum(dim=1) / self._tasks
 
     def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
-        return reduce(torch.add, self._workers.on_threads(function, self._chunks(samples)))
+        chunks = self._chunks(samples)
+        each = self._workers.on_threads if len(chunks) > 1 else map
+        return reduce(torch.add, each(function, chunks))
 
     def evaluate(self, params: Params) -> Evaluation:
         return Evaluation(*self._summed(partial(self._losses, params), self._samples).tolist())
@@ -138,7 +135,7 @@ class MetaObjective:
 
         A `fraction` of the samples gives the derivatives, but at the points that all led to.
         """
-        policy, (batches, moves) = self.method.policy, self.experience
+        policy, (batches, moves, _) = self.method.policy, self.experience
         size = max(math.ceil(fraction * self._samples), _MIN_FISHER_SAMPLES)
         size = min(size, self._samples)
         subsample = Experience([batch.subsample(size, rng) for batch in batches], moves)
@@ -146,15 +143,18 @@ class MetaObjective:
 
         @torch.enable_grad()
         def build(tasks: slice) -> Product:
-            (*supports, query), moves = subsample.of_tasks(tasks)
+            (*supports, query), moves, _ = subsample.of_tasks(tasks)
             leaves = _leaves(params)
-            adapted = policy.for_tasks(leaves, len(query.weights))
+            adapted = start = policy.for_tasks(leaves, len(query.weights))
             for support, move in zip(supports, moves, strict=True):
                 reached = shifted(detached(adapted), move)
                 adapted = _readapted(self.method, adapted, support, move)
                 adapted = shifted(adapted, {k: reached[k] - adapted[k].detach() for k in move})
             outputs = policy.outputs(adapted, query.observations)
             weights = query.weights / self._tasks
+            if supports and self.method.outer.bound_unadapted:
+                outputs = torch.cat([outputs, policy.outputs(start, supports[0].observations)], 1)
+                weights = torch.cat([weights, supports[0].weights / self._tasks], 1)
             return fisher_operator(policy.distribution, outputs, weights, [*leaves.values()])
 
         def of_chunk(vector: Tensor, tasks: slice) -> Tensor:

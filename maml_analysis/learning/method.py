@@ -9,6 +9,7 @@ import torch
 
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.critic import Critic
 from maml_analysis.learning.inner import InnerStep
 from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.policy import Policy
@@ -33,6 +34,11 @@ class Method:
     advantages: Advantages
     kl_penalty: float = 0.0
     entropy_bonus: float = 0.0
+    saturation_penalty: float = 0.0
+    unadapted_weight: float = 0.0
+    adapt_path_length: int = 0
+    critic: Critic | None = None
+    """It judges the outer step's episodes. An inner step has only `advantages`."""
 
     def initial_params(self, rng: np.random.Generator) -> Params:
         """The policy's meta-parameters, and any of the inner step's own."""

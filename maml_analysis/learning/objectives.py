@@ -27,6 +27,14 @@ def clipped_loss(log_probs: Tensor, batch: Batch, clip: float) -> Tensor:
     return -batch.mean(torch.minimum(ratio * batch.advantages, clipped * batch.advantages))
 
 
+def saturation_loss(means: Tensor, batch: Batch) -> Tensor:
+    """The mean square of how far action means [T, N, :] lie beyond -1.1 and 1.1.
+
+    Actions are clipped at 1, so out there noise explores nothing and no reward pulls them back.
+    """
+    return batch.mean((means.abs() - 1.1).relu().square().mean(-1))
+
+
 def _ratio(log_probs: Tensor, batch: Batch) -> Tensor:
     # The cap keeps exp finite, so that a clipped or padded sample's zero gradient is not inf * 0.
     return torch.exp((log_probs - batch.behaviour_log_probs).clamp(max=30.0))

@@ -1,14 +1,16 @@
 """Outer steps: Adam on the policy gradient or the clipped objective, and the trust region."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from maml_analysis.errors import NumericalError
+from maml_analysis.learning.adam import adam, clipped
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.meta_objective import Evaluation, MetaObjective
 from maml_analysis.learning.natural_gradient import trust_region_step
@@ -29,6 +31,9 @@ class Update(NamedTuple):
 class OuterStep(Part):
     """Subclass this and write `step`. docs/extending.md has an example."""
 
+    bound_unadapted: bool = False
+    """Whether the objective's KL and Fisher matrix add those of the unadapted policy."""
+
     def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         """Each task's meta-loss [T], from its adapted policy's log pi(a|s) [T, N]."""
         return ratio_loss(log_probs, batch)
@@ -43,23 +48,19 @@ class OuterStep(Part):
         raise NotImplementedError
 
 
-def adam(state: OuterState, gradient: Tensor, rate: float) -> tuple[OuterState, Tensor]:
-    """Adam's next state and step (Kingma and Ba 2015, algorithm 1, with its constants)."""
-    count = int(state.get("count", 0)) + 1
-    mean = 0.9 * state.get("mean", 0.0) + 0.1 * gradient
-    square = 0.999 * state.get("square", 0.0) + 0.001 * gradient * gradient
-    step = -rate * (mean / (1 - 0.9**count)) / (torch.sqrt(square / (1 - 0.999**count)) + 1e-8)
-    return {"count": torch.tensor(count), "mean": mean, "square": square}, step
-
-
-def _adam_epochs(
-    objective: MetaObjective, params: Params, state: OuterState, epochs: int, rate: float
+def _adam_steps(
+    objective: MetaObjective,
+    minibatches: Iterable[MetaObjective],
+    params: Params,
+    state: OuterState,
+    rate: float,
+    max_norm: float,
 ) -> Update:
     losses = []
-    for _ in range(epochs):
-        evaluation, gradient = objective.gradient(params)
+    for minibatch in minibatches:
+        evaluation, gradient = minibatch.gradient(params)
         losses.append(evaluation.loss)
-        state, step = adam(state, gradient, rate)
+        state, step = adam(state, clipped(gradient, max_norm), rate)
         params = objective.moved(params, step)
     after = objective.evaluate(params)
     if not math.isfinite(after.loss + after.kl):
@@ -70,6 +71,7 @@ def _adam_epochs(
 @dataclass(frozen=True)
 class VpgOuterStep(OuterStep):
     outer_lr: float = 1e-3
+    max_grad_norm: float = 0.0
 
     def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         return score_loss(log_probs, batch)
@@ -77,17 +79,21 @@ class VpgOuterStep(OuterStep):
     def step(
         self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
-        return _adam_epochs(objective, params, state, 1, self.outer_lr)
+        return _adam_steps(objective, [objective], params, state, self.outer_lr, self.max_grad_norm)
 
     def describe(self) -> str:
-        return f"the policy gradient with Adam at rate {self.outer_lr:g}"
+        return f"the policy gradient with {_described(self.outer_lr, self.max_grad_norm)}"
 
 
 @dataclass(frozen=True)
 class PpoOuterStep(OuterStep):
+    """PPO (Schulman et al. 2017, algorithm 1)."""
+
     outer_lr: float = 1e-3
     ppo_epochs: int = 3
     ppo_clip_ratio: float = 0.2
+    minibatches: int = 1
+    max_grad_norm: float = 0.0
 
     def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         return clipped_loss(log_probs, batch, self.ppo_clip_ratio)
@@ -95,10 +101,18 @@ class PpoOuterStep(OuterStep):
     def step(
         self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
-        return _adam_epochs(objective, params, state, self.ppo_epochs, self.outer_lr)
+        epochs = (objective.minibatches(self.minibatches, rng) for _ in range(self.ppo_epochs))
+        steps = chain.from_iterable(epochs)
+        return _adam_steps(objective, steps, params, state, self.outer_lr, self.max_grad_norm)
 
     def describe(self) -> str:
-        return f"{self.ppo_epochs} epochs of PPO with Adam at rate {self.outer_lr:g}"
+        parts = f" in {self.minibatches} minibatches" if self.minibatches > 1 else ""
+        adam = _described(self.outer_lr, self.max_grad_norm)
+        return f"{self.ppo_epochs} epochs of PPO{parts} with {adam}"
+
+
+def _described(rate: float, max_norm: float) -> str:
+    return f"Adam at rate {rate:g}" + (f" on gradients clipped to {max_norm:g}" if max_norm else "")
 
 
 @dataclass(frozen=True)
@@ -111,6 +125,7 @@ class TrpoOuterStep(OuterStep):
     cg_damping: float = 1e-5
     ls_max_steps: int = 15
     ls_backtrack_ratio: float = 0.8
+    bound_unadapted: bool = False
 
     def step(
         self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
@@ -137,7 +152,8 @@ class TrpoOuterStep(OuterStep):
 
     def describe(self) -> str:
         fisher = f"a Fisher fraction of {self.fisher_fraction:g}"
-        return f"TRPO with a KL bound of {self.max_kl:g} and {fisher}"
+        both = " on the unadapted and adapted policies together," if self.bound_unadapted else ""
+        return f"TRPO with a KL bound of {self.max_kl:g}{both} and {fisher}"
 
 
 def _search_metrics(before: Evaluation, kl: float, tries: int, accepted: bool) -> dict[str, float]:

@@ -20,7 +20,7 @@ def select(params: Params, groups: Collection[str]) -> Params:
     return {name: value for name, value in params.items() if group_of(name) in groups}
 
 
-def of_tasks(params: Params, tasks: slice) -> Params:
+def of_tasks(params: Params, tasks: slice | Tensor) -> Params:
     return {name: value[tasks] for name, value in params.items()}
 
 

@@ -1,7 +1,8 @@
 """The policy: a network and an action distribution."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +15,28 @@ from maml_analysis.learning.networks.network import Network
 from maml_analysis.learning.parameters import CONTEXT, RATES, Params, group_of
 
 _MIN_LOG_STD = math.log(1e-6)
+_NO_REAL_BOUND = 1e9
+"""Spaces often say "unbounded" by the largest float."""
+
+
+class ActionMap(NamedTuple):
+    """From the policy's own units, in which the box is -1 to 1, to the environment's."""
+
+    centre: Any
+    radius: Any
+
+    @classmethod
+    def to_box(cls, low: np.ndarray, high: np.ndarray) -> Self:
+        """A dimension that lacks a bound, or has no width, keeps its units."""
+        bounded = (np.abs(low) < _NO_REAL_BOUND) & (np.abs(high) < _NO_REAL_BOUND) & (low < high)
+        low, high = np.where(bounded, np.array([low, high], dtype=float), [[-1.0], [1.0]])
+        return cls((high + low) / 2, (high - low) / 2)
+
+    def __call__(self, actions: Any) -> Any:
+        return self.centre + self.radius * actions
+
+    def inverse(self, actions: np.ndarray) -> np.ndarray:
+        return np.asarray((actions - self.centre) / self.radius)
 
 
 @dataclass(frozen=True)
@@ -22,6 +45,7 @@ class Policy:
 
     network: Network
     distribution: Distribution
+    action_map: ActionMap | None = field(default=None, compare=False)
 
     @property
     def discrete(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,8 +25,13 @@ class Rollout:
 
     @cached_property
     def batch(self) -> Batch:
+        policy, episodes = self.method.policy, self.episodes
+        if policy.action_map:
+            episodes = replace(episodes, actions=policy.action_map.inverse(episodes.actions))
+        inputs = policy.network.inputs
+        states = None if inputs.is_plain else inputs.in_numpy()(episodes.observations)
         return make_batch(
-            self.episodes, self.behaviour, self.method.policy.distribution, self.method.advantages
+            episodes, self.behaviour, policy.distribution, self.method.advantages, states
         )
 
 
@@ -51,6 +56,11 @@ class TaskGroup:
     def generators(self, *stream: int | str) -> list[np.random.Generator]:
         return [generator(seed, *stream) for seed in self.seeds]
 
+    def explore(self, params: Params, episodes: int, *stream: int | str) -> Rollout:
+        """Episodes to learn from, which end at the method's `adapt_path_length`."""
+        family = self.family.cut_short(self.method.adapt_path_length)
+        return replace(self, family=family).roll_out(params, episodes, "adapt", *stream)
+
     def roll_out(
         self,
         params: Params,
@@ -69,7 +79,8 @@ class TaskGroup:
 
         def act(observations: np.ndarray) -> np.ndarray:
             heads.append(actor(observations))
-            return distribution.sample(heads[-1], noise[len(heads) - 1])
+            actions = distribution.sample(heads[-1], noise[len(heads) - 1])
+            return policy.action_map(actions) if policy.action_map else actions
 
         seeds = [derive_seed(seed, *stream) for seed in self.seeds]
         with np.errstate(over="ignore", invalid="ignore"):

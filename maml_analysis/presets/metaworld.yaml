@@ -1,23 +1,39 @@
-# Tuned on ML10's training classes by experiments/ml10_tuning.yaml. 20M steps.
-num_iterations: 200
-save_every: 20
-meta_batch_size: 10
-adapt_batch_size: 10
-hidden_sizes: [100, 100]
+inputs: relative
+hidden_sizes: [128, 128]
 activation: tanh
+init_std: 0.75
+baseline: critic
+gamma: 0.98
+gae_lambda: 0.9
+max_grad_norm: 1.0
+entropy_bonus: 0.003
+saturation_penalty: 0.1
+inner_epochs: 1
 inner_lr: 0.02
-gae_lambda: 0.7
-max_kl: 0.05
-fisher_fraction: 0.1
-# Positions in decimetres from the middle of the workspace, for this frame and the one before.
-input_offset: [0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
-               0, 0.65, 0.15, 0.6, 0, 0.7, 0.1]
-input_scale: [10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
-              10, 10, 10, 3, 10, 10, 10]
+adapt_batch_size: 10
+save_every: 25
 when:
+  baselines:
+    num_iterations: 375
+    meta_batch_size: 10
+    outer_batch_size: 5
+    adapt_path_length: 160
+    outer_lr: 0.0005
+    ppo_epochs: 6
+    minibatches: 16
+  meta-learners:
+    pretrain_iterations: 375
+    num_iterations: 475
+    meta_batch_size: 10
+    outer_batch_size: 6
+    adapt_path_length: 150
+    critic_epochs: 2
+    learn_tensor_rates: true
+    unadapted_weight: 0.5
+    outer_lr: 0.0003
+    ppo_epochs: 6
+    minibatches: 2
+    max_kl: 0.05
+    bound_unadapted: true
+    fisher_fraction: 0.2
   anil: {inner_lr: 0.1}
-  oracle:  # It also sees the goal, in the last three numbers.
-    input_offset: [0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
-                   0, 0.65, 0.15, 0.6, 0, 0.7, 0.1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0.7, 0.1]
-    input_scale: [10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
-                  10, 10, 10, 3, 10, 10, 10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 10, 10, 10]

@@ -13,7 +13,7 @@ from maml_analysis.learning.loop import State
 from maml_analysis.learning.parameters import Params
 from maml_analysis.store.files import write_atomically
 
-_OPTIMIZER = "optimizer."
+_OPTIMIZER, _CRITIC = "optimizer.", "critic."
 
 
 class DamagedCheckpointError(InputError):
@@ -31,6 +31,7 @@ def saved_iterations(run: Path) -> list[int]:
 
 def save_checkpoint(run: Path, state: State) -> None:
     tensors = state.params | {_OPTIMIZER + name: value for name, value in state.optimizer.items()}
+    tensors |= {_CRITIC + name: value for name, value in state.critic.items()}
     tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
     record = {
         "iteration": state.iteration,
@@ -51,8 +52,11 @@ def load_checkpoint(path: Path) -> State:
         if record["sha256"] != parameters_digest(tensors):
             raise ValueError("its checksum does not match")
         params = {name: tensors.pop(name) for name in record["parameters"]}
-        optimizer = {name.removeprefix(_OPTIMIZER): value for name, value in tensors.items()}
-        return State(record["iteration"], record["env_steps"], params, optimizer)
+        optimizer, critic = (
+            {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+            for prefix in (_OPTIMIZER, _CRITIC)
+        )
+        return State(record["iteration"], record["env_steps"], params, optimizer, critic)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise DamagedCheckpointError(f"the checkpoint {path} is damaged: {error}") from None
 

@@ -8,8 +8,10 @@ import mujoco
 import numpy as np
 
 from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.features import Features
 from maml_analysis.envs.metaworld.classes import CLASSES
-from maml_analysis.envs.metaworld.fast import FastEpisodes
+from maml_analysis.envs.metaworld.fast import FastEpisodes, goal_of
+from maml_analysis.envs.metaworld.features import GOAL, relative_features
 from maml_analysis.envs.metaworld.goals import PACKAGED_SEED, class_names, goals
 from maml_analysis.envs.metaworld.stock import StockEpisodes
 from maml_analysis.envs.physics import check_stable
@@ -39,6 +41,7 @@ class MetaWorld(Family):
     episodes_per_job = 1
     state_size = 39
     action_size = 4
+    task_size = 0  # The goal goes into the observation.
 
     def __post_init__(self) -> None:
         self._all_classes = list(dict.fromkeys(self.classes("train") + self.classes("test")))
@@ -78,6 +81,15 @@ class MetaWorld(Family):
     def _shown(self, task: Task) -> np.ndarray:
         names = self._all_classes if self.one_hot or self.reveal_task else []
         return np.array([name == task.name for name in names], dtype=float)
+
+    def relative_features(self) -> Features:
+        return relative_features(self.observation_size)
+
+    def revealed(self, task: Task, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.reveal_task:
+            observations = observations.copy()
+            observations[..., GOAL] = goal_of(task.name, tuple(np.ravel(task.params)))
+        return observations, np.zeros(0)
 
     def start(
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]

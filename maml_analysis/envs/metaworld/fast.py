@@ -50,6 +50,14 @@ def _reset(name: str, params: tuple[float, ...], goal_visible: bool) -> _Reset:
     return _Reset(layout.body_pos, layout.site_pos, state, observation, *bounds, start)
 
 
+@lru_cache(maxsize=4096)
+def goal_of(name: str, params: tuple[float, ...]) -> np.ndarray:
+    """What the last three observed numbers would be, were the goal shown."""
+    if name in CLASSES:
+        return _reset(name, params, False).start.target
+    return reset_env(Task(name, params), goal_visible=True)[1][2 * _FRAME :]
+
+
 class FastEpisodes:
     def __init__(self, task: Task, episodes: int, horizon: int, goal_visible: bool) -> None:
         self._reset = reset = _reset(task.name, tuple(np.ravel(task.params)), goal_visible)

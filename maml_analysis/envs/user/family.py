@@ -21,8 +21,8 @@ from maml_analysis.user_code.identity import local_classes
 
 _STATE_ADVICE = (
     "Results would then depend on the workers, and that state would not be saved. Set everything "
-    "afresh in reset, and draw from self.np_random. To normalise observations, use --input-offset "
-    "and --input-scale"
+    "afresh in reset, and draw from self.np_random. Observations are scaled for you (--inputs), "
+    "or by --input-offset and --input-scale"
 )
 
 
@@ -87,8 +87,13 @@ class UserFamily(Family):
         return None if self.reveal_task else self._spaces.image
 
     @property
+    def action_box(self) -> tuple[np.ndarray, np.ndarray] | None:
+        box = self._spaces.actions
+        return (box.low.ravel(), box.high.ravel()) if isinstance(box, spaces.Box) else None
+
+    @property
     def own_preset(self) -> str | None:
-        return "image" if self.image else None
+        return "image" if self.image else "own"
 
     def portable_name(self) -> str | None:
         return self._instances.recipe.as_reference()

@@ -71,6 +71,7 @@ class UserSimulation(Simulation):
                 self.rewards[task, episode, time] = _number(reward, "reward")
                 self.observations[task, episode] = self._spaces.observation(observation)
                 self.running[task, episode] = not (terminated or truncated)
+                self.truncated[task, episode] = truncated and not terminated
                 success = (info or {}).get("success", (info or {}).get("is_success"))
                 if success is not None:
                     self.reports_success = True

@@ -1,29 +1,47 @@
 """From flat observations to what a network reads."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from maml_analysis.envs.family import Image
+from maml_analysis.envs.features import Features
 from maml_analysis.learning.parameters import CONTEXT, Params
 from maml_analysis.learning.part import Part
+
+_MOST_DEVIATIONS = 10.0
+"""A trained policy can go far beyond the first episodes, which gave the scale."""
 
 
 @dataclass(frozen=True)
 class Inputs(Part):
-    """(observation - offset) * scale, in the observation's own shape, with any context appended."""
+    """(observation - offset) * scale in the observation's own shape, or a family's features.
+
+    Any context is appended.
+    """
 
     observation_shape: tuple[int, ...] = (1,)
     image: Image | None = None
     input_offset: tuple[float, ...] = ()
     input_scale: tuple[float, ...] = ()
     context_size: int = 0
+    inputs: str = "plain"
+    features: Features | None = field(default=None, compare=False)
 
     @property
     def size(self) -> int:
+        """Of one observation."""
         return math.prod(self.observation_shape)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.inputs == "plain"
 
     @property
     def _context_axis(self) -> int:
@@ -33,7 +51,7 @@ class Inputs(Part):
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one input to a module."""
-        shape = list(self.observation_shape)
+        shape = list(self.features.bias.shape if self.features else self.observation_shape)
         if self.context_size and self.image and len(shape) == 2:
             shape.append(1)
         shape[self._context_axis] += self.context_size
@@ -47,12 +65,22 @@ class Inputs(Part):
         return offset, scale
 
     def scaled(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """[..., size] -> [..., size]."""
+        """[..., size] -> [..., :], without any context."""
         observations = observations.to(dtype)
+        if self.features:
+            return Features._make(map(observations.new_tensor, self.features))(observations)
         if not (self.input_offset or self.input_scale):
             return observations
         offset, scale = self.scaling(observations)
-        return (observations - offset) * scale
+        if self.is_plain:
+            return (observations - offset) * scale
+        return _standardized(offset, scale, observations)
+
+    def in_numpy(self) -> Callable[[np.ndarray], np.ndarray]:
+        """`scaled`, for inputs that are not plain."""
+        offset, scale = self.scaling(torch.zeros(0))
+        standardize = partial(_standardized, offset.numpy(), scale.numpy())
+        return self.features.__call__ if self.features else standardize
 
     def prepared(self, params: Params, observations: Tensor) -> Tensor:
         """[T, N, size] -> [T, N, *shape], in the parameters' dtype."""
@@ -72,5 +100,11 @@ class Inputs(Part):
 
     def describe(self) -> str:
         scaled = ["rescaled observations"] if self.input_offset or self.input_scale else []
+        if self.inputs == "relative":
+            scaled = ["inputs of places relative to the hand, and of velocities"]
         context = [f"a context of {self.context_size} numbers"] if self.context_size else []
         return " and ".join(scaled + context)
+
+
+def _standardized(offset: Any, scale: Any, observations: Any) -> Any:
+    return ((observations - offset) * scale).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)

@@ -86,15 +86,20 @@ class Perceptron(Network):
     def actor(self, params: Params) -> Actor:
         """In NumPy: between physics steps the processor's caches are cold, and PyTorch's longer way
         to each kernel then costs a tenth of a Meta-World step."""
-        size, is_tanh = self.inputs.size, self.activation == "tanh"
+        inputs, is_tanh = self.inputs, self.activation == "tanh"
+        size, encode = inputs.shape[0] - inputs.context_size, None
         weights = [params[f"{name}.weight"].mT for name in self.layers]
         biases = [params[f"{name}.bias"][:, None] for name in self.layers]
-        # The scaling and the context are the same at every step, so they join the first layer.
-        offset, scale = self.inputs.scaling(biases[0])
+        # The context and a plain scaling are the same at every step, so they join the first layer.
         if CONTEXT in params:
             biases[0] = biases[0] + params[CONTEXT][:, None] @ weights[0][:, size:]
-        weights[0] = scale[:, None] * weights[0][:, :size]
-        biases[0] = biases[0] - offset[None] @ weights[0]
+        weights[0] = weights[0][:, :size]
+        if inputs.is_plain:
+            offset, scale = inputs.scaling(biases[0])
+            weights[0] = scale[:, None] * weights[0]
+            biases[0] = biases[0] - offset[None] @ weights[0]
+        else:
+            encode = inputs.in_numpy()
         *hidden, (head_weight, head_bias) = [
             (weight.contiguous().numpy(force=True), bias.numpy(force=True))
             for weight, bias in zip(weights, biases, strict=True)
@@ -110,6 +115,7 @@ class Perceptron(Network):
 
         def forward(observations: np.ndarray) -> np.ndarray:
             x = observations.astype(np.float32)
+            x = encode(x) if encode else x
             for number, (weight, bias) in enumerate(hidden):
                 x = x @ weight
                 x += bias

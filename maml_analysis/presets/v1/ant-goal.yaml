@@ -1,0 +1,11 @@
+num_iterations: 100
+save_every: 25
+meta_batch_size: 10
+adapt_batch_size: 10
+action_scale: 0.2
+activation: tanh
+inner_lr: 0.2
+curvature: true
+max_kl: 0.03
+fisher_fraction: 0.3
+gae_lambda: 0.95

@@ -1,0 +1,12 @@
+num_iterations: 50
+save_every: 25
+meta_batch_size: 8
+adapt_batch_size: 16
+action_scale: 0.1
+alive_bonus: 1.0
+activation: tanh
+inner_lr: 0.2
+gae_lambda: 0.9
+curvature: true
+max_kl: 0.03
+fisher_fraction: 0.25

@@ -1,0 +1,10 @@
+num_iterations: 150
+save_every: 25
+meta_batch_size: 10
+activation: tanh
+gae_lambda: 0.95
+curvature: true
+max_kl: 0.02
+fisher_fraction: 0.15
+when:
+  anil: {inner_lr: 0.2}

@@ -1,0 +1,18 @@
+num_iterations: 40
+gae_lambda: 0.8
+fisher_fraction: 0.1
+when:
+  inner-ppo:
+    ppo_clip_ratio: 0.5
+    ppo_epochs: 2
+    inner_lr: 0.05
+    init_std: 0.5
+  outer-vpg: {outer_lr: 0.007}
+  outer-ppo: {outer_lr: 0.003}
+  maml-vpg: {inner_lr: 0.2}
+  anil-vpg: {inner_lr: 1.0, outer_lr: 0.01}
+  anil-ppo: {inner_lr: 0.2, num_iterations: 60}
+  cavia: {inner_lr: 1.0}
+  maml-trpo: {cg_damping: 0.01}
+  boil: {cg_damping: 0.01}
+  metasgd: {cg_damping: 0.01}
