@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks import textbook
 from benchmarks.measuring import NAVIGATION, Row, alternating, iteration_time, learner, seconds
-from maml_analysis.learning.loop import collect
+from maml_analysis.learning.collection import collect
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import generator
@@ -46,7 +46,7 @@ def _update_times(changes: dict[str, float]) -> list[float]:
     config, method, family, params = learner(NAVIGATION | changes)
     groups = group_tasks(method, family, family.sample_tasks(20), 20, 0)
     with Workers(1) as alone:
-        experience, _ = collect(groups, params, 20, 1, alone)
+        experience = collect(groups, params, [20, 20], alone).experience
     with Workers(2) as workers:
         objective = MetaObjective(method, experience, workers)
         return alternating(

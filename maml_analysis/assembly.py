@@ -143,6 +143,18 @@ def make_phases(config: TrainConfig, method: Method) -> list[Phase]:
     return [Phase(0, multitask, build(Schedule, start)), own]
 
 
+def env_steps_after(config: TrainConfig, done: int) -> int:
+    """Environment steps of the iterations after `done`, if no episode ends early."""
+    left = range(max(done, config.pretrain_iterations) + 1, config.num_iterations + 1)
+    episodes = len(left) * config.meta_batch_size * sum(build(Schedule, config).episodes)
+    if left and (every := config.eval_every):
+        tests = left[-1] // every - (left[0] - 1) // every
+        episodes += tests * config.eval_tasks * (config.adapt_steps + 1) * config.adapt_batch_size
+    longest = config.max_path_length or 0
+    start = env_steps_after(config.pretraining, done) if config.pretrain_iterations else 0
+    return start + episodes * min(longest, config.adapt_path_length or longest)
+
+
 def parts_of(method: Method) -> dict[str, Part]:
     """By the setting that chooses each."""
     network, baseline = method.policy.network, method.critic or method.advantages.baseline
@@ -166,11 +178,11 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     used |= {"map_actions"} if family.action_box else set()
     if not config.never_trains:
         used |= build(Schedule, config).settings() | read_by("outer")
-        used |= {"save_every", "entropy_bonus", "pretrain_iterations"}
+        used |= {"save_every", "entropy_bonus"}
         used |= set() if method.policy.discrete else {"saturation_penalty"}
         used |= {"pretrain_settings"} if config.pretrain_iterations else set()
     if config.training_steps:
-        return used | {"kl_penalty", "unadapted_weight"}
+        return used | {"kl_penalty", "unadapted_weight", "pretrain_iterations"}
     # These shape the meta-gradient through an inner step.
     return used - {"first_order", "curvature", "bound_unadapted", "learn_tensor_rates"}
 

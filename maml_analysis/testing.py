@@ -58,7 +58,7 @@ def _problem(settings: dict[str, Any]) -> _Problem:
         for name, value in method.initial_params(rng).items()
     }
     groups = group_tasks(method, family, family.sample_tasks(_TASKS), _EPISODES, 0)
-    experience, _ = collect(groups, params, _EPISODES, config.adapt_steps, Workers(1))
+    experience = collect(groups, params, [_EPISODES] * (config.adapt_steps + 1), Workers(1))[0]
     return _Problem(method, family, params, experience)
 
 

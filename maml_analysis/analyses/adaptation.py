@@ -49,7 +49,7 @@ class AdaptationSettings(AnalysisSettings):
     step_scales: Several[NonNegative] | None = None
     """Try these step scales on training tasks, and use the best after one step."""
     metaworld_protocol: bool = False
-    """Meta-World's documented protocol: 40 goals a class, one step on 10 episodes, 3 scored."""
+    """As Meta-World scores: 40 goals a class, one step on 10 episodes, 3 with mean actions."""
 
     @model_validator(mode="before")
     @classmethod
@@ -58,7 +58,7 @@ class AdaptationSettings(AnalysisSettings):
             return values
         goals = {} if values.get("n_tasks") else {"goals_per_class": 40}
         sizes = {"adapt_steps": 1, "adapt_batch_size": 10, "eval_episodes": 3}
-        return goals | sizes | {"max_path_length": 500} | values
+        return goals | sizes | {"max_path_length": 500, "actions": "mean"} | values
 
 
 def plan(subject: Subject[AdaptationSettings]) -> Work:

@@ -10,17 +10,19 @@ from typing import Any
 
 import torch
 
-from maml_analysis.assembly import make_method, settings_in_effect
+from maml_analysis.api.starting import inherited
+from maml_analysis.assembly import build, make_method, settings_in_effect
 from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import given_only, with_underscores
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.methods import ALGORITHMS, algo_name
-from maml_analysis.config.resolve import EDITION, resolve
+from maml_analysis.config.resolve import EDITION, OVERRULES, resolve
 from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import make_family, settings_of
 from maml_analysis.errors import InputError, RunWarning, unknown_name
 from maml_analysis.learning.calibration import calibrated_rate
+from maml_analysis.learning.loop import Schedule
 from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.method import Method
 from maml_analysis.store.files import check_writable, safe_name
@@ -48,6 +50,10 @@ class Request:
         for key in self.without_effect:
             message = f"{key} has no effect on {self.method.label} on {self.config.env}"
             warnings.warn(message, RunWarning, stacklevel=3)
+        if self.config.pretrain_iterations >= self.config.num_iterations > 0:
+            cause = f"all {self.config.num_iterations} iterations go to the multi-task start"
+            advice = "num_iterations counts both phases"
+            warnings.warn(f"{cause}, and none to meta-training: {advice}", RunWarning, stacklevel=3)
 
 
 @isolated()
@@ -88,10 +94,15 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
 def check_trainable(config: TrainConfig, method: Method, family: Family) -> None:
     tasks = max(config.meta_batch_size, config.eval_tasks if config.eval_every else 0)
     flags = "--meta-batch-size, --adapt-batch-size, --adapt-steps, --max-path-length or the network"
-    check_memory(
-        method.policy, family, config.adapt_batch_size, tasks, config.training_steps, flags
+    episodes, cut = (
+        max(build(Schedule, config).episodes),
+        family.cut_short(config.adapt_path_length),
     )
+    check_memory(method.policy, cut, episodes, tasks, config.training_steps, flags)
     family.sample_tasks(config.meta_batch_size)
+    if config.pretrain_iterations:
+        start = config.pretraining
+        check_trainable(start.model_copy(update={"eval_every": 0}), method, family)
     if config.eval_every:
         family.sample_tasks(config.eval_tasks, split="test")
 
@@ -102,8 +113,9 @@ def complete(given: Mapping[str, Any], edition: int = EDITION) -> tuple[TrainCon
     family = make_family(config.env, **config.family_settings())
     if family.own_preset:
         config = resolve({**given, **config.named_code()}, family.own_preset, edition)
-    config = TrainConfig.parse(dict(config) | settings_of(family))
-    if "inner_lr" not in given and (config.layer_norm or "network" in config.named_code()):
+    config = TrainConfig.parse(dict(config) | settings_of(family) | inherited(config, given))
+    is_open = "inner_lr" not in given and not config.search_inner_lr
+    if is_open and (config.layer_norm or "network" in config.named_code()):
         # The preset's rate was tuned for the plain perceptron.
         method = make_method(config, family)
         check_trainable(config, method, family)
@@ -131,6 +143,10 @@ def _from_file(
     if is_record:  # A setting that is newer than the record had its default, not today's preset.
         values = TrainConfig().model_dump() | values
     dropped, asked = set(RECORD_KEYS) if is_record else set(), flags.get("algo")
+    # What a flag would overrule in a preset, it overrules in a record.
+    dropped |= {OVERRULES[key] for key in OVERRULES.keys() & flags} if is_record else set()
+    if is_record and "env" in flags and values["inputs"] == "standardized":
+        dropped |= {"input_offset", "input_scale"}
     if is_theirs:
         # Its files name no method, so a script's own stands as if it were a flag.
         asked = asked or values.get("algo") or default_algo

@@ -10,18 +10,14 @@ from typing import Any
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.request import Request, read_request
 from maml_analysis.api.runs import Run, load_run
-from maml_analysis.assembly import code_of, make_phases, own_descriptions
+from maml_analysis.api.starting import Say, first_state, with_measurements
+from maml_analysis.assembly import code_of, make_method, make_phases, own_descriptions
 from maml_analysis.config.training import Execution, TrainConfig
 from maml_analysis.errors import Cancelled, EnvironmentFault, InputError, RunWarning, WorkerError
 from maml_analysis.learning.diagnostics import complaints
-from maml_analysis.learning.loop import Metrics, State
-from maml_analysis.learning.method import Method
+from maml_analysis.learning.loop import Metrics
 from maml_analysis.learning.phases import train_phases
-from maml_analysis.seeding import generator
-from maml_analysis.store.checkpoints import load_checkpoint
-from maml_analysis.store.run import open_run, state_of
 from maml_analysis.store.writer import RunWriter, locked
-from maml_analysis.user_code.reference import short_name
 from maml_analysis.workers import Workers
 from maml_analysis.workers.isolation import isolated
 
@@ -41,14 +37,20 @@ def train(**settings: Any) -> Run:
 
 
 @isolated()
-def run_training(request: Request, observe: Observer = lambda metrics: None) -> Run:
+def run_training(
+    request: Request, observe: Observer = lambda metrics: None, say: Say = lambda text: None
+) -> Run:
     folder, config, execution = request.folder, request.config, request.execution
-    method = request.method
-    first = None if execution.resume else first_state(config, method)
+    method, first = request.method, None
+    if not execution.resume:
+        first_state(config, method)  # A wrong init_from is refused before a folder is made.
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
     writer, code = RunWriter(folder), code_of(config, method, request.family)
     with locked(folder), Workers(execution.workers) as workers:
-        if first:
+        if not execution.resume:
+            config = with_measurements(config, request.family, workers, say)
+            method = method if config is request.config else make_method(config, request.family)
+            first = first_state(config, method)
             writer.create(config, code, descriptions=own_descriptions(config, method))
         state = first or writer.reopen(config.num_iterations, code) or first_state(config, method)
         if state.iteration == 0:
@@ -76,21 +78,6 @@ def run_training(request: Request, observe: Observer = lambda metrics: None) -> 
             writer.save(state)
             raise
     return load_run(folder, **config.named_code())
-
-
-def first_state(config: TrainConfig, method: Method) -> State:
-    params = method.initial_params(generator(config.seed, "init"))
-    if source := config.init_from:
-        is_file = source.is_file()
-        run = open_run(source.resolve().parent.parent if is_file else source)
-        for name in ("network", "activation", "layer_norm", "input_offset", "input_scale"):
-            needed, own = getattr(run.config, name), getattr(config, name)
-            if short_name(str(needed)) != short_name(str(own)):
-                raise InputError(f"init_from: {source} needs {name} to be {needed}")
-        loaded = (load_checkpoint(source) if is_file else state_of(run)).params
-        method.policy.check_params(loaded, f"init_from ({source})", "these settings")
-        params = {name: loaded.get(name, fresh) for name, fresh in params.items()}
-    return State(0, 0, params, {})
 
 
 def _tensorboard(folder: Path) -> AbstractContextManager[Observer]:

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -39,9 +40,19 @@ def _command(*words: object, named: Mapping[str, Any]) -> str:
     return shlex.join(map(str, [program, *words, *code]))
 
 
+def _status(metrics: Mapping[str, float], adapts: bool) -> str:
+    def shown(score: str, form: str) -> str:
+        stages = ("pre", "post") if adapts else ("post",)
+        return f"{score} " + " -> ".join(format(metrics[f"{s}_{score}"], form) for s in stages)
+
+    success = "" if math.isnan(metrics["post_success"]) else f", {shown('success', '.0%')}"
+    return shown("return", ".4g") + success + (" on adapting" if adapts else "")
+
+
 def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     from maml_analysis.api.request import read_request
     from maml_analysis.api.training import run_training
+    from maml_analysis.assembly import env_steps_after
     from maml_analysis.store.checkpoints import saved_iterations
 
     request = read_request(flags, defaults)
@@ -52,18 +63,19 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
 
     def observe(metrics: Mapping[str, float]) -> None:
         iteration = int(metrics["iteration"])
-        status = f"return {metrics['pre_return']:.4g} -> {metrics['post_return']:.4g}"
-        if not math.isnan(metrics["post_success"]):
-            status += f", success {metrics['pre_success']:.0%} -> {metrics['post_success']:.0%}"
+        is_start = iteration <= config.pretrain_iterations
+        status = _status(metrics, adapts=config.training_steps > 0 and not is_start)
+        status += " in the multi-task start" if is_start else ""
         update(completed=iteration, status=status)
         if iteration == total or (iteration % config.save_every == 0 and not sys.stderr.isatty()):
-            left = metrics["seconds"] / iteration * (total - iteration)
+            steps_left = env_steps_after(config, iteration)
+            left = metrics["seconds"] * steps_left / (env_steps_after(config, 0) - steps_left)
             clock = f"{left:.0f} s left" if left else f"{metrics['seconds']:.0f} s in all"
-            print(f"iteration {iteration}/{total}: {status} on adapting; {clock}", flush=True)
+            print(f"iteration {iteration}/{total}: {status}; {clock}", flush=True)
 
     try:
         with progress_bar(config.algo, total, done) as update:
-            run_training(request, observe)
+            run_training(request, observe, partial(print, flush=True))
     except (KeyboardInterrupt, EnvironmentFault, WorkerError, OSError) as stop:
         if saved := saved_iterations(folder):
             resume = _command("train", "--resume", folder, named=config.named_code())

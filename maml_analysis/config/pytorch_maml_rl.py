@@ -33,6 +33,7 @@ _FIXED = {
     "init_std": 1.0,
     "entropy_bonus": 0.0,
     "fisher_fraction": 1.0,
+    "bound_unadapted": False,
 }
 
 

@@ -16,7 +16,7 @@ EDITION = 2
 """Of the presets. presets/v1 keeps the first, so that a study begun under it can go on."""
 
 # A setting that the user gives, and the preset's that would otherwise take its place.
-_OVERRULES = {
+OVERRULES = {
     "adapt_batch_size": "outer_batch_size",
     "max_path_length": "adapt_path_length",
     "ppo_epochs": "inner_epochs",
@@ -37,12 +37,14 @@ def resolve(
     algo = algo_name(given.get("algo", "maml-trpo"))
     name = preset_name or family.preset
     preset = _preset(name, edition, algo, ALGORITHMS[algo] | given)
-    for key in _OVERRULES.keys() & given:
-        preset.pop(_OVERRULES[key], None)
+    for key in OVERRULES.keys() & given:
+        preset.pop(OVERRULES[key], None)
     values = ALGORITHMS[algo] | preset | {**family.settings} | given
     values |= {"env": family.name, "algo": algo}
     if algo == "untrained":
         values["num_iterations"] = 0
+    if is_baseline(algo):
+        values["pretrain_iterations"] = 0
     config = TrainConfig.parse(values)
     if config.pretrain_iterations >= config.num_iterations and "pretrain_iterations" not in given:
         # A short run is still of the method that was asked for.

@@ -232,8 +232,6 @@ class TrainConfig(FamilySettings):
             raise unknown_name("algo", self.algo, ALGORITHMS)
         if self.inputs == "relative" and (self.input_offset or self.input_scale):
             raise ValueError("input_offset and input_scale do not apply to relative inputs")
-        if self.pretrain_iterations and is_baseline(self.algo):
-            raise ValueError(f"pretrain_iterations is for a meta-learner, not for {self.algo}")
         return self
 
 

@@ -1,15 +1,84 @@
-"""An inner rate for a network that no preset was tuned for."""
+"""A scaling and an inner rate for an environment or a network that no preset was tuned for."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 import torch
 
 from maml_analysis.envs.family import Family
+from maml_analysis.errors import NumericalError
 from maml_analysis.learning.method import Method
-from maml_analysis.learning.parameters import flatten, select
+from maml_analysis.learning.parameters import Params, flatten, select
+from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.seeding import generator
+from maml_analysis.workers import Workers
 
 _TASKS = 4
 _TOLERATED = 16.0
 """On navigation, networks up to this sensitivity learn at the perceptron's rate."""
+_FACTORS = (0.1, 0.3, 1.0, 3.0, 10.0)
+_ENOUGH = 0.5
+"""Of the best gain. Meta-training makes a step stronger, and fails from one that overshoots."""
+_SCORED_EPISODES = 5
+
+
+class Scaling(NamedTuple):
+    offset: tuple[float, ...]
+    scale: tuple[float, ...]
+
+
+def measured_scaling(groups: Sequence[TaskGroup], params: Params, workers: Workers) -> Scaling:
+    """Each observed number's mean, and 1 over its spread, in episodes of the policy `params`.
+
+    Flags and one-hots are left alone. A constant becomes at most 1 in size and is not centred,
+    since weights on a zero would get no gradient.
+    """
+    seen = np.concatenate(workers.run([partial(_states, group, params) for group in groups]))
+    mean, std = seen.mean(axis=0, dtype=float), seen.std(axis=0, dtype=float)
+    varies = (std > 1e-7 * np.abs(mean)) & ~np.isin(seen, (0, 1)).all(axis=0)
+    spread = np.where(varies, std, np.abs(mean).clip(min=1))
+    # Rounded, to be read in config.json and to be the same on another machine.
+    digits = 2 - np.floor(np.log10(spread)).astype(int)
+    offset = map(round, np.where(varies, mean, 0.0).tolist(), digits.tolist())
+    return Scaling(tuple(x + 0.0 for x in offset), tuple(float(f"{1 / x:.3g}") for x in spread))
+
+
+def _states(group: TaskGroup, params: Params) -> np.ndarray:
+    episodes = group.explore(group.start(params), 2, "scaling").episodes
+    return np.asarray(episodes.observations[episodes.mask])
+
+
+def searched_factor(
+    groups: Sequence[TaskGroup], params: Params, episodes: int, workers: Workers
+) -> float | None:
+    """The least multiple of the inner step that gets half of the best gain, or None if none gains.
+
+    Every multiple adapts on the same `episodes` and is scored with the same noise.
+    """
+    gains = np.concatenate(workers.run([partial(_gains, g, params, episodes) for g in groups]))
+    mean = gains.mean(axis=0)
+    best = int(mean.argmax())
+    if len(gains) < 2 or mean[best] <= 2 * gains[:, best].std(ddof=1) / np.sqrt(len(gains)):
+        return None
+    return _FACTORS[int(np.argmax(mean >= _ENOUGH * mean[best]))]
+
+
+def _gains(group: TaskGroup, params: Params, episodes: int) -> np.ndarray:
+    """[T, factor]. A step that blows the policy up gains nothing."""
+    start, scored = group.start(params), min(episodes, _SCORED_EPISODES)
+    batch = group.explore(start, episodes, "search").batch
+    before = group.explore(start, scored, "searched").episodes.mean_return()
+    gains = np.zeros((len(before), len(_FACTORS)))
+    for column, factor in enumerate(_FACTORS):
+        with suppress(NumericalError):
+            adapted = group.method.adapt(start, batch, step_scale=factor)
+            gains[:, column] = (
+                group.explore(adapted, scored, "searched").episodes.mean_return() - before
+            )
+    return gains
 
 
 def calibrated_rate(rate: float, method: Method, family: Family) -> float:

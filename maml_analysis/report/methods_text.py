@@ -10,6 +10,12 @@ _GROUPS = {"all": "every layer", "body": "the body", "head": "the head", "contex
 _OPTIONS = {
     "kl_penalty": "a KL penalty of {:g} on the unadapted policy",
     "entropy_bonus": "an entropy bonus of {:g}",
+    "saturation_penalty": "a penalty of {:g} on saturated actions",
+    "unadapted_weight": "the unadapted policy's own loss at weight {:g}",
+    "adapt_path_length": "only the first {} steps of each episode to learn from",
+    "outer_batch_size": "{} episodes of each task for the outer step",
+    "map_actions": "actions mapped to their box",
+    "search_inner_lr": "an inner rate that was searched for on training tasks",
     "reveal_task": "the task shown to the policy",
     "init_from": "a start from another run's parameters",
 }
@@ -22,9 +28,14 @@ def training_paragraph(run: Mapping[str, Any], seeds: Sequence[int]) -> str:
     if "imported" in run:
         training = "trained by another tool and imported"
     elif config.num_iterations:
-        length = f"{config.num_iterations} iterations of {config.meta_batch_size} tasks"
+        own = max(config.num_iterations - config.pretrain_iterations, 0)
+        length = f"{own} iterations of {config.meta_batch_size} tasks"
         inner_loop = "" if config.training_steps else " with no inner loop"
         training = f"trained for {length}{inner_loop} by {words['outer']}"
+        if config.pretrain_iterations:
+            start = config.pretraining
+            first = f"{start.num_iterations} multi-task iterations of {start.meta_batch_size} tasks"
+            training += f", after {first} by {descriptions(start, {})['outer']}"
     else:
         training = "left untrained"
     steps = "1 step" if config.adapt_steps == 1 else f"{config.adapt_steps} steps"

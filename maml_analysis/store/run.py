@@ -100,7 +100,8 @@ def holds_run(folder: Path) -> bool:
 
 def run_id(config: TrainConfig) -> str:
     """The same for a run that is extended, and after a release adds settings."""
-    settings = config.model_dump(mode="json", exclude_defaults=True, exclude={"num_iterations"})
+    apart = {"num_iterations", *config.measured}
+    settings = config.model_dump(mode="json", exclude_defaults=True, exclude=apart)
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -73,8 +73,10 @@ def _complete(run: PlannedRun, workers: int) -> Finished:
     with warnings.catch_warnings(record=True) as caught, _noting(failures):
         warnings.simplefilter("always", RunWarning)
         if not run.is_trained:
+            known = run.config.measured if run.exists else set()
+            given = {key: value for key, value in run.config if key not in known}
             place = {"resume" if run.exists else "out": run.folder}
-            run_training(read_request({**dict(run.config), **place, "workers": workers}))
+            run_training(read_request({**given, **place, "workers": workers}))
         for name, settings, *_ in run.missing_analyses():
             with _noting(failures, f"{name}: "):
                 analyse(name, run.open(), settings | {"workers": workers})

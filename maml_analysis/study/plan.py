@@ -1,5 +1,6 @@
 """The runs that a study needs. Whatever the work would refuse is refused here, before it starts."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,10 +12,11 @@ from maml_analysis.api.analyses import prepare
 from maml_analysis.api.gathering import whole_metrics
 from maml_analysis.api.records import settings_record
 from maml_analysis.api.request import check_trainable, differences
-from maml_analysis.api.training import first_state
+from maml_analysis.api.starting import first_state
 from maml_analysis.assembly import code_of
+from maml_analysis.config.resolve import EDITION
 from maml_analysis.config.training import PARTS, TrainConfig
-from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.errors import InputError, RunWarning, unknown_name
 from maml_analysis.instruments.subject import Snapshot, open_subject, stored_snapshot
 from maml_analysis.seeding import generator
 from maml_analysis.store.checkpoints import saved_iterations
@@ -22,7 +24,7 @@ from maml_analysis.store.files import check_writable, safe_name
 from maml_analysis.store.run import RunFolder
 from maml_analysis.store.writer import check_unused
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
-from maml_analysis.study.safeguards import check_nothing_is_lost
+from maml_analysis.study.safeguards import ChangedStudyError, check_nothing_is_lost
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant, variants
 from maml_analysis.workers.isolation import isolated
@@ -33,9 +35,25 @@ _MOST_CHECKPOINTS = 1_000_000
 
 @isolated()
 def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
-    """Every run, checked. One that is already there with other settings is an error."""
+    """Every run, checked. One that is already there with other settings is an error.
+
+    A study that was begun under earlier presets goes on under them.
+    """
     check_writable(out)
-    every = variants(spec)
+    refusals: list[ChangedStudyError] = []
+    for edition in [spec.presets] if spec.presets else range(EDITION, 0, -1):
+        with warnings.catch_warnings():
+            if refusals:  # They have been given once.
+                warnings.simplefilter("ignore", RunWarning)
+            try:
+                return _plan(spec, out, edition)
+            except ChangedStudyError as refusal:
+                refusals.append(refusal)
+    raise min(refusals, key=lambda refusal: len(str(refusal)))
+
+
+def _plan(spec: StudySpec, out: Path, edition: int) -> list[PlannedRun]:
+    every = variants(spec, edition)
     _check_entries(spec.analyses, every)
     placed = _placed(every, out)
     runs, ahead = [], _Foresight(placed)
@@ -153,11 +171,13 @@ def _check_unchanged(run: PlannedRun) -> None:
         check_unused(run.folder)
         return
     stored = run.open()
-    changed = differences(stored.config, run.config)
+    typed = {key for key in ("input_offset", "input_scale") if getattr(run.config, key)}
+    found = {key: getattr(stored.config, key) for key in run.config.measured - typed}
+    changed = differences(stored.config, run.config.model_copy(update=found))
     if run.iterations_done > run.config.num_iterations:
         changed = f"num_iterations is {run.iterations_done}, not {run.config.num_iterations}"
     if changed:
-        raise InputError(
+        raise ChangedStudyError(
             f"the settings have changed: in {run.folder}, {changed}. Use another --out"
         )
     if name := run.changed_code(stored._code):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from maml_analysis.api.analyses import current_tables
+from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
@@ -61,13 +62,7 @@ class PlannedRun:
     @property
     def steps_left(self) -> int:
         """Environment steps of the training still to do, if no episode ends early."""
-        config = self.config
-        left = range(self.iterations_done + 1, config.num_iterations + 1)
-        batches = len(left) * config.meta_batch_size * (config.training_steps + 1)
-        if every := config.eval_every:
-            tests = config.num_iterations // every - self.iterations_done // every
-            batches += tests * config.eval_tasks * (config.adapt_steps + 1)
-        return batches * config.adapt_batch_size * (config.max_path_length or 0)
+        return env_steps_after(self.config, self.iterations_done)
 
     def open(self) -> RunFolder:
         return open_run(self.folder, self.config.named_code())

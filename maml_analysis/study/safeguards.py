@@ -16,6 +16,10 @@ from maml_analysis.store.tables import upgraded
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 
 
+class ChangedStudyError(InputError):
+    """The folder holds results of other settings than the study's."""
+
+
 def check_nothing_is_lost(out: Path, runs: Sequence[PlannedRun]) -> None:
     """Refuse to overwrite a user's file, or results that this study would not make again."""
     folder = StudyFolder(out)
@@ -36,7 +40,7 @@ def check_nothing_is_lost(out: Path, runs: Sequence[PlannedRun]) -> None:
     if lost:
         cause = f"{out} holds results whose runs are gone, and this study would not make them again"
         advice = "Choose another --out. To give them up, delete all there but runs/"
-        raise InputError(f"{cause}: {lost[0]}. {advice}")
+        raise ChangedStudyError(f"{cause}: {lost[0]}. {advice}")
 
 
 def _agree(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

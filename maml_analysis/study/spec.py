@@ -8,9 +8,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from maml_analysis.config.base import Index, Settings, as_list, given_only, with_underscores
+from maml_analysis.config.base import Count, Index, Settings, as_list, given_only, with_underscores
 from maml_analysis.config.files import read_settings
-from maml_analysis.config.resolve import PRESETS
+from maml_analysis.config.resolve import EDITION, PRESETS
 from maml_analysis.errors import InputError, unknown_name
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -109,6 +109,8 @@ class StudySpec(_Seeded):
     families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{}]  # noqa: RUF012
     """Without any, `env` is a setting like the others."""
     settings: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}  # noqa: RUF012
+    presets: Annotated[Count, Field(le=EDITION)] | None = None
+    """Their edition; by default the newest that the study's folder allows."""
     sweep: Annotated[dict[str, _Values], BeforeValidator(_mapping)] = {}  # noqa: RUF012
     analyses: Annotated[list[AnalysisEntry], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
         AnalysisEntry("adaptation", {})

@@ -31,7 +31,7 @@ class Variant(NamedTuple):
     seeds: tuple[int, ...]
 
 
-def variants(spec: StudySpec) -> list[Variant]:
+def variants(spec: StudySpec, edition: int) -> list[Variant]:
     count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
     count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
@@ -44,7 +44,7 @@ def variants(spec: StudySpec) -> list[Variant]:
         given = given_only(spec.settings | _settings(family) | own)
         if {"seed", "seeds"} & given.keys():
             raise InputError("list seeds under 'seeds', not as a setting")
-        found.append(_variant(entry, swept, given, _seeds(spec, family, entry)))
+        found.append(_variant(entry, swept, given, _seeds(spec, family, entry), edition))
         label, _, _, config, opened, method, _ = found[-1]
         read = settings_in_effect(config, method, opened)
         read_by_some |= read
@@ -57,9 +57,13 @@ def variants(spec: StudySpec) -> list[Variant]:
 
 
 def _variant(
-    entry: dict[str, Any], swept: dict[str, Any], given: dict[str, Any], seeds: tuple[int, ...]
+    entry: dict[str, Any],
+    swept: dict[str, Any],
+    given: dict[str, Any],
+    seeds: tuple[int, ...],
+    edition: int,
 ) -> Variant:
-    config, family = complete(given)
+    config, family = complete(given, edition)
     config = config.model_copy(update={"env": family.portable_name() or config.env})
     # An object is shown by its name.
     swept = swept | {key: getattr(config, key) for key in config.named_code().keys() & swept}

@@ -1,0 +1,5 @@
+# For a Gymnasium id or your own environment, whatever its units.
+inputs: standardized
+map_actions: true
+search_inner_lr: true
+bound_unadapted: true
