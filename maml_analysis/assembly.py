@@ -120,6 +120,7 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
         config.entropy_bonus,
         config.saturation_penalty,
         config.unadapted_weight,
+        config.unadapted_entropy,
         config.adapt_path_length,
         critic,
     )
@@ -182,7 +183,7 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
         used |= set() if method.policy.discrete else {"saturation_penalty"}
         used |= {"pretrain_settings"} if config.pretrain_iterations else set()
     if config.training_steps:
-        return used | {"kl_penalty", "unadapted_weight", "pretrain_iterations"}
+        return used | {"kl_penalty", "unadapted_weight", "unadapted_entropy", "pretrain_iterations"}
     # These shape the meta-gradient through an inner step.
     return used - {"first_order", "curvature", "bound_unadapted", "learn_tensor_rates"}
 

@@ -37,6 +37,7 @@ def configured(**settings):
     """Small settings with a tanh policy, and their family."""
     given = SETTINGS | {"activation": "tanh", "hidden_sizes": (5, 4), "inner_lr": 0.3}
     given |= {"ppo_epochs": 3} | ({} if settings.get("algo") == "promp" else {"curvature": False})
+    given |= {"bound_unadapted": False}
     return complete(given | settings)
 
 

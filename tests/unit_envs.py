@@ -55,3 +55,25 @@ class Furnace(gym.Env):
         self.heat += (action[0] / self.watt - 2500) / 50
         reward = -abs(self.heat - self.wanted) * self.degree
         return np.array([self.heat * self.degree]), reward, False, False, {}
+
+
+class Drift(gym.Env):
+    """A task is the step at which the episode truly ends. The time limit may come first."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = gym.spaces.Box(-100, 100, (2,), np.float32)
+
+    def sample_tasks(self, n):
+        return self.np_random.integers(3, 15, n).tolist()
+
+    def set_task(self, task):
+        self.end = task
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time = np.float32([0.3, -0.2]), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.time = self.place + np.float32(0.2) * action, self.time + 1
+        return self.place, float(1 + self.place[0]), self.time == self.end, self.time == 10, {}

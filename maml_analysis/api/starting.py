@@ -103,9 +103,7 @@ def _inner_lr(config: TrainConfig, family: Family, workers: Workers, say: Say) -
     groups, params = _groups(config, method, family), first_state(trial, method).params
     factor = searched_factor(groups, params, config.adapt_batch_size, workers)
     if factor is None:
-        say(
-            f"The inner rate stays {rate:g}: none that was tried gained clearly on training tasks."
-        )
+        say(f"The inner rate stays {rate:g}: none that was tried gained clearly on training tasks.")
         return rate
     say(f"The inner rate is {rate * factor:.2g}, by a search on training tasks.")
     return float(f"{rate * factor:.2g}")

@@ -150,6 +150,8 @@ class TrainConfig(FamilySettings):
     """Weight of a penalty on action means beyond -1 and 1, where clipping stops exploration."""
     unadapted_weight: NonNegative = 0.0
     """Weight of the unadapted policy's own loss in the meta-objective."""
+    unadapted_entropy: NonNegative = 0.0
+    """Weight of the unadapted policy's entropy in the meta-objective."""
     max_kl: Positive = 0.01
     """KL bound of a trpo outer step."""
     bound_unadapted: bool = False

@@ -44,28 +44,35 @@ def task_losses(method: Method, params: Params, experience: Experience) -> tuple
     *supports, query = experience.batches
     params = policy.for_tasks(params, len(query.weights))
     loss = kl = query.weights.new_zeros(())
-    if supports and (method.unadapted_weight or method.outer.bound_unadapted):
-        own_loss, own_kl = _loss_and_kl(method, params, experience.unadapted)
-        loss = method.unadapted_weight * own_loss if method.unadapted_weight else loss
-        kl = own_kl if method.outer.bound_unadapted else kl
+    if supports and (
+        method.unadapted_weight or method.unadapted_entropy or method.outer.bound_unadapted
+    ):
+        first = experience.unadapted
+        outputs = policy.outputs(params, first.observations)
+        if method.unadapted_weight:
+            loss = method.unadapted_weight * _loss(method, outputs, first)
+        if method.unadapted_entropy:
+            loss = loss - method.unadapted_entropy * first.mean(distribution.entropy(outputs))
+        if method.outer.bound_unadapted:
+            kl = first.mean(distribution.kl(first.behaviour, outputs.detach()))
     for support, move in zip(supports, experience.moves, strict=True):
         if method.kl_penalty:
             moved = distribution.kl(support.behaviour, policy.outputs(params, support.observations))
             loss = loss + method.kl_penalty * support.mean(moved) / len(supports)
         params = _readapted(method, params, support, move)
-    own_loss, own_kl = _loss_and_kl(method, params, query)
-    return loss + own_loss, kl + own_kl
+    outputs = policy.outputs(params, query.observations)
+    kl = kl + query.mean(distribution.kl(query.behaviour, outputs.detach()))
+    return loss + _loss(method, outputs, query), kl
 
 
-def _loss_and_kl(method: Method, params: Params, batch: Batch) -> tuple[Tensor, Tensor]:
+def _loss(method: Method, outputs: Tensor, batch: Batch) -> Tensor:
     distribution = method.policy.distribution
-    outputs = method.policy.outputs(params, batch.observations)
     loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
     if method.entropy_bonus:
         loss = loss - method.entropy_bonus * batch.mean(distribution.entropy(outputs))
     if method.saturation_penalty and not method.policy.discrete:
         loss = loss + method.saturation_penalty * saturation_loss(outputs.chunk(2, -1)[0], batch)
-    return loss, batch.mean(distribution.kl(batch.behaviour, outputs.detach()))
+    return loss
 
 
 def _readapted(method: Method, params: Params, support: Batch, move: Params) -> Params:

@@ -36,6 +36,7 @@ class Method:
     entropy_bonus: float = 0.0
     saturation_penalty: float = 0.0
     unadapted_weight: float = 0.0
+    unadapted_entropy: float = 0.0
     adapt_path_length: int = 0
     critic: Critic | None = None
     """It judges the outer step's episodes. An inner step has only `advantages`."""

@@ -12,6 +12,7 @@ _OPTIONS = {
     "entropy_bonus": "an entropy bonus of {:g}",
     "saturation_penalty": "a penalty of {:g} on saturated actions",
     "unadapted_weight": "the unadapted policy's own loss at weight {:g}",
+    "unadapted_entropy": "a bonus of {:g} for the unadapted policy's entropy",
     "adapt_path_length": "only the first {} steps of each episode to learn from",
     "outer_batch_size": "{} episodes of each task for the outer step",
     "map_actions": "actions mapped to their box",
