@@ -21,10 +21,12 @@ from maml_analysis.seeding import generator
 from maml_analysis.workers import Workers
 
 # The MAML paper's plain losses, whatever the presets say. The Fisher fraction is the preset's.
-_PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False}
+_PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False, "bound_unadapted": False}
 NAVIGATION = _PLAIN | {"meta_batch_size": 20, "adapt_batch_size": 20, "hidden_sizes": (64, 64)}
 ML10 = _PLAIN | {"env": "ml10", "meta_batch_size": 20, "adapt_batch_size": 10}
-ML10 |= {"max_path_length": 150, "hidden_sizes": (100, 100)}
+ML10 |= {"max_path_length": 150, "hidden_sizes": (100, 100), "baseline": "linear"}
+ML10 |= {"inputs": "plain", "pretrain_iterations": 0, "fisher_fraction": 0.1}
+ML10 |= {"unadapted_weight": 0, "entropy_bonus": 0, "saturation_penalty": 0}
 
 
 @dataclass

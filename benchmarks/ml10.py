@@ -40,5 +40,5 @@ def _start_up(out: str) -> float:
 
 
 def _training(out: str, **changes: int) -> list[str]:
-    settings = {key: value for key, value in ML10.items() if key != "curvature"} | changes
+    settings = {key: value for key, value in ML10.items() if not isinstance(value, bool)} | changes
     return [sys.executable, "-m", "maml_analysis", "train", *flags(out=out, workers=2, **settings)]

@@ -1,4 +1,5 @@
 name: MAML against ANIL on bandits and tabular MDPs
+presets: 1
 methods: [maml-trpo, anil-trpo, untrained]
 families: [bandit-k5-n10, {env: bandit-k5-n100, seeds: 1}, tabular-mdp]
 seeds: 5

@@ -1,4 +1,5 @@
 name: MAML against ANIL on the cheetah and the ant
+presets: 1
 methods: [maml-trpo, anil-trpo]
 families: [{env: cheetah-dir, seeds: 3}, cheetah-vel, ant-dir]
 analyses:

@@ -1,4 +1,5 @@
 name: MAML against ANIL on Meta-World ML10
+presets: 1
 families: [ml10]
 methods:
   - maml-trpo
@@ -8,8 +9,8 @@ methods:
   - {algo: untrained, seeds: 1}
 seeds: 3
 analyses:
-  - adaptation: {metaworld_protocol: true, split: train}
-  - adaptation: {metaworld_protocol: true}
+  - adaptation: {metaworld_protocol: true, actions: sampled, split: train}
+  - adaptation: {metaworld_protocol: true, actions: sampled}
   - rep_change:
       {methods: &main [maml-trpo, anil-trpo], split: train, n_tasks: 20, adapt_steps: 1, eval_episodes: 3}
   - attribution: {methods: *main, split: train, n_tasks: 30, eval_episodes: 3}

@@ -2,6 +2,7 @@
 # tuning runs, these are judged by their training metrics alone. The preset's own scores are
 # iterations 46 to 60 of maml-trpo in results/ml10/tables/metrics.csv.
 name: Changes to the Meta-World preset, at 6M steps on ML10's training classes
+presets: 1
 families: [ml10]
 settings: {num_iterations: 60, save_every: 20}
 methods:

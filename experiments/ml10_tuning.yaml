@@ -1,6 +1,7 @@
 # Short runs that each change one setting. They are judged by their training metrics alone, so the
 # test classes are never seen. Multi-task runs, at half the cost, stand in for the outer step.
 name: Tuning the Meta-World preset on ML10's training classes
+presets: 1
 families: [ml10]
 settings:
   num_iterations: 30

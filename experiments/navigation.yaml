@@ -1,4 +1,5 @@
 name: Methods, baselines and every analysis on 2-D navigation
+presets: 1
 methods:
   - maml-trpo
   - anil-trpo

@@ -1,4 +1,5 @@
 name: Every pair of inner and outer step on 2-D navigation
+presets: 1
 methods: [maml-trpo]
 sweep:
   inner: [vpg, ppo, trpo]

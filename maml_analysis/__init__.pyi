@@ -484,6 +484,7 @@ def train(
     entropy_bonus: float | None = None,
     saturation_penalty: float | None = None,
     unadapted_weight: float | None = None,
+    unadapted_entropy: float | None = None,
     max_kl: float | None = None,
     bound_unadapted: bool | None = None,
     fisher_fraction: float | None = None,

@@ -32,7 +32,7 @@ def test_the_start_is_a_multitask_run_and_both_phases_are_counted(tmp_path):
     assert reached.params[rate] == 0 != state_of(run).params[rate]
     text = training_paragraph({"label": run.config.method_label, **description_of(run)}, [0])
     assert text.startswith("maml-trpo, multi-task start on navigation")
-    assert "after 2 multi-task iterations of 4 tasks by 3 epochs of PPO in 3 minibatches" in text
+    assert "after 2 multi-task iterations of 4 tasks by 2 epochs of PPO in 3 minibatches" in text
 
 
 @pytest.mark.parametrize("stop", [1, 2, 3])

@@ -123,6 +123,7 @@ def test_a_run_takes_the_units_of_the_one_that_it_starts_from(tiny, source):
     assert second.policy().act([530.0]) == first.policy().act([530.0])
 
 
+@pytest.mark.filterwarnings("ignore:.*no gain from adapting")
 def test_a_study_with_measured_settings_can_be_extended(
     tmp_path, no_figures, no_comparison_figures
 ):

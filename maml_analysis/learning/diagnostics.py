@@ -27,7 +27,9 @@ def complaints(phase: Phase, history: Sequence[Metrics]) -> Iterator[str]:
                 "Train for longer, or try another inner_lr or a larger adapt_batch_size."
             )
     failed = [row.get("line_search_accepted") == 0 for row in history[-_FAILED_SEARCHES - 1 :]]
-    if failed[-_FAILED_SEARCHES:] == [True] * _FAILED_SEARCHES and sum(failed) == _FAILED_SEARCHES:
+    is_stuck = failed[-_FAILED_SEARCHES:] == [True] * _FAILED_SEARCHES
+    is_solved = history[-1].get("post_success") == 1
+    if is_stuck and sum(failed) == _FAILED_SEARCHES and not is_solved:
         yield (
             f"the line search failed {_FAILED_SEARCHES} times in a row at iteration {iteration}, "
             "so the policy is not changing. Try a smaller inner_lr or a larger cg_damping."

@@ -22,8 +22,8 @@ when:
     ppo_epochs: 6
     minibatches: 16
   meta-learners:
-    pretrain_iterations: 375
-    num_iterations: 475
+    pretrain_iterations: 250
+    num_iterations: 350
     meta_batch_size: 10
     outer_batch_size: 6
     adapt_path_length: 150
