@@ -218,3 +218,11 @@ def test_ppo_with_a_critic_learns_to_reach_a_shown_goal(tmp_path):
     run = ma.train(algo="oracle-ppo", baseline="critic", **sizes, workers=1, out=tmp_path)
     # Standing still would give -9.6.
     assert run.metrics["post_return"].iloc[-3:].mean() > -3.5
+
+
+def test_one_inner_epoch_is_unclipped_also_from_moved_parameters():
+    one, params, experience = problem(algo="maml-ppo", inner_epochs=1, ppo_clip_ratio=0.2)
+    moved = one.policy.for_tasks(params | {"head.bias": params["head.bias"] + 0.5}, 3)
+    plain = make_method(*configured(algo="maml-ppo", inner="vpg"))
+    ours, expected = (each.adapt(moved, experience.batches[0]) for each in (one, plain))
+    torch.testing.assert_close(ours, expected, rtol=0, atol=0)

@@ -118,7 +118,7 @@ class TrainConfig(FamilySettings):
     search_inner_lr: bool = False
     """Choose inner_lr by a short search on training tasks, when the run starts."""
     inner_epochs: Index = 0
-    """Gradient steps in a ppo inner step, if not ppo_epochs."""
+    """Gradient steps in a ppo inner step, if not ppo_epochs. One is a plain vpg step."""
     inner_max_kl: Positive = 0.1
     """KL bound of a trpo inner step."""
     learn_rates: bool = False

@@ -137,6 +137,10 @@ class PpoInnerStep(_GradientStep):
         return self.inner_epochs or self.ppo_epochs
 
     def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        # One epoch has nothing to clip. A clip would act only when an outer step adapts again from
+        # moved parameters, where it throws the adapted policies far off.
+        if self.inner_epochs == 1:
+            return score_loss(log_probs, batch)
         return clipped_loss(log_probs, batch, self.ppo_clip_ratio)
 
     def step(
@@ -147,8 +151,10 @@ class PpoInnerStep(_GradientStep):
         return params
 
     def describe(self) -> str:
-        epochs = "1 epoch" if self.epochs == 1 else f"{self.epochs} epochs"
-        return f"{epochs} of PPO, clipped at {self.ppo_clip_ratio:g}, {super().describe()}"
+        if self.inner_epochs == 1:
+            return f"the policy gradient {super().describe()}"
+        epochs = f"{self.epochs} epochs of PPO, clipped at {self.ppo_clip_ratio:g}"
+        return f"{epochs}, {super().describe()}"
 
     def settings(self) -> set[str]:
         return super().settings() - ({"ppo_epochs"} if self.inner_epochs else set())

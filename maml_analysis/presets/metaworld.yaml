@@ -36,4 +36,4 @@ when:
     max_kl: 0.05
     bound_unadapted: true
     fisher_fraction: 0.2
-  anil: {inner_lr: 0.1}
+  anil: {inner_lr: 0.05}
