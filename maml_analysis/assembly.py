@@ -174,7 +174,8 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     used |= family.settings_in_effect() | method.policy.network.inputs.settings()
     used |= read_by("network") | read_by("inner") | read_by("baseline")
     used |= method.advantages.settings() | {"adapt_path_length"}
-    used |= {"search_inner_lr"} if "inner_lr" in used else set()
+    if "inner_lr" in used:
+        used = (used | {"search_inner_lr"}) - (config.measured & {"inner_lr"})
     used |= set() if method.policy.discrete else {"init_std"}
     used |= {"map_actions"} if family.action_box else set()
     if not config.never_trains:

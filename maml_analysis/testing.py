@@ -39,6 +39,7 @@ __all__ = [
 ]
 
 _SMALL = {"hidden_sizes": (6, 5), "activation": "tanh", "max_path_length": 8}
+_SMALL |= {"map_actions": False}
 _TASKS, _EPISODES = 3, 4
 
 

@@ -108,6 +108,24 @@ def test_learn2learn_state_dict(tmp_path, command):
     assert ma.train(resume=tmp_path / "run", num_iterations=1, workers=1).checkpoints == [0, 1]
 
 
+def test_an_import_gets_none_of_the_presets_for_training(tmp_path):
+    def imported(env, inputs, outputs):
+        net, path = perceptron(inputs, outputs), tmp_path / f"{inputs}.pt"
+        tensors = renamed(net, "module.a", "module.b", "module.c")
+        torch.save({"module.sigma": torch.zeros(outputs)} | tensors, path)
+        with pytest.warns(UserWarning, match="assumed"):
+            run = ma.import_run(
+                path, tmp_path / str(inputs), env=env, activation="tanh", inner_lr=0.1
+            )
+        seen = torch.full((inputs,), 0.5)
+        torch.testing.assert_close(run.policy()(seen), net(seen))
+        return run.config
+
+    assert not imported("tests.unit_envs:Furnace", 1, 1).map_actions
+    config = imported("ml10", 39, 4)
+    assert (config.baseline, config.adapt_path_length) == ("linear", 0)
+
+
 class Trap:
     def __init__(self, path):
         self.path = path

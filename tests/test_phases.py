@@ -1,5 +1,7 @@
 """A multi-task start, and the presets that bring one."""
 
+import json
+
 import pytest
 import torch
 
@@ -9,6 +11,8 @@ from maml_analysis.config.resolve import resolve
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.report.methods_text import training_paragraph
 from maml_analysis.store.run import description_of, state_of
+from maml_analysis.study.plan import plan
+from maml_analysis.study.spec import read_study
 from tests.builders import SETTINGS, TINY, checkpoint_bytes
 
 START = {"meta_batch_size": 4, "outer_batch_size": 2, "minibatches": 3, "adapt_path_length": 5}
@@ -42,7 +46,7 @@ def test_a_resume_from_either_phase_gives_the_same_bits(tmp_path, stop):
     assert state_of(whole).optimizer["count"] == 2 * whole.config.ppo_epochs
     for path in sorted(whole.path.glob("checkpoints/*"))[stop + 1 :]:
         path.unlink()
-    assert checkpoint_bytes(ma.train(resume=whole, workers=1)) == expected
+    assert checkpoint_bytes(ma.train(**TWO_PHASES, resume=whole)) == expected
 
 
 def test_it_is_one_line_of_a_study(study, tmp_path, no_comparison_figures):
@@ -75,7 +79,8 @@ def test_what_the_user_gives_is_not_undone_by_the_metaworld_preset(tmp_path):
     for cold in ({"pretrain_iterations": 0}, {"num_iterations": 20}, {"init_from": tmp_path}):
         assert on_ml10(**cold).pretrain_iterations == 0
     assert on_ml10(adapt_batch_size=3).outer_batch_size == 0
-    assert on_ml10(max_path_length=300).adapt_path_length == 0
+    longer = on_ml10(max_path_length=300)
+    assert longer.adapt_path_length == longer.pretraining.adapt_path_length == 0
     assert on_ml10(input_scale=[10]).inputs == "plain"
 
 
@@ -85,3 +90,15 @@ def test_an_inner_step_learns_from_short_episodes_and_is_scored_on_whole_ones(ti
     ours, theirs = (ma.adapt_to(run, [2.5, 2.5]).state_dict() for run in (cut, short))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     assert set(ma.adaptation(cut, n_tasks=2, workers=1)["episode_length"]) == {8}
+
+
+def test_a_study_of_the_first_release_keeps_its_presets_and_so_its_folders(tmp_path):
+    methods = ["maml-trpo", {"algo": "maml-trpo", "first_order": True}]
+    spec = {"families": ["ml10"], "methods": methods, "analyses": []}
+    old = plan(read_study(spec | {"presets": 1}), tmp_path)
+    record = old[0].config.model_dump(mode="json", exclude_defaults=True) | {"format_version": 1}
+    old[0].folder.mkdir(parents=True)
+    (old[0].folder / "config.json").write_text(json.dumps(record))
+    assert plan(read_study(spec), tmp_path) == old
+    assert (old[0].config.inputs, old[0].config.hidden_sizes) == ("plain", (100, 100))
+    assert plan(read_study(spec), tmp_path / "new")[0].config.inputs == "relative"

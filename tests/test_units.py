@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import maml_analysis as ma
+from maml_analysis import testing
 from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.calibration import _FACTORS, searched_factor
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.learning.policy import ActionMap
@@ -148,3 +149,22 @@ class Returning:
 def test_the_search_takes_the_least_rate_that_does_well_and_none_on_noise():
     assert searched_factor([], {}, 1, Returning([[1, 3, 7, 10, -5]] * 4)) == _FACTORS[2]
     assert searched_factor([], {}, 1, Returning([[0, 0, 9, 9, 9], [0, 0, -7, -7, -7]])) is None
+
+
+def test_a_users_environment_can_be_cut_short_and_checked(tiny):
+    assert set(tiny(env=Furnace, adapt_path_length=3).metrics["episode_length"]) == {3}
+    testing.check_network("mlp", env=Furnace)
+
+
+def test_a_rate_that_the_search_replaces_is_not_dropped_in_silence(tiny):
+    with pytest.warns(RunWarning, match="inner_lr has no effect"):
+        tiny(inner_lr=0.003, search_inner_lr=True, num_iterations=0)
+
+
+def test_a_study_refuses_a_start_in_other_units_before_any_work(tmp_path):
+    source = tmp_path / "runs" / "navigation" / "multitask-ppo" / "seed0"
+    methods = [{"algo": "multitask-ppo", "inputs": "standardized"}]
+    methods.append({"algo": "maml-trpo", "init_from": source})
+    with pytest.raises(InputError, match="needs inputs to be standardized"):
+        ma.run_study({"methods": methods}, out=tmp_path)
+    assert not source.exists()

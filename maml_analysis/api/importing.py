@@ -39,9 +39,9 @@ def write_imported(
     settings, path = ImportSettings.parse(given_only(given)), Path(source).expanduser()
     check_unused(settings.out)
     found = read_foreign(path, given_only({k: v for k, v in settings if k != "out"}))
-    # Other tools' policies read raw observations, whatever the family's preset says.
-    plain = {"network": "mlp", "input_offset": (), "input_scale": ()}
-    config, family = complete(found.settings | plain | {"num_iterations": max(found.checkpoints)})
+    # Other tools' policies read raw observations, and know nothing of what later presets add.
+    plain = {"input_offset": (), "input_scale": (), "num_iterations": max(found.checkpoints)}
+    config, family = complete(found.settings | plain, edition=1)
     method = make_method(config, family)
     for params in found.checkpoints.values():
         method.policy.check_params(params, path, family.name)

@@ -16,7 +16,7 @@ from maml_analysis.config import pytorch_maml_rl
 from maml_analysis.config.base import given_only, with_underscores
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.methods import ALGORITHMS, algo_name
-from maml_analysis.config.resolve import EDITION, OVERRULES, resolve
+from maml_analysis.config.resolve import EDITION, OVERRULES, resolve, with_start
 from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import make_family, settings_of
@@ -145,7 +145,8 @@ def _from_file(
     dropped, asked = set(RECORD_KEYS) if is_record else set(), flags.get("algo")
     # What a flag would overrule in a preset, it overrules in a record.
     dropped |= {OVERRULES[key] for key in OVERRULES.keys() & flags} if is_record else set()
-    if is_record and "env" in flags and values["inputs"] == "standardized":
+    is_elsewhere = is_record and str(flags.get("env", values["env"])) != values["env"]
+    if is_elsewhere and values["inputs"] == "standardized":
         dropped |= {"input_offset", "input_scale"}
     if is_theirs:
         # Its files name no method, so a script's own stands as if it were a flag.
@@ -164,6 +165,7 @@ def _continued(run: RunFolder, given: Mapping[str, Any]) -> tuple[TrainConfig, F
     others = {key: value for key, value in given.items() if key not in PARTS}
     others["algo"] = algo_name(given.get("algo", run.config.algo))
     config = TrainConfig.parse(dict(named_again(run, PARTS, given)) | others)
+    config = with_start(config, run.config.pretrain_settings)
     if changed := differences(run.config, config):
         raise InputError(f"a resumed run keeps its settings. In {run.path}, {changed}")
     if config.never_trains and config.num_iterations:

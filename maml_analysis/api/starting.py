@@ -29,17 +29,21 @@ def first_state(config: TrainConfig, method: Method) -> State:
     if not (source := config.init_from):
         return State(0, 0, params, {})
     run = _run_of(source)
-    for name in ("network", "activation", "layer_norm", *_UNITS):
-        needed, own = getattr(run.config, name), getattr(config, name)
-        is_yet_to_come = name in config.measured and not own
-        if short_name(str(needed)) != short_name(str(own)) and not is_yet_to_come:
-            raise InputError(f"init_from: {source} needs {name} to be {needed}")
+    check_can_start_from(config, run.config)
     loaded = load_checkpoint(source) if source.is_file() else state_of(run)
     method.policy.check_params(loaded.params, f"init_from ({source})", "these settings")
     params = {name: loaded.params.get(name, fresh) for name, fresh in params.items()}
     same = ("env", "gamma", "vary", "env_kwargs", "reveal_task", "one_hot")
     fits = method.critic and all(getattr(run.config, k) == getattr(config, k) for k in same)
     return State(0, 0, params, {}, loaded.critic if fits else {})
+
+
+def check_can_start_from(config: TrainConfig, theirs: TrainConfig) -> None:
+    for name in ("network", "activation", "layer_norm", *_UNITS):
+        needed, own = getattr(theirs, name), getattr(config, name)
+        is_yet_to_come = name in config.measured and not own
+        if short_name(str(needed)) != short_name(str(own)) and not is_yet_to_come:
+            raise InputError(f"init_from: {config.init_from} needs {name} to be {needed}")
 
 
 def inherited(config: TrainConfig, given: Collection[str]) -> dict[str, Any]:
@@ -94,16 +98,15 @@ def _scaling(
 
 
 def _inner_lr(config: TrainConfig, family: Family, workers: Workers, say: Say) -> float:
-    rate = config.inner_lr
+    rate = float(TrainConfig.model_fields["inner_lr"].default)
     if config.layer_norm or "network" in config.named_code():
-        usual = TrainConfig.model_fields["inner_lr"].default
-        rate = calibrated_rate(usual, make_method(config, family), family)
+        rate = calibrated_rate(rate, make_method(config, family), family)
     trial = config.model_copy(update={"inner_lr": rate, "seed": 0})
     method = make_method(trial, family)
     groups, params = _groups(config, method, family), first_state(trial, method).params
     factor = searched_factor(groups, params, config.adapt_batch_size, workers)
     if factor is None:
-        say(f"The inner rate stays {rate:g}: none that was tried gained clearly on training tasks.")
+        say(f"The inner rate is {rate:g}: none that was tried gained clearly on training tasks.")
         return rate
     say(f"The inner rate is {rate * factor:.2g}, by a search on training tasks.")
     return float(f"{rate * factor:.2g}")

@@ -53,7 +53,14 @@ def resolve(
         return config
     usual = TrainConfig.parse(_preset(name, edition, "multitask-ppo", ALGORITHMS["multitask-ppo"]))
     own = {key: getattr(usual, key) for key in PRETRAIN_KEYS}
-    own |= with_underscores(config.pretrain_settings)
+    if given.keys() & {"max_path_length", "adapt_path_length"}:
+        own["adapt_path_length"] = config.adapt_path_length
+    return with_start(config, own)
+
+
+def with_start(config: TrainConfig, defaults: Mapping[str, Any]) -> TrainConfig:
+    """With `pretrain_settings` filled up from `defaults`, and checked."""
+    own = {**defaults, **with_underscores(config.pretrain_settings)}
     start = config.model_copy(update={"pretrain_settings": own}).pretraining
     return config.model_copy(update={"pretrain_settings": {k: getattr(start, k) for k in own}})
 

@@ -61,7 +61,7 @@ class TrainConfig(FamilySettings):
     outer_batch_size: Index = 0
     """Episodes of each task for the outer step, if not adapt_batch_size."""
     adapt_path_length: Index = 0
-    """End episodes that are learned from after this many steps; 0 for never. Scored ones go on."""
+    """End training's and inner steps' episodes after this many steps; 0 for never."""
     adapt_steps: Count = 1
     """Inner steps during training."""
     init_from: Location | None = None

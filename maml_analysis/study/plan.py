@@ -12,7 +12,7 @@ from maml_analysis.api.analyses import prepare
 from maml_analysis.api.gathering import whole_metrics
 from maml_analysis.api.records import settings_record
 from maml_analysis.api.request import check_trainable, differences
-from maml_analysis.api.starting import first_state
+from maml_analysis.api.starting import check_can_start_from, first_state
 from maml_analysis.assembly import code_of
 from maml_analysis.config.resolve import EDITION
 from maml_analysis.config.training import PARTS, TrainConfig
@@ -21,7 +21,8 @@ from maml_analysis.instruments.subject import Snapshot, open_subject, stored_sna
 from maml_analysis.seeding import generator
 from maml_analysis.store.checkpoints import saved_iterations
 from maml_analysis.store.files import check_writable, safe_name
-from maml_analysis.store.run import RunFolder
+from maml_analysis.store.run import RunFolder, holds_run, read_record
+from maml_analysis.store.study_folder import StudyFolder
 from maml_analysis.store.writer import check_unused
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 from maml_analysis.study.safeguards import ChangedStudyError, check_nothing_is_lost
@@ -41,7 +42,7 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
     """
     check_writable(out)
     refusals: list[ChangedStudyError] = []
-    for edition in [spec.presets] if spec.presets else range(EDITION, 0, -1):
+    for edition in [spec.presets] if spec.presets else range(_newest_presets(out), 0, -1):
         with warnings.catch_warnings():
             if refusals:  # They have been given once.
                 warnings.simplefilter("ignore", RunWarning)
@@ -50,6 +51,13 @@ def plan(spec: StudySpec, out: Path) -> list[PlannedRun]:
             except ChangedStudyError as refusal:
                 refusals.append(refusal)
     raise min(refusals, key=lambda refusal: len(str(refusal)))
+
+
+def _newest_presets(out: Path) -> int:
+    """The first release's runs are known by a setting that they lack."""
+    records = [read_record(path) for path in out.glob("runs/*/*/*") if holds_run(path)]
+    records += [run["settings"] for run in StudyFolder(out).manifest.get("runs", ())]
+    return EDITION if all("minibatches" in record for record in records) else 1
 
 
 def _plan(spec: StudySpec, out: Path, edition: int) -> list[PlannedRun]:
@@ -61,8 +69,11 @@ def _plan(spec: StudySpec, out: Path, edition: int) -> list[PlannedRun]:
         _check_unchanged(run)
         ahead.asked.clear()
         check_trainable(run.config, variant.method, variant.family)
-        if not run.exists and (source := run.config.init_from) and not ahead.will_make(source):
-            first_state(run.config, variant.method)
+        if not run.exists and (source := run.config.init_from):
+            if not ahead.will_make(source):
+                first_state(run.config, variant.method)
+            for folder in ahead.asked:
+                check_can_start_from(run.config, placed[folder][1].config)
         analyses = [
             _planned(entry, run, ahead)
             for entry in spec.analyses

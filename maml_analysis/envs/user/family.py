@@ -60,7 +60,7 @@ class UserFamily(Family):
         self.action_options = self._spaces.action_options
         limit = attribute_of(env, "_max_episode_steps")
         self.max_path_length = self.max_path_length or limit or 100
-        self._repeats = True
+        self._repeats, self._trial_length = True, self.max_path_length
         self._check_tasks_repeat()
         self._check_episodes_repeat()
         if self.vary and self._repeats:
@@ -148,14 +148,14 @@ class UserFamily(Family):
 
     def _trial(self, env: Any, task: Task, seed: int, idle: bool = True) -> np.ndarray:
         """An episode's summed observations and its rewards. It notes a report of success."""
-        rng, shape = generator(seed), (self.max_path_length, 1, 1, *self.action_shape)
+        rng, shape = generator(seed), (self._trial_length, 1, 1, *self.action_shape)
         options = self.action_options or self.action_size
         actions = rng.integers(options, size=shape) if self.discrete else rng.normal(size=shape)
         actions[:] = 0 if idle else actions
         with seeded_globals(generator(seed)):
-            trial = self._simulation([env], [task], [generator(seed)])
+            trial = self._simulation([env], [task], [generator(seed)], self._trial_length)
             seen = trial.observations.astype(float)
-            for time in range(self.max_path_length):
+            for time in range(self._trial_length):
                 trial.step(time, actions[time])
                 seen += trial.observations
                 if not trial.running.any():
@@ -201,7 +201,9 @@ class UserFamily(Family):
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
     ) -> Simulation:
         envs = self._instances.first(len(tasks) * episodes)
-        simulation = self._simulation(envs, list(map(self.adopt, tasks)), rngs)
+        simulation = self._simulation(
+            envs, list(map(self.adopt, tasks)), rngs, self.max_path_length
+        )
         simulation.expects_success = self.has_success
         return simulation
 
@@ -210,9 +212,13 @@ class UserFamily(Family):
             return super().first_observations(tasks)
 
     def _simulation(
-        self, envs: Sequence[Any], tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+        self,
+        envs: Sequence[Any],
+        tasks: Sequence[Task],
+        rngs: Sequence[np.random.Generator],
+        steps: int,
     ) -> UserSimulation:
-        return UserSimulation(self._tasks, self._spaces, envs, tasks, rngs, self.max_path_length)
+        return UserSimulation(self._tasks, self._spaces, envs, tasks, rngs, steps)
 
     def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
         with seeded_globals(generator(seeds[0], "globals")):

@@ -69,7 +69,7 @@ class Inputs(Part):
         observations = observations.to(dtype)
         if self.features:
             return Features._make(map(observations.new_tensor, self.features))(observations)
-        if not (self.input_offset or self.input_scale):
+        if self.is_plain and not (self.input_offset or self.input_scale):
             return observations
         offset, scale = self.scaling(observations)
         if self.is_plain:
