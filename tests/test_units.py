@@ -10,12 +10,15 @@ from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.calibration import _FACTORS, searched_factor
+from maml_analysis.learning.collection import collect
+from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.learning.policy import ActionMap
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.learning.trajectories import Trajectories
+from maml_analysis.workers import Workers
 from tests.builders import TINY, flags
-from tests.unit_envs import Furnace
+from tests.unit_envs import Furnace, TwoDoors
 
 FURNACE = {"env": Furnace, "meta_batch_size": 10, "adapt_batch_size": 10, "workers": 1}
 
@@ -168,3 +171,20 @@ def test_a_study_refuses_a_start_in_other_units_before_any_work(tmp_path):
     with pytest.raises(InputError, match="needs inputs to be standardized"):
         ma.run_study({"methods": methods}, out=tmp_path)
     assert not source.exists()
+
+
+def test_the_entropy_bonus_pulls_a_one_way_policy_back_and_is_a_default_for_choices_only():
+    assert complete({"env": Furnace})[0].unadapted_entropy == 0
+    config, family = complete({"env": TwoDoors})
+    method = make_method(config, family)
+    params = method.initial_params(np.random.default_rng(0)) | {"head.bias": torch.tensor([6.0, 0])}
+    # It always walks left, so these tasks give no reward at all.
+    groups = group_tasks(method, family, [family.task_from(8)] * 2, 3, 0)
+    objective = MetaObjective(method, collect(groups, params, [3, 3], Workers(1))[0], Workers(1))
+    stepped, _, _ = method.outer.step(objective, params, {}, np.random.default_rng(0))
+    seen = torch.eye(9)[None, 4:5]
+    before, after = (
+        method.policy.outputs(method.policy.for_tasks(each, 1), seen).softmax(-1)[0, 0, 1]
+        for each in (params, stepped)
+    )
+    assert after > 1.5 * before

@@ -93,7 +93,9 @@ class UserFamily(Family):
 
     @property
     def own_preset(self) -> str | None:
-        return "image" if self.image else "own"
+        if self.image:
+            return "image"
+        return "own-discrete" if self.discrete else "own"
 
     def portable_name(self) -> str | None:
         return self._instances.recipe.as_reference()

@@ -1,0 +1,7 @@
+# For a Gymnasium id or your own environment with discrete actions.
+inputs: standardized
+search_inner_lr: true
+bound_unadapted: true
+# Once every task is solved the gradient is noise, and this pulls the first policy back to exploring.
+# A Gaussian's entropy says nothing of where it goes, and there this bonus only kept the noise high.
+unadapted_entropy: 0.03
