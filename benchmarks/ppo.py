@@ -35,6 +35,8 @@ class Reached(NamedTuple):
 def rows() -> Iterator[Row]:
     torch.set_num_threads(1)
     theirs = _theirs()
+    if not theirs.success:
+        raise RuntimeError(f"Stable-Baselines3 never succeeded on {FAMILY}, so there is no race")
     ours = _ours(theirs.success)
     detail = f"{ours}, against {theirs}"
     steps = ours.steps / theirs.steps if ours.success >= theirs.success else np.inf
