@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -10,7 +11,15 @@ from torch import Tensor
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.natural_gradient import fisher_operator, trust_region_step
 from maml_analysis.learning.objectives import clipped_loss, ratio_loss, score_loss
-from maml_analysis.learning.parameters import RATES, Params, detached, flatten, unflatten
+from maml_analysis.learning.parameters import (
+    RATES,
+    Params,
+    detached,
+    differentiable,
+    flatten,
+    task_gradients,
+    unflatten,
+)
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.policy import Policy
 
@@ -51,25 +60,13 @@ class InnerStep(Part):
         first_order: bool = False,
     ) -> Params:
         """Each task's gradient of its `loss` [T]. The meta-gradient can pass through it."""
-        second_order = not first_order and any(value.requires_grad for value in params.values())
-        point = params if second_order else detached(params)
-        point = point | {name: _differentiable(point[name]) for name in names}
-        # Tasks share no parameters here, so the gradient of the sum is each task's own.
-        found = torch.autograd.grad(
-            loss(point).sum(),
-            [point[name] for name in names],
-            create_graph=second_order,
-            materialize_grads=True,
-        )
-        return dict(zip(names, found, strict=True))
-
-
-def _differentiable(value: Tensor) -> Tensor:
-    return value if value.requires_grad else value.detach().requires_grad_()
+        return task_gradients(loss, params, names, first_order)
 
 
 @dataclass(frozen=True)
-class _GradientStep(InnerStep):
+class GradientStep(InnerStep):
+    """Down the gradient of a loss of the log-probabilities."""
+
     inner_lr: float = 0.1
     first_order: bool = False
     learn_rates: bool = False
@@ -81,13 +78,9 @@ class _GradientStep(InnerStep):
     def step(
         self, policy: Policy, params: Params, batch: Batch, names: Sequence[str], scale: float
     ) -> Params:
-        def loss(point: Params) -> Tensor:
-            return self.loss(policy.log_probs(point, batch), batch)
-
-        return {
-            name: params[name] - (scale * self._rate(params, name)) * gradient
-            for name, gradient in self.gradients(loss, params, names, self.first_order).items()
-        }
+        loss = partial(self.loss, batch=batch)
+        gradients = policy.gradients(loss, params, batch, names, self.first_order)
+        return {k: params[k] - (scale * self._rate(params, k)) * gradients[k] for k in names}
 
     def _rate(self, params: Params, name: str) -> Tensor | float:
         rate = params.get(f"{RATES}.{name}", self.inner_lr)
@@ -111,7 +104,7 @@ class _GradientStep(InnerStep):
 
 
 @dataclass(frozen=True)
-class VpgInnerStep(_GradientStep):
+class VpgInnerStep(GradientStep):
     """One step along the policy gradient (Finn et al. 2017)."""
 
     curvature: bool = False
@@ -125,7 +118,7 @@ class VpgInnerStep(_GradientStep):
 
 
 @dataclass(frozen=True)
-class PpoInnerStep(_GradientStep):
+class PpoInnerStep(GradientStep):
     """Several full-batch steps on the clipped objective."""
 
     ppo_epochs: int = 3
@@ -181,7 +174,7 @@ class TrpoInnerStep(InnerStep):
         def loss_of(outputs: Tensor) -> Tensor:
             return ratio_loss(policy.distribution.log_prob(outputs, batch.actions), batch)
 
-        moving = {name: _differentiable(params[name]) for name in names}
+        moving = {name: differentiable(params[name]) for name in names}
         inputs = list(moving.values())
         outputs = policy.outputs(params | moving, batch.observations)
         loss = loss_of(outputs)

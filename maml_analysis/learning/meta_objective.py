@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple, Self
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.experience import Experience
+from maml_analysis.learning.inner import GradientStep
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.natural_gradient import Product, fisher_operator
 from maml_analysis.learning.objectives import saturation_loss
@@ -22,6 +24,7 @@ from maml_analysis.learning.parameters import (
     shifted,
     unflatten,
 )
+from maml_analysis.learning.written_out import WrittenOutPolicy
 from maml_analysis.workers import Workers
 
 # Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the
@@ -109,7 +112,7 @@ class MetaObjective:
         return [slice(*edges[index : index + 2]) for index in range(count)]
 
     def _losses(self, params: Params, tasks: slice) -> Tensor:
-        values = task_losses(self.method, params, self.experience.of_tasks(tasks))
+        values = task_losses(_written_out(self.method), params, self.experience.of_tasks(tasks))
         return torch.stack(values).sum(dim=1) / self._tasks
 
     def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
@@ -142,7 +145,7 @@ class MetaObjective:
 
         A `fraction` of the samples gives the derivatives, but at the points that all led to.
         """
-        policy, (batches, moves, _) = self.method.policy, self.experience
+        batches, moves, _ = self.experience
         size = max(math.ceil(fraction * self._samples), _MIN_FISHER_SAMPLES)
         size = min(size, self._samples)
         subsample = Experience([batch.subsample(size, rng) for batch in batches], moves)
@@ -151,11 +154,12 @@ class MetaObjective:
         @torch.enable_grad()
         def build(tasks: slice) -> Product:
             (*supports, query), moves, _ = subsample.of_tasks(tasks)
-            leaves = _leaves(params)
+            leaves, method = _leaves(params), _written_out(self.method)
+            policy = method.policy
             adapted = start = policy.for_tasks(leaves, len(query.weights))
             for support, move in zip(supports, moves, strict=True):
                 reached = shifted(detached(adapted), move)
-                adapted = _readapted(self.method, adapted, support, move)
+                adapted = _readapted(method, adapted, support, move)
                 adapted = shifted(adapted, {k: reached[k] - adapted[k].detach() for k in move})
             outputs = policy.outputs(adapted, query.observations)
             weights = query.weights / self._tasks
@@ -171,6 +175,14 @@ class MetaObjective:
             return product(vector)
 
         return lambda vector: self._summed(partial(of_chunk, vector), size)
+
+
+def _written_out(method: Method) -> Method:
+    """A user's inner step may ask for any derivative, so it keeps autograd."""
+    policy = method.policy
+    if policy.network.has_forward_pass and isinstance(method.inner, GradientStep):
+        return replace(method, policy=WrittenOutPolicy(policy.network, policy.distribution))
+    return method
 
 
 def _leaves(params: Params) -> Params:

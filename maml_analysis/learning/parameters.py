@@ -1,6 +1,6 @@
 """Parameters are a plain mapping from `group.name` to a tensor, and are never changed in place."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -57,3 +57,24 @@ def unflatten(vector: Tensor, like: Params) -> Params:
 def distance(first: Params, second: Params) -> Tensor:
     """[T]: the Euclidean distance between two sets of task parameters."""
     return flatten((first[name] - second[name] for name in first), keep=1).norm(dim=1)
+
+
+def differentiable(value: Tensor) -> Tensor:
+    return value if value.requires_grad else value.detach().requires_grad_()
+
+
+def task_gradients(
+    loss: Callable[[Params], Tensor], params: Params, names: Sequence[str], first_order: bool
+) -> Params:
+    """Each task's gradient of its `loss` [T], by autograd, and differentiable if `params` are."""
+    second_order = not first_order and any(value.requires_grad for value in params.values())
+    point = params if second_order else detached(params)
+    point = point | {name: differentiable(point[name]) for name in names}
+    # Tasks share no parameters here, so the gradient of the sum is each task's own.
+    found = torch.autograd.grad(
+        loss(point).sum(),
+        [point[name] for name in names],
+        create_graph=second_order,
+        materialize_grads=True,
+    )
+    return dict(zip(names, found, strict=True))

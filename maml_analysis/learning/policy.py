@@ -1,6 +1,7 @@
 """The policy: a network and an action distribution."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,7 @@ from maml_analysis.errors import InputError
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.distributions import Distribution, Gaussian
 from maml_analysis.learning.networks.network import Network
-from maml_analysis.learning.parameters import CONTEXT, RATES, Params, group_of
+from maml_analysis.learning.parameters import CONTEXT, RATES, Params, group_of, task_gradients
 
 _MIN_LOG_STD = math.log(1e-6)
 _NO_REAL_BOUND = 1e9
@@ -89,6 +90,17 @@ class Policy:
     def log_probs(self, params: Params, batch: Batch) -> Tensor:
         """log pi(action | observation) [T, N]."""
         return self.distribution.log_prob(self.outputs(params, batch.observations), batch.actions)
+
+    def gradients(
+        self,
+        loss: Callable[[Tensor], Tensor],
+        params: Params,
+        batch: Batch,
+        names: Sequence[str],
+        first_order: bool = False,
+    ) -> Params:
+        """Each task's gradient of a `loss` [T] of the batch's log-probabilities [T, N]."""
+        return task_gradients(lambda p: loss(self.log_probs(p, batch)), params, names, first_order)
 
     def outputs_from(self, params: Params, head: Tensor) -> Tensor:
         if self.discrete:

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.learning.networks.derivatives import ForwardPass
 from maml_analysis.learning.networks.inputs import Inputs
 from maml_analysis.learning.parameters import Params, group_of
 from maml_analysis.learning.part import Part
@@ -55,6 +56,15 @@ class Network(Part, ABC):
     @abstractmethod
     def module(self, params: Params) -> nn.Module:
         """With one task's parameters, without the task axis. It reads [N, *inputs.shape]."""
+
+    @property
+    def has_forward_pass(self) -> bool:
+        """Whether its derivatives are written out. If not, autograd finds them."""
+        return False
+
+    def forward_pass(self, params: Params, observations: Tensor) -> ForwardPass:
+        """`forward`, with what its derivatives need."""
+        raise NotImplementedError
 
     @property
     def constants_digest(self) -> str | None:

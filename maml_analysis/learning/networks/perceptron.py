@@ -1,14 +1,16 @@
-"""The built-in multilayer perceptron. Its three forward passes are here, and tested to agree."""
+"""The built-in multilayer perceptron. Its forward passes are tested to agree."""
 
 import math
 from collections import OrderedDict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from maml_analysis.learning.networks.derivatives import ForwardPass
 from maml_analysis.learning.networks.inputs import Inputs
 from maml_analysis.learning.networks.network import Actor, Network
 from maml_analysis.learning.parameters import CONTEXT, Params
@@ -31,11 +33,11 @@ class Perceptron(Network):
         flat = replace(self.inputs, observation_shape=(self.inputs.size,), image=None)
         object.__setattr__(self, "inputs", flat)
 
-    @property
+    @cached_property
     def layers(self) -> tuple[str, ...]:
         return (*(f"hidden{n + 1}" for n in range(len(self.hidden_sizes))), "head")
 
-    @property
+    @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         sizes = pairwise((*self.inputs.shape, *self.hidden_sizes, self.outputs))
         shapes: dict[str, tuple[int, ...]] = {}
@@ -81,6 +83,14 @@ class Perceptron(Network):
                 x = torch.addcmul(bias, nn.functional.layer_norm(x, x.shape[-1:]), weight)
             layers[name] = x = x if name == "head" else activate(x)
         return layers
+
+    @property
+    def has_forward_pass(self) -> bool:
+        return not (self.layer_norm or self.inputs.context_size)
+
+    def forward_pass(self, params: Params, observations: Tensor) -> ForwardPass:
+        x = self.inputs.prepared(params, observations)
+        return ForwardPass(self.layers, self.activation == "tanh", params, x)
 
     @torch.no_grad()
     def actor(self, params: Params) -> Actor:

@@ -1,0 +1,117 @@
+"""A perceptron's first and second derivatives, written out.
+
+Autograd finds the same numbers, with about three times the passes over the activations. Second
+derivatives are by Pearlmutter 1994, "Fast exact multiplication by the Hessian", section 4.1.
+Arrays here are [T, units, N], so that even a head of two units is contiguous along its samples.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+import torch
+from torch import Tensor
+
+from maml_analysis.learning.parameters import Params
+
+
+class ForwardPass:
+    """Of parameters [T, ...] on inputs [T, N, :]. Nothing here is recorded by autograd.
+
+    A `tangent` is a direction in the parameters, and may leave out whole layers.
+    """
+
+    def __init__(self, layers: Sequence[str], is_tanh: bool, params: Params, x: Tensor) -> None:
+        self.names = [(f"{layer}.weight", f"{layer}.bias") for layer in layers]
+        self.weights = [params[weight].detach() for weight, _ in self.names]
+        self.is_tanh = is_tanh
+        self.inputs: list[Tensor] = []
+        x = x.mT
+        for weight, (_, bias) in zip(self.weights, self.names, strict=True):
+            if self.inputs:
+                x = x.tanh_() if is_tanh else x.relu_()
+            self.inputs.append(x)
+            x = torch.baddbmm(params[bias].detach()[..., None], weight, x)
+        self.head = x.mT
+
+    def through_activation(self, x: Tensor, layer: int, in_place: bool = True) -> Tensor:
+        """x times the slope of the activation that feeds `layer`, in one pass."""
+        out, aten = x if in_place else torch.empty_like(x), torch.ops.aten
+        if self.is_tanh:
+            aten.tanh_backward.grad_input(x, self.inputs[layer], grad_input=out)
+        else:
+            aten.threshold_backward.grad_input(x, self.inputs[layer], 0, grad_input=out)
+        return out
+
+    def moves(self, tangent: Params) -> tuple[dict[int, Tensor], Tensor]:
+        """How the layers' inputs move along `tangent`, where they do, and the head [T, N, :]."""
+        moves: dict[int, Tensor] = {}
+        x = None
+        for layer, (weight, bias) in enumerate(self.names):
+            if x is not None:
+                moves[layer] = self.through_activation(x, layer)
+            if weight in tangent:
+                x = torch.baddbmm(tangent[bias][..., None], tangent[weight], self.inputs[layer])
+                if layer in moves:
+                    x.baddbmm_(self.weights[layer], moves[layer])
+            elif layer in moves:
+                x = self.weights[layer] @ moves[layer]
+        return moves, torch.zeros_like(self.head) if x is None else x.mT
+
+    def down_to(self, names: Collection[str]) -> range:
+        """The layers from the head to the first with a parameter in `names`."""
+        wanted = [layer for layer, (weight, _) in enumerate(self.names) if weight in names]
+        return range(len(self.names) - 1, min(wanted, default=len(self.names)) - 1, -1)
+
+
+class BackwardPass:
+    """The `gradients` of a loss for the parameters `names`, from its `slope` at the head."""
+
+    def __init__(self, forward: ForwardPass, slope: Tensor, names: Collection[str]) -> None:
+        self._forward = forward
+        self.gradients: Params = {}
+        # The loss's slopes at each layer's outputs before the activation, and at its inputs.
+        self._errors: dict[int, Tensor] = {}
+        self._input_errors: dict[int, Tensor] = {}
+        self._bends: dict[int, Tensor] = {}
+        error, layers = slope.mT, forward.down_to(names)
+        for layer in layers:
+            self._errors[layer] = error
+            weight, bias = forward.names[layer]
+            if weight in names:
+                self.gradients[weight] = error @ forward.inputs[layer].mT
+                self.gradients[bias] = error.sum(-1)
+            if layer - 1 in layers:
+                error = forward.weights[layer].mT @ error
+                if forward.is_tanh:
+                    self._input_errors[layer] = error
+                error = forward.through_activation(error, layer, in_place=not forward.is_tanh)
+
+    def hessian_product(
+        self, tangent: Params, names: Collection[str], slope_move: Callable[[Tensor], Tensor]
+    ) -> Params:
+        """How the gradients for `names` move along `tangent`. One of the two is within this pass's.
+
+        `slope_move` says how the loss's slope moves when the head does, both [T, N, :].
+        """
+        forward, product = self._forward, {}
+        moves, head_move = forward.moves(tangent)
+        move, layers = slope_move(head_move).mT, forward.down_to(names)
+        for layer in layers:
+            weight, bias = forward.names[layer]
+            if weight in names:
+                product[weight], product[bias] = move @ forward.inputs[layer].mT, move.sum(-1)
+                if layer in moves:
+                    product[weight].baddbmm_(self._errors[layer], moves[layer].mT)
+            if layer - 1 in layers:
+                move = forward.weights[layer].mT @ move
+                if weight in tangent:
+                    move.baddbmm_(tangent[weight].mT, self._errors[layer])
+                move = forward.through_activation(move, layer)
+                if forward.is_tanh and layer in moves:
+                    move.addcmul_(self._bend(layer), moves[layer], value=-2)
+        return product
+
+    def _bend(self, layer: int) -> Tensor:
+        """tanh's slope 1 - y^2 moves by -2 y dy. This is y times the error that the slope meets."""
+        if layer not in self._bends:
+            self._bends[layer] = self._input_errors.pop(layer).mul_(self._forward.inputs[layer])
+        return self._bends[layer]

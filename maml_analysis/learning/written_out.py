@@ -1,0 +1,116 @@
+"""A policy whose network's derivatives are written out, as steps of autograd's graph.
+
+Losses, rates and chains of inner steps stay with autograd, where they cost little.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.networks.derivatives import BackwardPass, ForwardPass
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import Policy
+
+_Map = Callable[..., Sequence[Tensor]]
+
+
+class _Linearised(torch.autograd.Function):
+    """`value(*inputs)`, with `pull` as its transposed Jacobian and `push` as its Jacobian.
+
+    Those two are constants: this serves gradients and Fisher products, and no further derivative.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, value: _Map, pull: _Map, push: _Map, *inputs: Tensor) -> Any:
+        ctx.maps = pull, push
+        return tuple(each.detach() for each in value(*inputs))
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> Any:
+        pull, push = ctx.maps
+        return None, None, None, *_linearised(pull, push, pull, *slopes)
+
+
+_linearised: Callable[..., tuple[Tensor, ...]] = _Linearised.apply
+
+
+@dataclass(frozen=True)
+class WrittenOutPolicy(Policy):
+    """For one evaluation of a meta-loss, whose terms then share their forward passes."""
+
+    _passes: list[tuple[list[Tensor], ForwardPass]] = field(default_factory=list, compare=False)
+
+    def _forward(self, params: Params, observations: Tensor) -> ForwardPass:
+        given = [observations, *(params[name] for name in self.network.shapes)]
+        for earlier, forward in self._passes:
+            if all(a is b for a, b in zip(earlier, given, strict=True)):
+                return forward
+        self._passes.append((given, self.network.forward_pass(params, observations)))
+        return self._passes[-1][1]
+
+    def outputs(self, params: Params, observations: Tensor) -> Tensor:
+        forward, names = self._forward(params, observations), list(self.network.shapes)
+
+        def pull(slope: Tensor) -> list[Tensor]:
+            gradients = BackwardPass(forward, slope, names).gradients
+            return [gradients[name] for name in names]
+
+        def push(*tangent: Tensor) -> list[Tensor]:
+            return [forward.moves(dict(zip(names, tangent, strict=True)))[1]]
+
+        (head,) = _linearised(lambda *_: [forward.head], pull, push, *map(params.get, names))
+        return self.outputs_from(params, head)
+
+    def outputs_from(self, params: Params, head: Tensor) -> Tensor:
+        if self.discrete:
+            return head
+        return torch.cat([head.mT, self._log_std(params)[..., None].expand_as(head.mT)], 1).mT
+
+    def gradients(
+        self,
+        loss: Callable[[Tensor], Tensor],
+        params: Params,
+        batch: Batch,
+        names: Sequence[str],
+        first_order: bool = False,
+    ) -> Params:
+        second_order = not first_order and any(value.requires_grad for value in params.values())
+        forward = self._forward(params, batch.observations)
+        # Autograd starts from the head, and from a Gaussian's spread, which is no part of the network.
+        spread = [] if self.discrete else [self.log_std_name]
+        ends = [
+            end.detach().requires_grad_() for end in (forward.head, *(params[k] for k in spread))
+        ]
+        outputs = self.outputs_from(dict(zip(spread, ends[1:], strict=True)), ends[0])
+        total = loss(self.distribution.log_prob(outputs, batch.actions)).sum()
+        slopes = torch.autograd.grad(total, ends, create_graph=second_order)
+        backward = BackwardPass(forward, slopes[0].detach(), names)
+        gradients = backward.gradients | dict(zip(spread, slopes[1:], strict=True))
+        if not second_order:
+            return {name: gradients[name] for name in names}
+
+        def hessian(given: Sequence[str], wanted: Sequence[str], *vectors: Tensor) -> list[Tensor]:
+            tangent, product = dict(zip(given, vectors, strict=True)), {}
+
+            def slope_move(head_move: Tensor) -> Tensor:
+                moves = [tangent.get(name, torch.zeros_like(params[name])) for name in spread]
+                found = torch.autograd.grad(slopes, ends, [head_move, *moves], retain_graph=True)
+                product.update(zip(spread, found[1:], strict=True))
+                return found[0]
+
+            product |= backward.hessian_product(tangent, wanted, slope_move)
+            return [product[name] for name in wanted]
+
+        every = [*self.network.shapes, *spread]
+        found = _linearised(
+            lambda *_: [gradients[name] for name in names],
+            partial(hessian, names, every),
+            partial(hessian, every, names),
+            *map(params.get, every),
+        )
+        return dict(zip(names, found, strict=True))
