@@ -39,7 +39,7 @@ def chain(pay, classes, truncated=True, tasks=None):
 def fitted_values(episodes, iterations=120):
     critic, state, rng = Critic(episodes.classes.max() + 1, 0.003), {}, np.random.default_rng(0)
     for _ in range(iterations):
-        _, state, _ = critic.judge([episodes], ESTIMATOR, state, rng)
+        state, _ = critic.judge([episodes], ESTIMATOR, state, rng)[1]()
     return critic.values(critic._inputs(episodes, 0, state), episodes.classes, state)[:, 0, :-1]
 
 
@@ -58,7 +58,7 @@ def test_the_critic_tells_tasks_of_one_class_apart():
 
 def test_advantages_are_standardised_for_each_class_and_not_for_each_task():
     episodes = chain([1, 2, 500, 0], [0, 0, 1, 2])
-    (advantages,), _, _ = Critic(3).judge([episodes], ESTIMATOR, {}, np.random.default_rng(0))
+    (advantages,), _ = Critic(3).judge([episodes], ESTIMATOR, {}, np.random.default_rng(0))
     for own in (advantages[:2], advantages[2]):
         assert own.mean() == pytest.approx(0, abs=1e-5)
         assert own.std(correction=0) == pytest.approx(1, abs=1e-4)
@@ -68,7 +68,7 @@ def test_advantages_are_standardised_for_each_class_and_not_for_each_task():
 
 def test_new_units_change_no_value():
     episodes, critic = chain([1, 30], [0, 1]), Critic(2)
-    _, state, _ = critic.judge([episodes], ESTIMATOR, {}, np.random.default_rng(0))
+    state, _ = critic.judge([episodes], ESTIMATOR, {}, np.random.default_rng(0))[1]()
     moved = _rescaled(state, np.array([0, 0, 1]), np.array([70.0, 90.0, -5.0]))
     assert (moved["returns.std"] > state["returns.std"]).all()
     x = critic._inputs(episodes, 0, state)

@@ -1,7 +1,11 @@
 """Adam as a pure function of a flat gradient, so that its state can be saved and resumed."""
 
+import math
+
 import torch
 from torch import Tensor
+
+_NEGLIGIBLE = 1e-36
 
 
 def adam(
@@ -9,12 +13,16 @@ def adam(
 ) -> tuple[dict[str, Tensor], Tensor]:
     """Adam's next state and step (Kingma and Ba 2015, algorithm 1, with its constants)."""
     count = int(state.get("count", 0)) + 1
-    mean = 0.9 * state.get("mean", 0.0) + 0.1 * gradient
-    square = 0.999 * state.get("square", 0.0) + 0.001 * gradient * gradient
-    step = -rate * (mean / (1 - 0.9**count)) / (torch.sqrt(square / (1 - 0.999**count)) + 1e-8)
+    mean = gradient.mul(0.1).add_(state.get("mean", 0.0), alpha=0.9)
+    square = gradient.square().mul_(0.001).add_(state.get("square", 0.0), alpha=0.999)
+    # The moments of a dead unit decay into subnormal numbers, on which arithmetic is slow.
+    mean, square = torch.hardshrink(mean, _NEGLIGIBLE), square.clamp_(min=_NEGLIGIBLE)
+    bias = math.sqrt(1 - 0.999**count)
+    step = mean.div(square.sqrt().add_(1e-8 * bias)).mul_(-rate * bias / (1 - 0.9**count))
     return {"count": torch.tensor(count), "mean": mean, "square": square}, step
 
 
 def clipped(gradient: Tensor, max_norm: float) -> Tensor:
     """Shortened to `max_norm`, as by `torch.nn.utils.clip_grad_norm_`. Zero is no limit."""
-    return gradient * (max_norm / (gradient.norm() + 1e-6)).clamp(max=1) if max_norm else gradient
+    norm = gradient.norm().item() + 1e-6 if max_norm else 0.0
+    return gradient * (max_norm / norm) if norm > max_norm else gradient

@@ -19,8 +19,9 @@ class Advantages(Part):
     loss_average: str = "steps"
 
     def weights(self, mask: np.ndarray) -> np.ndarray:
-        """[..., episode, time], up to a factor."""
-        return mask / (mask.sum(-1, keepdims=True) if self.loss_average == "episodes" else 1)
+        """[..., episode, time]. A task's sum to 1."""
+        weights = mask / (mask.sum(-1, keepdims=True) if self.loss_average == "episodes" else 1)
+        return np.asarray(weights / weights.sum(axis=(-2, -1), keepdims=True))
 
     def of_task(
         self, observations: np.ndarray, rewards: np.ndarray, mask: np.ndarray

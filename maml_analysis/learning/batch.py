@@ -1,7 +1,6 @@
 """Episodes made ready for a loss."""
 
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,10 +41,14 @@ class Batch(NamedTuple):
 
     def split(self, count: int, rng: np.random.Generator) -> Iterator[Self]:
         """One task's samples, dealt at random into `count` minibatches, or one for each sample."""
-        pool = self.pooled()
-        samples = pool.weights.shape[1]
-        for chosen in np.array_split(rng.permutation(samples), min(count, samples)):
-            part = pool.map(itemgetter((slice(None), torch.from_numpy(chosen))))
+        pool = self if len(self.weights) == 1 and self.weights.all() else self.pooled()
+        order = torch.from_numpy(rng.permutation(pool.weights.shape[1])).to(pool.weights.device)
+        parts = (
+            field[0].index_select(0, order)[None].tensor_split(min(count, len(order)), 1)
+            for field in pool
+        )
+        for fields in zip(*parts, strict=True):
+            part = type(self)(*fields)
             yield part._replace(weights=part.weights / part.weights.sum())
 
     def subsample(self, size: int, rng: np.random.Generator) -> Self:
@@ -87,7 +90,6 @@ def make_batch(
     )
     advantages = np.stack([estimator.of_task(*task) for task in tasks])
     weights = estimator.weights(mask)
-    weights /= weights.sum(axis=(1, 2), keepdims=True)
 
     def samples(array: np.ndarray) -> Tensor:
         # Pictures stay bytes, at a quarter of the memory.

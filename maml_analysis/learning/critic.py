@@ -1,7 +1,8 @@
 """A learned baseline for the outer step. It sees the task, which the policy does not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from maml_analysis.learning.advantages import (
     generalized_advantages,
     standardized,
 )
+from maml_analysis.learning.networks.derivatives import BackwardPass
 from maml_analysis.learning.networks.inputs import Inputs
 from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.learning.parameters import Params, flatten, select, unflatten
@@ -49,8 +51,9 @@ class Critic(Part):
         estimator: Advantages,
         state: CriticState,
         rng: np.random.Generator,
-    ) -> tuple[list[Tensor], CriticState, dict[str, float]]:
-        """Advantages [T, N] of the episodes after 0, 1, ... inner steps, and the new state."""
+    ) -> tuple[list[Tensor], Callable[[], tuple[CriticState, dict[str, float]]]]:
+        """Advantages [T, N] of the episodes after 0, 1, ... inner steps, and the work of learning
+        from them, which gives the new state and its metrics."""
         state = state or self._first_state(steps[0], rng)
         state = _with_new_classes(state, steps[0], estimator.gamma)
         advantages, samples = [], []
@@ -64,8 +67,7 @@ class Critic(Part):
             classes = np.broadcast_to(episodes.classes[:, None, None], mask.shape)
             samples.append((x[:, :, :-1][mask], classes[mask], (raw + values)[mask]))
         x, classes, targets = map(np.concatenate, zip(*samples, strict=True))
-        state, loss = self._fitted(_rescaled(state, classes, targets), x, classes, targets, rng)
-        return advantages, state, {"critic_loss": loss}
+        return advantages, partial(self._fitted, state, x, classes, targets, rng)
 
     def values(self, x: np.ndarray, classes: np.ndarray, state: CriticState) -> np.ndarray:
         """Inputs [T, episode, time, :] and classes [T] -> [T, episode, time], in reward units."""
@@ -108,7 +110,6 @@ class Critic(Part):
         x[..., :size] *= state["input.scale"].numpy()
         return x.clip(-10, 10, out=x)
 
-    @torch.enable_grad()
     def _fitted(
         self,
         state: CriticState,
@@ -116,26 +117,36 @@ class Critic(Part):
         classes: np.ndarray,
         targets: np.ndarray,
         rng: np.random.Generator,
-    ) -> tuple[CriticState, float]:
+    ) -> tuple[CriticState, dict[str, float]]:
         """Adam on the squared error in each class's units, and that error over the first epoch."""
+        state, network = _rescaled(state, classes, targets), self._network(x.shape[1])
         mean, std = state["returns.mean"].numpy(), state["returns.std"].numpy()
         wanted = ((targets - mean[classes]) / std[classes]).astype(np.float32)
-        params = {name: state[name] for name in self._network(x.shape[1]).shapes}
+        params = {name: state[name][None] for name in network.shapes}
         moments = {k.removeprefix("adam."): v for k, v in select(state, ["adam"]).items()}
-        count, flat, losses = max(len(x) // _MINIBATCH, 1), flatten(params.values()), []
+        count, flat = max(len(x) // _MINIBATCH, 1), flatten(params.values())
+        losses: list[float] = []
+        # Views of `flat`, which then moves in place.
+        params, is_own = unflatten(flat, params), np.eye(self.classes, dtype=np.float32)[classes]
         for _ in range(self.critic_epochs):
             for chosen in np.array_split(rng.permutation(len(x)), count):
-                own_x, own_classes, own_wanted = (
-                    torch.from_numpy(a[chosen]) for a in (x, classes, wanted)
+                own_x, own, own_wanted = (
+                    torch.from_numpy(a[None, chosen]) for a in (x, is_own, wanted[:, None])
                 )
-                outputs = self._outputs(unflatten(flat.requires_grad_(), params), own_x)
-                loss = (outputs.gather(1, own_classes[:, None])[:, 0] - own_wanted).square().mean()
-                (gradient,) = torch.autograd.grad(loss, flat)
-                moments, step = adam(moments, clipped(gradient, _MAX_GRAD_NORM), self.critic_lr)
-                flat = flat.detach() + step
-                losses.append(loss.item())
-        state = state | unflatten(flat, params) | {f"adam.{k}": v for k, v in moments.items()}
-        return state, float(np.mean(losses[:count]))
+                forward = network.forward_pass(params, own_x)
+                errors = (forward.head - own_wanted) * own
+                gradients = BackwardPass(forward, errors * (2 / len(chosen)), params).gradients
+                gradient = clipped(flatten(gradients[name] for name in params), _MAX_GRAD_NORM)
+                moments, step = adam(moments, gradient, self.critic_lr)
+                flat += step
+                if len(losses) < count:
+                    losses.append(errors.square().sum().item() / len(chosen))
+        state = (
+            state
+            | {name: value[0].clone() for name, value in params.items()}
+            | {f"adam.{k}": v for k, v in moments.items()}
+        )
+        return state, {"critic_loss": float(np.mean(losses))}
 
     def describe(self) -> str:
         return "a linear baseline in inner steps, a critic that sees the task in the outer step,"
@@ -154,7 +165,6 @@ def _generalized(
 def _by_class(raw: np.ndarray, episodes: Trajectories, estimator: Advantages) -> np.ndarray:
     """Standardised within each class, so that none outweighs the others by its rewards' size."""
     result, weights = raw.copy(), estimator.weights(episodes.mask)
-    weights = weights / weights.sum(axis=(1, 2), keepdims=True)
     for own in (episodes.classes == k for k in np.unique(episodes.classes)):
         if carries_no_signal(episodes.rewards[own], episodes.mask[own]):
             result[own] = 0.0

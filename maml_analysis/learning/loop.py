@@ -1,7 +1,8 @@
 """The one training loop."""
 
+import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -17,6 +18,7 @@ from maml_analysis.learning.outer import OuterState
 from maml_analysis.learning.parameters import Params, detached, on_device
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.sampling import group_tasks
+from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.seeding import derive_seed, generator
 from maml_analysis.workers import Workers
 
@@ -76,26 +78,40 @@ def train(
         experience, scores, trajectories = collect(groups, state.params, schedule.episodes, workers)
         sampled = time.perf_counter()
 
-        critic, metrics = state.critic, Metrics()
-        if method.critic:
-            advantages, critic, metrics = method.critic.judge(
-                trajectories, method.advantages, critic, generator(seed, "critic")
-            )
-            experience = experience.judged(advantages)
-        params, optimizer, outer_metrics = method.outer.step(
-            MetaObjective(method, experience.to(device), workers),
-            on_device(state.params, device),
-            on_device(state.optimizer, device),
-            generator(seed, "fisher"),
-        )
-        state = _next_state(state, experience, params, optimizer, critic)
+        state, metrics = _updated(method, state, experience, trajectories, seed, workers, device)
         del experience, trajectories  # Or two iterations' episodes would be in memory at once.
-        metrics |= outer_metrics | {"sampling_seconds": sampled - began}
+        metrics |= {"sampling_seconds": sampled - began}
         metrics |= {"update_seconds": time.perf_counter() - sampled}
         metrics |= {name: float(values.mean()) for name, values in scores.items()}
         if schedule.eval_every and iteration % schedule.eval_every == 0:
             metrics |= _meta_test(method, schedule, family, state.params, workers)
         yield state, {"iteration": iteration, "env_steps": state.env_steps} | metrics
+
+
+def _updated(
+    method: Method,
+    state: State,
+    experience: Experience,
+    trajectories: Sequence[Trajectories],
+    seed: int,
+    workers: Workers,
+    device: str,
+) -> tuple[State, Metrics]:
+    """The outer step, and on another thread the critic's."""
+    fits = []
+    if method.critic:
+        rng = generator(seed, "critic")
+        advantages, fit = method.critic.judge(trajectories, method.advantages, state.critic, rng)
+        experience, fits = experience.judged(advantages), [fit]
+    fitting = workers.on_threads(operator.call, fits)
+    params, optimizer, metrics = method.outer.step(
+        MetaObjective(method, experience.to(device), workers),
+        on_device(state.params, device),
+        on_device(state.optimizer, device),
+        generator(seed, "fisher"),
+    )
+    critic, critic_metrics = next(fitting, (state.critic, Metrics()))
+    return _next_state(state, experience, params, optimizer, critic), critic_metrics | metrics
 
 
 def _next_state(

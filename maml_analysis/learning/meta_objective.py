@@ -29,7 +29,7 @@ from maml_analysis.workers import Workers
 
 # Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the
 # Fisher product keeps the graphs of its first chunks, about 400 MB, and rebuilds the others.
-_CHUNK_ACTIVATIONS = 600_000
+_CHUNK_ACTIVATIONS = 1_300_000
 _KEPT_ACTIVATIONS = 12_000_000
 _MIN_FISHER_SAMPLES = 200
 
@@ -53,7 +53,7 @@ def task_losses(method: Method, params: Params, experience: Experience) -> tuple
         first = experience.unadapted
         outputs = policy.outputs(params, first.observations)
         if method.unadapted_weight:
-            loss = method.unadapted_weight * _loss(method, outputs, first)
+            loss = method.unadapted_weight * outer_loss(method, outputs, first)
         if method.unadapted_entropy:
             loss = loss - method.unadapted_entropy * first.mean(distribution.entropy(outputs))
         if method.outer.bound_unadapted:
@@ -65,10 +65,11 @@ def task_losses(method: Method, params: Params, experience: Experience) -> tuple
         params = _readapted(method, params, support, move)
     outputs = policy.outputs(params, query.observations)
     kl = kl + query.mean(distribution.kl(query.behaviour, outputs.detach()))
-    return loss + _loss(method, outputs, query), kl
+    return loss + outer_loss(method, outputs, query), kl
 
 
-def _loss(method: Method, outputs: Tensor, batch: Batch) -> Tensor:
+def outer_loss(method: Method, outputs: Tensor, batch: Batch) -> Tensor:
+    """[T]: the outer step's own loss of a policy's outputs, with any bonus and penalty."""
     distribution = method.policy.distribution
     loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
     if method.entropy_bonus:

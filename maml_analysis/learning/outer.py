@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from maml_analysis.errors import NumericalError
 from maml_analysis.learning.adam import adam, clipped
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.meta_objective import Evaluation, MetaObjective
+from maml_analysis.learning.minibatches import Slope, minibatch_slopes
 from maml_analysis.learning.natural_gradient import trust_region_step
 from maml_analysis.learning.objectives import clipped_loss, ratio_loss, score_loss
 from maml_analysis.learning.parameters import Params
@@ -50,16 +50,16 @@ class OuterStep(Part):
 
 def _adam_steps(
     objective: MetaObjective,
-    minibatches: Iterable[MetaObjective],
+    slopes: Iterable[Slope],
     params: Params,
     state: OuterState,
     rate: float,
     max_norm: float,
 ) -> Update:
     losses = []
-    for minibatch in minibatches:
-        evaluation, gradient = minibatch.gradient(params)
-        losses.append(evaluation.loss)
+    for slope in slopes:
+        loss, gradient = slope(params)
+        losses.append(loss)
         state, step = adam(state, clipped(gradient, max_norm), rate)
         params = objective.moved(params, step)
     after = objective.evaluate(params)
@@ -79,7 +79,8 @@ class VpgOuterStep(OuterStep):
     def step(
         self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
-        return _adam_steps(objective, [objective], params, state, self.outer_lr, self.max_grad_norm)
+        slopes = minibatch_slopes(objective, 1, 1, rng)
+        return _adam_steps(objective, slopes, params, state, self.outer_lr, self.max_grad_norm)
 
     def describe(self) -> str:
         return f"the policy gradient with {_described(self.outer_lr, self.max_grad_norm)}"
@@ -101,9 +102,8 @@ class PpoOuterStep(OuterStep):
     def step(
         self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
-        epochs = (objective.minibatches(self.minibatches, rng) for _ in range(self.ppo_epochs))
-        steps = chain.from_iterable(epochs)
-        return _adam_steps(objective, steps, params, state, self.outer_lr, self.max_grad_norm)
+        slopes = minibatch_slopes(objective, self.minibatches, self.ppo_epochs, rng)
+        return _adam_steps(objective, slopes, params, state, self.outer_lr, self.max_grad_norm)
 
     def describe(self) -> str:
         parts = f" in {self.minibatches} minibatches" if self.minibatches > 1 else ""

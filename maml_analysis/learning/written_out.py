@@ -50,7 +50,8 @@ class WrittenOutPolicy(Policy):
         for earlier, forward in self._passes:
             if all(a is b for a, b in zip(earlier, given, strict=True)):
                 return forward
-        self._passes.append((given, self.network.forward_pass(params, observations)))
+        x = self.network.inputs.prepared(params, observations)
+        self._passes.append((given, self.network.forward_pass(params, x)))
         return self._passes[-1][1]
 
     def outputs(self, params: Params, observations: Tensor) -> Tensor:
@@ -71,6 +72,17 @@ class WrittenOutPolicy(Policy):
             return head
         return torch.cat([head.mT, self._log_std(params)[..., None].expand_as(head.mT)], 1).mT
 
+    @property
+    def spread(self) -> list[str]:
+        """The parameters that shape the outputs without passing through the network."""
+        return [] if self.discrete else [self.log_std_name]
+
+    def from_head(self, forward: ForwardPass, params: Params) -> tuple[list[Tensor], Tensor]:
+        """The head and the `spread` as the leaves of a new graph, and the outputs from them."""
+        head = forward.head.detach().requires_grad_()
+        spread = {name: params[name].detach().requires_grad_() for name in self.spread}
+        return [head, *spread.values()], self.outputs_from(spread, head)
+
     def gradients(
         self,
         loss: Callable[[Tensor], Tensor],
@@ -80,13 +92,8 @@ class WrittenOutPolicy(Policy):
         first_order: bool = False,
     ) -> Params:
         second_order = not first_order and any(value.requires_grad for value in params.values())
-        forward = self._forward(params, batch.observations)
-        # Autograd starts from the head, and from a Gaussian's spread, which is no part of the network.
-        spread = [] if self.discrete else [self.log_std_name]
-        ends = [
-            end.detach().requires_grad_() for end in (forward.head, *(params[k] for k in spread))
-        ]
-        outputs = self.outputs_from(dict(zip(spread, ends[1:], strict=True)), ends[0])
+        forward, spread = self._forward(params, batch.observations), self.spread
+        ends, outputs = self.from_head(forward, params)
         total = loss(self.distribution.log_prob(outputs, batch.actions)).sum()
         slopes = torch.autograd.grad(total, ends, create_graph=second_order)
         backward = BackwardPass(forward, slopes[0].detach(), names)
@@ -95,7 +102,7 @@ class WrittenOutPolicy(Policy):
             return {name: gradients[name] for name in names}
 
         def hessian(given: Sequence[str], wanted: Sequence[str], *vectors: Tensor) -> list[Tensor]:
-            tangent, product = dict(zip(given, vectors, strict=True)), {}
+            tangent, product = dict(zip(given, vectors, strict=True)), Params()
 
             def slope_move(head_move: Tensor) -> Tensor:
                 moves = [tangent.get(name, torch.zeros_like(params[name])) for name in spread]

@@ -72,7 +72,7 @@ def played(ends):
     )
     steps = [Trajectories.of(episodes, tasks, family, method.policy.network.inputs)]
     rng = np.random.default_rng(0)
-    advantages, _, _ = method.critic.judge(steps, method.advantages, critic_of(model), rng)
+    advantages, _ = method.critic.judge(steps, method.advantages, critic_of(model), rng)
     return Played(model, method, Experience([batch], []).judged(advantages))
 
 

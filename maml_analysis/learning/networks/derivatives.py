@@ -2,7 +2,6 @@
 
 Autograd finds the same numbers, with about three times the passes over the activations. Second
 derivatives are by Pearlmutter 1994, "Fast exact multiplication by the Hessian", section 4.1.
-Arrays here are [T, units, N], so that even a head of two units is contiguous along its samples.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -11,6 +10,8 @@ import torch
 from torch import Tensor
 
 from maml_analysis.learning.parameters import Params
+
+_NARROW = 16
 
 
 class ForwardPass:
@@ -24,13 +25,12 @@ class ForwardPass:
         self.weights = [params[weight].detach() for weight, _ in self.names]
         self.is_tanh = is_tanh
         self.inputs: list[Tensor] = []
-        x = x.mT
         for weight, (_, bias) in zip(self.weights, self.names, strict=True):
             if self.inputs:
                 x = x.tanh_() if is_tanh else x.relu_()
             self.inputs.append(x)
-            x = torch.baddbmm(params[bias].detach()[..., None], weight, x)
-        self.head = x.mT
+            x = _affine(x, weight, params[bias].detach())
+        self.head = x
 
     def through_activation(self, x: Tensor, layer: int, in_place: bool = True) -> Tensor:
         """x times the slope of the activation that feeds `layer`, in one pass."""
@@ -49,12 +49,12 @@ class ForwardPass:
             if x is not None:
                 moves[layer] = self.through_activation(x, layer)
             if weight in tangent:
-                x = torch.baddbmm(tangent[bias][..., None], tangent[weight], self.inputs[layer])
+                x = _affine(self.inputs[layer], tangent[weight], tangent[bias])
                 if layer in moves:
-                    x.baddbmm_(self.weights[layer], moves[layer])
+                    x.baddbmm_(moves[layer], self.weights[layer].mT)
             elif layer in moves:
-                x = self.weights[layer] @ moves[layer]
-        return moves, torch.zeros_like(self.head) if x is None else x.mT
+                x = moves[layer].bmm(self.weights[layer].mT)
+        return moves, torch.zeros_like(self.head) if x is None else x
 
     def down_to(self, names: Collection[str]) -> range:
         """The layers from the head to the first with a parameter in `names`."""
@@ -72,15 +72,15 @@ class BackwardPass:
         self._errors: dict[int, Tensor] = {}
         self._input_errors: dict[int, Tensor] = {}
         self._bends: dict[int, Tensor] = {}
-        error, layers = slope.mT, forward.down_to(names)
+        error, layers = slope, forward.down_to(names)
         for layer in layers:
             self._errors[layer] = error
             weight, bias = forward.names[layer]
             if weight in names:
-                self.gradients[weight] = error @ forward.inputs[layer].mT
-                self.gradients[bias] = error.sum(-1)
+                self.gradients[weight] = _outer_sum(error, forward.inputs[layer])
+                self.gradients[bias] = error.sum(1)
             if layer - 1 in layers:
-                error = forward.weights[layer].mT @ error
+                error = error.bmm(forward.weights[layer])
                 if forward.is_tanh:
                     self._input_errors[layer] = error
                 error = forward.through_activation(error, layer, in_place=not forward.is_tanh)
@@ -94,17 +94,18 @@ class BackwardPass:
         """
         forward, product = self._forward, {}
         moves, head_move = forward.moves(tangent)
-        move, layers = slope_move(head_move).mT, forward.down_to(names)
+        move, layers = slope_move(head_move), forward.down_to(names)
         for layer in layers:
             weight, bias = forward.names[layer]
             if weight in names:
-                product[weight], product[bias] = move @ forward.inputs[layer].mT, move.sum(-1)
+                product[weight] = _outer_sum(move, forward.inputs[layer])
+                product[bias] = move.sum(1)
                 if layer in moves:
-                    product[weight].baddbmm_(self._errors[layer], moves[layer].mT)
+                    product[weight] += _outer_sum(self._errors[layer], moves[layer])
             if layer - 1 in layers:
-                move = forward.weights[layer].mT @ move
+                move = move.bmm(forward.weights[layer])
                 if weight in tangent:
-                    move.baddbmm_(tangent[weight].mT, self._errors[layer])
+                    move.baddbmm_(self._errors[layer], tangent[weight])
                 move = forward.through_activation(move, layer)
                 if forward.is_tanh and layer in moves:
                     move.addcmul_(self._bend(layer), moves[layer], value=-2)
@@ -115,3 +116,15 @@ class BackwardPass:
         if layer not in self._bends:
             self._bends[layer] = self._input_errors.pop(layer).mul_(self._forward.inputs[layer])
         return self._bends[layer]
+
+
+def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A narrow result keeps its samples adjacent in memory, which the loss runs through quickly."""
+    if weight.shape[1] < _NARROW:
+        return torch.baddbmm(bias[..., None], weight, x.mT).mT
+    return torch.baddbmm(bias[:, None], x, weight.mT)
+
+
+def _outer_sum(errors: Tensor, x: Tensor) -> Tensor:
+    """[T, N, a], [T, N, b] -> [T, a, b]. BLAS is far quicker with a narrow factor on the left."""
+    return x.mT.bmm(errors).mT if x.shape[-1] < _NARROW else errors.mT.bmm(x)

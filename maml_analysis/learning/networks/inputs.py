@@ -68,7 +68,9 @@ class Inputs(Part):
         """[..., size] -> [..., :], without any context."""
         observations = observations.to(dtype)
         if self.features:
-            return Features._make(map(observations.new_tensor, self.features))(observations)
+            return Features._make(torch.from_numpy(a).to(observations) for a in self.features)(
+                observations
+            )
         if self.is_plain and not (self.input_offset or self.input_scale):
             return observations
         offset, scale = self.scaling(observations)

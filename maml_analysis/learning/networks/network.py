@@ -62,8 +62,8 @@ class Network(Part, ABC):
         """Whether its derivatives are written out. If not, autograd finds them."""
         return False
 
-    def forward_pass(self, params: Params, observations: Tensor) -> ForwardPass:
-        """`forward`, with what its derivatives need."""
+    def forward_pass(self, params: Params, x: Tensor) -> ForwardPass:
+        """`forward` from prepared inputs, with what its derivatives need."""
         raise NotImplementedError
 
     @property

@@ -88,8 +88,7 @@ class Perceptron(Network):
     def has_forward_pass(self) -> bool:
         return not (self.layer_norm or self.inputs.context_size)
 
-    def forward_pass(self, params: Params, observations: Tensor) -> ForwardPass:
-        x = self.inputs.prepared(params, observations)
+    def forward_pass(self, params: Params, x: Tensor) -> ForwardPass:
         return ForwardPass(self.layers, self.activation == "tanh", params, x)
 
     @torch.no_grad()
