@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import maml_analysis as ma
 from maml_analysis.envs.metaworld import goals
-from maml_analysis.envs.metaworld.classes import CLASSES
+from maml_analysis.envs.metaworld.rewards import CLASSES
 from maml_analysis.envs.metaworld.sensors import quaternions
 
 HORIZON = 170

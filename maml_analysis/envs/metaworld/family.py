@@ -9,7 +9,6 @@ import numpy as np
 
 from maml_analysis.envs.family import Family, Simulation, Task
 from maml_analysis.envs.features import Features
-from maml_analysis.envs.metaworld.classes import CLASSES
 from maml_analysis.envs.metaworld.fast import FastEpisodes, goal_of
 from maml_analysis.envs.metaworld.features import GOAL, relative_features
 from maml_analysis.envs.metaworld.goals import PACKAGED_SEED, class_names, goals
@@ -104,11 +103,10 @@ class _Tables(Simulation):
     def __init__(self, family: MetaWorld, tasks: Sequence[Task], episodes: int) -> None:
         super().__init__(len(tasks), episodes, family.max_path_length)
         self._tasks = tasks
-        self._tables: list[FastEpisodes | StockEpisodes] = []
-        for task in tasks:
-            is_fast = task.name in CLASSES and not family.stock_stepping
-            kind = FastEpisodes if is_fast else StockEpisodes
-            self._tables.append(kind(task, episodes, family.max_path_length, family.reveal_task))
+        kind = StockEpisodes if family.stock_stepping else FastEpisodes
+        self._tables = [
+            kind(task, episodes, family.max_path_length, family.reveal_task) for task in tasks
+        ]
         self.observations = np.stack([table.observations for table in self._tables])
 
     def step(self, time: int, actions: np.ndarray) -> None:

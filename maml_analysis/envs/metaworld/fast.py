@@ -8,10 +8,10 @@ import numpy as np
 
 from maml_analysis.envs.family import Task
 from maml_analysis.envs.metaworld.arm import STATE, Arm
-from maml_analysis.envs.metaworld.classes import CLASSES
+from maml_analysis.envs.metaworld.rewards import CLASSES
+from maml_analysis.envs.metaworld.rewards.terms import Number, Start, Trajectory
 from maml_analysis.envs.metaworld.scene import Layout, reset_env, template
-from maml_analysis.envs.metaworld.sensors import Sensors
-from maml_analysis.envs.metaworld.terms import Number, Start, Trajectory
+from maml_analysis.envs.metaworld.sensors import Sensors, is_gripped
 
 _FRAME = 18
 """An observation is this many numbers for now, as many for the step before, and the goal."""
@@ -30,7 +30,7 @@ class _Reset(NamedTuple):
     start: Start
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _reset(name: str, params: tuple[float, ...], goal_visible: bool) -> _Reset:
     env, observation = reset_env(Task(name, params), goal_visible)
     layout, space = Layout.of(env.model), env.sawyer_observation_space
@@ -50,12 +50,9 @@ def _reset(name: str, params: tuple[float, ...], goal_visible: bool) -> _Reset:
     return _Reset(layout.body_pos, layout.site_pos, state, observation, *bounds, start)
 
 
-@lru_cache(maxsize=4096)
 def goal_of(name: str, params: tuple[float, ...]) -> np.ndarray:
     """What the last three observed numbers would be, were the goal shown."""
-    if name in CLASSES:
-        return _reset(name, params, False).start.target
-    return reset_env(Task(name, params), goal_visible=True)[1][2 * _FRAME :]
+    return _reset(name, params, False).start.target
 
 
 class FastEpisodes:
@@ -73,8 +70,9 @@ class FastEpisodes:
         self._targets = np.tile(self.worlds[0].mocap_pos, (episodes, 1))
         self._readings = np.zeros((horizon, episodes, self._sensors.size))
         self._grips = np.zeros((horizon, episodes))
+        self._gripped: list[bool] = []
         self._frames = np.zeros((horizon + 1, episodes, len(reset.observation)))
-        self._frames[0] = reset.observation
+        self._frames[:] = reset.observation
         self._frames[1:, :, 2 * _FRAME :] = reset.start.target if goal_visible else 0.0
         self.observations = self._frames[0]
 
@@ -88,6 +86,8 @@ class FastEpisodes:
         for state, target, grip, reading in zip(*lanes, strict=True):
             advance(state, target, grip)
             sensors.read_into(reading)
+            if geom := self._class.gripped:
+                self._gripped.append(is_gripped(self.layout.model, self.worlds[0], geom))
         self.observations = now = self._frames[time + 1]
         now[:, _FRAME : 2 * _FRAME] = self._frames[time, :, :_FRAME]
         sensors.write_frame(self._readings[time], now)
@@ -95,11 +95,15 @@ class FastEpisodes:
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
         parts = self._sensors.split(self._readings.swapaxes(0, 1))
+        if self._class.gripped:
+            parts["gripped"] = np.reshape(self._gripped, self._grips.shape).T
         seen = self._frames[1:].swapaxes(0, 1)
         trajectory = Trajectory(
             hand=seen[..., :3],
             opening=seen[..., 3],
             obj=seen[..., 4:7],
+            turn=seen[..., 7:11],
+            second=seen[..., 11:14],
             grip=self._grips.T,
             tcp=(parts["right_tip"] + parts["left_tip"]) / 2,
             left_pad_y=parts["left_pad"][..., 1],

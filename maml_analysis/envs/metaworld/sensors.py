@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 import mujoco
 import numpy as np
 
-from maml_analysis.envs.metaworld.classes import Source, TaskClass
+from maml_analysis.envs.metaworld.rewards.task_class import Source, TaskClass
 
 _ARM = {
     "hand": Source("body", "hand"),
@@ -20,9 +20,12 @@ _ARM = {
 
 class Sensors:
     def __init__(self, task_class: TaskClass, world: mujoco.MjData) -> None:
-        sources = _ARM | {"position": task_class.position} | dict(task_class.extra)
-        if task_class.rotation:
-            sources["rotation"] = task_class.rotation
+        self._things = [thing for thing in (task_class.obj, task_class.second) if thing]
+        sources = _ARM | dict(task_class.extra)
+        for number, thing in enumerate(self._things):
+            sources[f"position{number}"] = thing.position
+            if thing.rotation:
+                sources[f"rotation{number}"] = thing.rotation
         views = [
             getattr(getattr(world, kind)(name), quantity)
             for kind, name, quantity in sources.values()
@@ -30,7 +33,6 @@ class Sensors:
         edges = list(accumulate(map(len, views), initial=0))
         self._columns = dict(zip(sources, (slice(*pair) for pair in pairwise(edges)), strict=True))
         self._memory, self._places = _within_one_array(views)
-        self._offset = np.array(task_class.offset)
         self.size = edges[-1]
 
     def read_into(self, reading: np.ndarray) -> None:
@@ -40,15 +42,27 @@ class Sensors:
         return {name: readings[..., columns] for name, columns in self._columns.items()}
 
     def write_frame(self, readings: np.ndarray, observations: np.ndarray) -> None:
-        """Set the hand, the gripper's opening (not yet capped at 1), and the object's pose."""
+        """Set the hand, the gripper's opening (not yet capped at 1), and the objects' poses."""
         at = self._columns
         gap = readings[:, at["right_claw"]] - readings[:, at["left_claw"]]
         observations[:, :3] = readings[:, at["hand"]]
         np.divide(np.sqrt(np.vecdot(gap, gap)), 0.1, out=observations[:, 3])
-        np.add(readings[:, at["position"]], self._offset, out=observations[:, 4:7])
-        if "rotation" in at:
-            rotation = readings[:, at["rotation"]]
-            observations[:, 7:11] = quaternions(rotation) if rotation.shape[1] == 9 else rotation
+        for number, (_, turns, offset) in enumerate(self._things):
+            pose = observations[:, 4 + 7 * number : 11 + 7 * number]
+            shift = offset(self.split(readings)) if callable(offset) else offset
+            np.add(readings[:, at[f"position{number}"]], shift, out=pose[:, :3])
+            if turns:
+                rotation = readings[:, at[f"rotation{number}"]]
+                pose[:, 3:] = quaternions(rotation) if rotation.shape[1] == 9 else rotation
+
+
+def is_gripped(model: mujoco.MjModel, world: mujoco.MjData, geom: str) -> bool:
+    """Whether both pads press on `geom`. The forces need a whole forward pass."""
+    mujoco.mj_forward(model, world)
+    pairs, forces = world.contact.geom, world.efc_force[world.contact.efc_address]
+    on_geom = (pairs == model.geom(geom).id).any(axis=1)
+    pads = (model.geom(name).id for name in ("leftpad_geom", "rightpad_geom"))
+    return all(forces[on_geom & (pairs == pad).any(axis=1)].sum() > 0 for pad in pads)
 
 
 def _within_one_array(views: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

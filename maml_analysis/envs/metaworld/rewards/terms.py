@@ -1,12 +1,15 @@
 """The terms that Meta-World's v2 rewards are built from (Yu et al. 2021, appendix E), on arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Number = Any
 """A float, or an array that broadcasts against [episode, time]."""
+Scores = tuple[np.ndarray, np.ndarray]
+"""The reward and the success of each step."""
+SOLVED = 10.0
 
 
 class Trajectory(NamedTuple):
@@ -15,6 +18,10 @@ class Trajectory(NamedTuple):
     hand: np.ndarray
     opening: np.ndarray
     obj: np.ndarray
+    turn: np.ndarray
+    """The object's quaternion."""
+    second: np.ndarray
+    """The second object, if there is one."""
     grip: np.ndarray
     """The action's last entry: positive closes the gripper."""
     tcp: np.ndarray
@@ -67,9 +74,35 @@ def progress(now: np.ndarray, first: np.ndarray, target: np.ndarray, radius: flo
     return near(length(now - target), radius, length(first - target))
 
 
-def held_up(t: Trajectory, s: Start, reach: float) -> Number:
-    """Whether the object is at the fingertips and a centimetre above where it began."""
-    return (length(t.obj - t.tcp) < reach) & (t.opening > 0) & (t.obj[..., 2] - 0.01 > s.obj[2])
+def closing_in(
+    distance: Number, first: Number, radius: float, tail: Callable[..., Number] = near
+) -> Number:
+    """`near` for a distance, with all that it first lay outside `radius` as its margin."""
+    return tail(distance, radius, abs(first - radius))
+
+
+def funnel(offset: np.ndarray, radius: float, slope: float, height: float) -> Number:
+    """The height of a floor that opens within `radius` of a point, at `offset` from that point."""
+    beyond = length(offset[..., :2]) - radius
+    return np.where(beyond > 0, slope * np.log(np.where(beyond > 0, beyond, 1.0)) + height, 0.0)
+
+
+def above(point: np.ndarray, floor: Number, margin: Number) -> Number:
+    return near(np.maximum(floor - point[..., 2], 0.0), 0.01, margin)
+
+
+def upright(t: Trajectory, ideal: tuple[float, ...], margin: float) -> Number:
+    """1 at the `ideal` quaternion, and falling straight to 0 at `margin` from it."""
+    return np.maximum(1 - length(t.turn - ideal) / margin, 0.0)
+
+
+def at_fingertips(t: Trajectory, reach: float) -> Number:
+    return (length(t.obj - t.tcp) < reach) & (t.opening > 0)
+
+
+def held_up(t: Trajectory, s: Start, reach: float, lift: float = 0.01) -> Number:
+    """Whether the object is at the fingertips, and `lift` above where it began."""
+    return at_fingertips(t, reach) & (t.obj[..., 2] - lift > s.obj[2])
 
 
 def lined_up(t: Trajectory, s: Start, radius: float) -> Number:
@@ -96,14 +129,33 @@ def pads_astride(t: Trajectory, low: float, high: float) -> Number:
     return both(*(near(gap, high, abs(abs(gap) - 0.05), low) for gap in gaps))
 
 
-def squeezed(t: Trajectory, caged: Number) -> Number:
-    """The gripper closes once the object is caged."""
-    return both(caged, np.where(caged > 0.97, t.grip.clip(0, 1), 0.0))
+def caging(t: Trajectory, s: Start, low: float, high: float, level: float) -> Number:
+    """The object is between the pads."""
+    return both(pads_beside(t, s, low, high), lined_up(t, s, level))
 
 
-def grasped(t: Trajectory, caged: Number) -> Number:
+def squeezed(t: Trajectory, caged: Number, effort: float = 1.0) -> Number:
+    """The gripper closes, with at least this `effort`, once the object is caged."""
+    return both(caged, np.where(caged > 0.97, t.grip.clip(0, effort) / effort, 0.0))
+
+
+def grasped(t: Trajectory, caged: Number, effort: float = 1.0) -> Number:
     """Half for caging the object, half for then closing on it."""
-    return (caged + squeezed(t, caged)) / 2
+    return (caged + squeezed(t, caged, effort)) / 2
+
+
+def approached(
+    t: Trajectory, s: Start, caged: Number, radius: float, effort: float = 1.0
+) -> Number:
+    """Half for coming within `radius` of the object, half for closing on it."""
+    there = closing_in(length(t.obj - t.tcp), length(s.obj - s.tcp), radius)
+    return (squeezed(t, caged, effort) + there) / 2
+
+
+def pinched(t: Trajectory, s: Start, low: float, snug: float, level: float) -> Number:
+    """Half for caging the object, half for then bringing the pads within `snug` of it."""
+    caged = both(pads_astride(t, low, 0.05), lined_up(t, s, level))
+    return (caged + np.where(caged > 0.95, pads_astride(t, low, snug), 0.0)) / 2
 
 
 def outside_box(point: np.ndarray, zero: np.ndarray, one: np.ndarray) -> Number:
