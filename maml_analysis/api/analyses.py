@@ -16,7 +16,13 @@ from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
 from maml_analysis.config.base import given_only
 from maml_analysis.errors import InputError
-from maml_analysis.instruments.subject import Subject, Tables, open_subject
+from maml_analysis.instruments.subject import (
+    Snapshots,
+    Subject,
+    Tables,
+    open_subject,
+    stored_snapshot,
+)
 from maml_analysis.store.run import RunFolder, open_run
 from maml_analysis.store.tables import Destination, StoredTable
 from maml_analysis.workers import Progress, Workers
@@ -51,28 +57,40 @@ def prepare(name: str, subject: Subject[Any]) -> Prepared:
 
 @isolated()
 def analyse(
-    name: str, run: RunLike, settings: Mapping[str, Any], progress: Progress | None = None
+    name: str,
+    run: RunLike,
+    settings: Mapping[str, Any],
+    progress: Progress | None = None,
+    show: Callable[[Tables], None] = lambda tables: None,
+    snapshots: Snapshots = stored_snapshot,
 ) -> Outcome:
-    subject = subject_for(name, run, settings)
+    """`show` is given the tables once they are stored, and before any figure is drawn."""
+    subject = subject_for(name, run, settings, snapshots)
     work, place, keep_because = prepare(name, subject)
     with Workers(subject.settings.workers, progress) as workers:
         tables = analysis_named(name).compute(subject, workers)
     tables = {key: table for key, table in tables.items() if len(table)}
     record = settings_record(subject) | dict(work.inputs) | provenance(subject, place)
     files = place.store(name, tables, record, keep_because)
+    show(tables)
     for key, table in tables.items():
         files += draw_run_table(subject.run, key, table, place, record)
     return Outcome(tables, files)
 
 
-def subject_for(name: str, run: RunLike, settings: Mapping[str, Any]) -> Subject[Any]:
-    return open_subject(open_run(run), analysis_named(name).settings.parse(given_only(settings)))
+def subject_for(
+    name: str, run: RunLike, settings: Mapping[str, Any], snapshots: Snapshots = stored_snapshot
+) -> Subject[Any]:
+    parsed = analysis_named(name).settings.parse(given_only(settings))
+    return open_subject(open_run(run), parsed, snapshots)
 
 
 @isolated()
-def current_tables(name: str, run: RunFolder, settings: Mapping[str, Any]) -> list[StoredTable]:
+def current_tables(
+    name: str, run: RunFolder, settings: Mapping[str, Any], snapshots: Snapshots
+) -> list[StoredTable]:
     """The analysis's stored tables, if all are sound and are what it would make now."""
-    subject = subject_for(name, run, settings)
+    subject = subject_for(name, run, settings, snapshots)
     place = destination_of(name, subject)
     if not (stored := place.stored(name)) or len(stored) != len(stored[0].record["tables"]):
         return []

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from shutil import which
@@ -87,11 +88,18 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
 
 def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
     from maml_analysis.api.analyses import analyse
-    from maml_analysis.report.lines import summary_lines
+    from maml_analysis.report.lines import Tables, summary_lines
 
-    with progress_bar(name.replace("_", "-")) as update:
-        outcome = analyse(name, run, flags, lambda done, total: update(completed=done, total=total))
-    print("\n".join(summary_lines(analysis_named(name).lines, outcome.tables)))
+    with ExitStack() as bar:
+        update = bar.enter_context(progress_bar(name.replace("_", "-")))
+
+        def show(tables: Tables) -> None:
+            bar.close()
+            print("\n".join(summary_lines(analysis_named(name).lines, tables)), flush=True)
+
+        outcome = analyse(
+            name, run, flags, lambda done, total: update(completed=done, total=total), show
+        )
     _list_files(outcome.files)
 
 

@@ -69,6 +69,21 @@ def stored_snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot
     return Snapshot(run, state.iteration, state.params, run.checkpoints)
 
 
+def loading_once() -> Snapshots:
+    """`stored_snapshot` for several analyses of one finished run."""
+    kept: dict[Path, Snapshot] = {}
+
+    def snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot:
+        if iteration is not None:
+            return stored_snapshot(source, iteration)
+        run = open_run(source)
+        if run.path not in kept:
+            kept[run.path] = stored_snapshot(run, None)
+        return kept[run.path]._replace(run=run)
+
+    return snapshot
+
+
 @dataclass(frozen=True)
 class Subject(Generic[Options]):
     """A checkpoint, the family it is tested on, and the analysis's settings."""

@@ -171,7 +171,11 @@ def encoded(figure: Figure) -> dict[str, bytes]:
     """PNG and PDF. The PDF carries no date, so that redrawing gives the same bytes."""
     png, pdf = io.BytesIO(), io.BytesIO()
     with own_style():
+        # With a layout engine, each save would first draw the whole figure for nothing.
+        figure.set_dpi(200)
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(png, format="png", dpi=200)
-        figure.set_layout_engine("none")
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

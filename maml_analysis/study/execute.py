@@ -15,6 +15,7 @@ from maml_analysis.api.request import read_request
 from maml_analysis.api.training import run_training
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning, WorkerError
+from maml_analysis.instruments.subject import loading_once
 from maml_analysis.store.run import run_id
 from maml_analysis.store.study_folder import REPORT, StudyFolder
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
@@ -31,7 +32,8 @@ def pending(runs: Sequence[PlannedRun]) -> list[tuple[PlannedRun, list[PlannedAn
     """The runs that have work to do, each with the analyses that it lacks."""
     untrained = {run.folder for run in runs if not run.is_trained}
     lacking = [
-        (run, run.analyses if run.needs & untrained else run.missing_analyses()) for run in runs
+        (run, run.analyses if run.needs & untrained else run.missing_analyses(loading_once()))
+        for run in runs
     ]
     return [(run, analyses) for run, analyses in lacking if analyses or run.folder in untrained]
 
@@ -77,9 +79,10 @@ def _complete(run: PlannedRun, workers: int) -> Finished:
             given = {key: value for key, value in run.config if key not in known}
             place = {"resume" if run.exists else "out": run.folder}
             run_training(read_request({**given, **place, "workers": workers}))
-        for name, settings, *_ in run.missing_analyses():
+        snapshots = loading_once()
+        for name, settings, *_ in run.missing_analyses(snapshots):
             with _noting(failures, f"{name}: "):
-                analyse(name, run.open(), settings | {"workers": workers})
+                analyse(name, run.open(), settings | {"workers": workers}, snapshots=snapshots)
     messages = [str(w.message) for w in caught if w.category is RunWarning]
     return Finished("; ".join(failures) or None, list(dict.fromkeys(messages)))
 
@@ -93,6 +96,12 @@ def _noting(failures: list[str], prefix: str = "") -> Iterator[None]:
         failures.append(f"{prefix}{type(error).__name__}: {error}")
 
 
+def _member(run: PlannedRun) -> Member:
+    snapshots = loading_once()
+    tables = [table for each in run.analyses for table in run.tables_of(each, snapshots)]
+    return Member(run.label, run.open(), tables)
+
+
 def report(
     title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]
 ) -> Path | None:
@@ -101,10 +110,7 @@ def report(
     A run that still lacks an analysis is added to `failures`.
     """
     folder, trained = StudyFolder(out), [run for run in runs if run.is_trained]
-    members = [
-        Member(run.label, run.open(), [t for each in run.analyses for t in run.tables_of(each)])
-        for run in trained
-    ]
+    members = [_member(run) for run in trained]
     for run, member in zip(trained, members, strict=True):
         if name := run.changed_code(member.run._code):
             cause = f"the code of {name} changed while the study ran"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from maml_analysis.api.analyses import current_tables
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.instruments.subject import Snapshots
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
     checkpoint_path,
@@ -76,9 +77,9 @@ class PlannedRun:
                     return str(getattr(self.config, key, f"the network's {key}"))
         return None
 
-    def tables_of(self, analysis: PlannedAnalysis) -> list[StoredTable]:
-        return current_tables(analysis.name, self.open(), analysis.settings)
+    def tables_of(self, analysis: PlannedAnalysis, snapshots: Snapshots) -> list[StoredTable]:
+        return current_tables(analysis.name, self.open(), analysis.settings, snapshots)
 
-    def missing_analyses(self) -> list[PlannedAnalysis]:
+    def missing_analyses(self, snapshots: Snapshots) -> list[PlannedAnalysis]:
         trained = self.is_trained
-        return [each for each in self.analyses if not (trained and self.tables_of(each))]
+        return [each for each in self.analyses if not (trained and self.tables_of(each, snapshots))]

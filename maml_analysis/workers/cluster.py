@@ -1,6 +1,8 @@
 """Jobs on a Dask cluster."""
 
+import ctypes
 import os
+import platform
 import sys
 import time
 import warnings
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.1, 5
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def connect(address: str) -> "distributed.Client":
@@ -74,6 +77,7 @@ def _as_if_here(job: bytes, folder: Path, import_path: Sequence[str]) -> object:
     """Run a job from the client's folder, with the client's modules, while the client wants it."""
     from distributed import get_worker
 
+    _undo_eager_trimming()
     sys.path.extend(entry for entry in import_path if entry not in sys.path)
     with suppress(OSError):  # Only --out has to be on the shared file system.
         os.chdir(folder)
@@ -85,3 +89,14 @@ def _as_if_here(job: bytes, folder: Path, import_path: Sequence[str]) -> object:
         return cloudpickle.loads(job)()
     finally:
         is_cancelled.reset(watching)
+
+
+def _undo_eager_trimming() -> None:
+    """Dask's nanny has glibc hand back each freed array, which costs an update half its speed.
+
+    These are the two limits that glibc reaches by itself in a local worker (mallopt(3)).
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)

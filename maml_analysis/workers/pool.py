@@ -14,8 +14,10 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 import loky
+import numpy as np
 import torch
 
+from maml_analysis import forking
 from maml_analysis.errors import Cancelled, InputError, WorkerError
 from maml_analysis.streams import survive_closed_streams
 from maml_analysis.workers.isolation import isolated
@@ -29,9 +31,6 @@ is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", defaul
 
 _for_this_workers_life = ExitStack()
 _ATTEMPTS = 3
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
 
 
 class Workers:
@@ -107,9 +106,10 @@ class Workers:
         if self._pool is None:
             self._pool = loky.ProcessPoolExecutor(
                 min(self.count, jobs),
+                context=forking.context,
                 initializer=_follow_parent,
-                initargs=(self._lifeline,),
-                env=_ONE_THREAD,
+                initargs=(self._lifeline, os.environ | forking.ONE_THREAD),
+                env=forking.ONE_THREAD,
             )
         return self._pool
 
@@ -138,7 +138,7 @@ def _keep_freed_memory() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
-def _follow_parent(lifeline: Connection) -> None:
+def _follow_parent(lifeline: Connection, environment: dict[str, str]) -> None:
     """Leave Ctrl-C to the parent, and exit when it does, even if it was killed."""
 
     def exit_when_cut() -> None:
@@ -146,6 +146,8 @@ def _follow_parent(lifeline: Connection) -> None:
             lifeline.recv()
         os._exit(1)
 
+    forking.set_environment(environment)
+    np.random.seed()  # Forks would share the global generator's state.
     _keep_freed_memory()
     survive_closed_streams()
     _for_this_workers_life.enter_context(isolated())

@@ -25,6 +25,8 @@ class Pass:
 
     subject: Subject[ContinualSettings]
     sequence: Sequence[TaskGroup]
+    first_scores: Sequence[Episodes]
+    """Of the meta-policy, on each task of the sequence."""
     fresh: TaskGroup
     protocol: str
     order: int
@@ -88,7 +90,8 @@ class Pass:
             self._penalty = REMEDIES[settings.remedy](self.subject.method, rate, memories)
 
     def _score_all(self, stage: int, params: Params) -> None:
-        self._scores.append([self.subject.score(group, params) for group in self.sequence])
+        scores = (self.subject.score(group, params) for group in self.sequence)
+        self._scores.append(list(scores if stage else self.first_scores))
         for task, episodes in enumerate(self._scores[-1]):
             self._add(
                 "matrix",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,11 +29,11 @@ def plan(subject: Subject[ContinualSettings]) -> Work:
     if settings.remedy == "none":
         settings.warn_if_given(["penalty"], "continual without a remedy")
     n, scored, adapting = len(sequence), settings.eval_episodes, subject.episodes_to_adapt
-    episodes = len(set(settings.protocol)) * n * (adapting + (n + subject.steps) * scored)
+    episodes = len(set(settings.protocol)) * n * (adapting + (n + subject.steps - 1) * scored)
     if "sequential" in settings.protocol:
         plasticity, recovery = adapting + 2 * scored, subject.adapt_episodes + scored
         episodes += (n + 1) * plasticity + (n - 1) * recovery
-    return Work(n, episodes * len(orders(subject, n)))
+    return Work(n, n * scored + episodes * len(orders(subject, n)))
 
 
 def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
@@ -45,10 +46,15 @@ def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
     # A repeated task keeps its first number, and with it the noise that it is scored under.
     names = [repr(task) for task in tasks]
     groups = [alone(task, names.index(repr(task)), "episodes") for task in tasks]
+    # Every pass begins with the same scores.
+    distinct = {group.first: group for group in groups}
+    jobs = [partial(subject.score, each, each.start(subject.params)) for each in distinct.values()]
+    first_scores = {[*distinct][index]: episodes for index, episodes in workers.as_finished(jobs)}
     passes = [
         Pass(
             subject,
             [groups[index] for index in order],
+            [first_scores[groups[index].first] for index in order],
             alone(fresh_task(subject, order_id, tasks), order_id, "fresh"),
             protocol,
             number,
