@@ -20,7 +20,7 @@ lint: install
 	$(BIN)/lint-imports
 
 parity: .venv-parity/installed
-	$(PEERS)/pytest tests/parity/test_parity.py tests/parity/test_ppo.py
+	$(PEERS)/pytest --numprocesses 2 --dist worksteal tests/parity/test_*.py
 
 bench: .venv-parity/installed
 	$(PEERS)/python -m benchmarks $(if $(ONLY),--only $(ONLY))
@@ -42,8 +42,8 @@ wheel-check: install
 # learn2learn's shipped C sources do not compile on Python 3.11, so Cython must write them again.
 .venv-parity/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-parity
-	$(PEERS)/python $(INSTALL) --editable . pytest hypothesis cherry-rl==0.2.0 gym==0.25.2 six \
-		stable-baselines3==2.9.2
+	$(PEERS)/python $(INSTALL) --editable . pytest pytest-xdist hypothesis cherry-rl==0.2.0 \
+		gym==0.25.2 six distributed stable-baselines3==2.9.2
 	CYTHON_FORCE_REGEN=1 CFLAGS=-O0 $(PEERS)/python $(INSTALL) --no-deps --use-pep517 \
 		-C--build-option=build_ext learn2learn==0.2.0
 	touch $@

@@ -4,7 +4,17 @@ import argparse
 import subprocess
 import sys
 
-GROUPS = ("navigation", "extending", "simulators", "ml10", "ppo", "analyses", "growth")
+GROUPS = (
+    "navigation",
+    "extending",
+    "simulators",
+    "ml10",
+    "ppo",
+    "commands",
+    "analyses",
+    "growth",
+    "gpu",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

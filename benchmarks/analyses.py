@@ -1,4 +1,4 @@
-"""The measures' memory, and the default analyses from command to figure."""
+"""The measures' memory, and the default analyses on ML10 from command to figure."""
 
 import subprocess
 import sys
@@ -20,16 +20,11 @@ def rows() -> Iterator[Row]:
             f"{name} memory, ten times the samples", large / small, "x", at_most=11, detail=detail
         )
     with tempfile.TemporaryDirectory() as folder:
-        for env, iterations in (("navigation", 10), ("ml10", 0)):
-            ma.train(env=env, num_iterations=iterations, out=f"{folder}/{env}")
-        for name, env, limit in (
-            ("rep-change", "navigation", 20),
-            ("rep-change", "ml10", 120),
-            ("continual", "ml10", 300),
-        ):
-            command = [sys.executable, "-m", "maml_analysis", name, "--run", f"{folder}/{env}"]
+        ma.train(env="ml10", num_iterations=0, out=folder)
+        for name, limit in (("rep-change", 120), ("continual", 300)):
+            command = [sys.executable, "-m", "maml_analysis", name, "--run", folder]
             time = seconds(lambda c=command: subprocess.run(c, check=True, capture_output=True))
-            yield Row(f"default {name} on {env}", time, " s", at_most=limit)
+            yield Row(f"default {name} on ML10", time, " s", at_most=limit)
 
 
 def _peak_bytes(name: str, samples: int) -> tuple[int, float]:

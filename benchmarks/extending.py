@@ -4,16 +4,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 
 from torch import nn
 
 import maml_analysis as ma
 from benchmarks.measuring import NAVIGATION, Row, alternating, iteration_time, peak_gb
-from tests.builders import ROOT, flags
+from tests.builders import ROOT
 
-RELEASE = "7d46027"
 EXAMPLES = ROOT / "examples"
 SQUARE = f"{EXAMPLES}/bright_square.py:BrightSquare"
 
@@ -23,26 +20,7 @@ def same_perceptron(shape: tuple[int, ...], outputs: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(64, outputs))
 
 
-def _seconds_an_iteration(package: Path) -> float:
-    """By the command of the package in that folder, which may be another revision."""
-    with tempfile.TemporaryDirectory() as out:
-        words = flags(activation="tanh", num_iterations=10, workers=2, out=out)
-        command = [sys.executable, "-m", "maml_analysis", "train", *words]
-        subprocess.run(command, cwd=package, check=True, capture_output=True)
-        metrics = ma.load_run(out).metrics[1:]
-    return float((metrics["sampling_seconds"] + metrics["update_seconds"]).median())
-
-
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "maml_analysis"], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", release], input=archive, check=True)
-        timings = (partial(_seconds_an_iteration, package) for package in (ROOT, Path(release)))
-        now, then = alternating(*timings, repeats=3)
-    detail = f"{now:.2f} s against {then:.2f} s"
-    yield Row(
-        "the perceptron, over the first release's", now / then, "x", at_most=1.05, detail=detail
-    )
     built_in, own = alternating(
         lambda: iteration_time(NAVIGATION, 7).total,
         lambda: iteration_time(NAVIGATION | {"network": same_perceptron}, 7).total,

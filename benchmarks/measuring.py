@@ -2,10 +2,12 @@
 
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
@@ -19,9 +21,12 @@ from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.seeding import generator
 from maml_analysis.workers import Workers
+from tests.builders import ROOT
 
+RELEASE = "7d46027"
 # The MAML paper's plain losses, whatever the presets say. The Fisher fraction is the preset's.
 _PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False, "bound_unadapted": False}
+_PLAIN |= {"max_kl": 0.01, "cg_damping": 0.01}
 NAVIGATION = _PLAIN | {"meta_batch_size": 20, "adapt_batch_size": 20, "hidden_sizes": (64, 64)}
 ML10 = _PLAIN | {"env": "ml10", "meta_batch_size": 20, "adapt_batch_size": 10}
 ML10 |= {"max_path_length": 150, "hidden_sizes": (100, 100), "baseline": "linear"}
@@ -63,9 +68,18 @@ def alternating(*works: Callable[[], float], repeats: int) -> list[float]:
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
+@contextmanager
+def first_release() -> Iterator[Path]:
+    """A folder that holds the package as it was."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "maml_analysis"], cwd=ROOT)
+        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
+
+
 def resident_gb(process: psutil.Process) -> float:
-    """Of a process and its children. Shared pages count for each, so this is an upper bound."""
-    return sum(p.memory_info().rss for p in (process, *process.children(recursive=True))) / 1e9
+    """Of a process and its children. Pages that forks share count once (Linux's PSS)."""
+    return sum(p.memory_full_info().pss for p in (process, *process.children(recursive=True))) / 1e9
 
 
 def peak_gb(command: list[str]) -> float:
@@ -74,7 +88,7 @@ def peak_gb(command: list[str]) -> float:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, resident_gb(process))
-            time.sleep(0.05)
+            time.sleep(0.1)
     if process.returncode:
         raise RuntimeError(f"{command} ended with status {process.returncode}")
     return peak

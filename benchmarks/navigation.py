@@ -21,10 +21,13 @@ def rows() -> Iterator[Row]:
         "navigation iteration, against learn2learn + cherry",
         theirs / ours.total,
         "x",
-        75,
+        130,
         detail=detail,
     )
-    for label, changes, target in (("default", {}, 8), ("exact Fisher", {"fisher_fraction": 1}, 3)):
+    for label, changes, target in (
+        ("default", {}, 15),
+        ("exact Fisher", {"fisher_fraction": 1}, 6),
+    ):
         structured, plain = _update_times(changes)
         detail = f"{structured:.2f} s against {plain:.2f} s"
         yield Row(

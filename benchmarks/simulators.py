@@ -1,7 +1,6 @@
 """Rollouts on one core, policy included, against stock stepping and against bare physics."""
 
 import copy
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,12 +8,17 @@ from functools import partial
 import mujoco
 import numpy as np
 
+from benchmarks.bare_arm import bare_seconds
 from benchmarks.measuring import ML10, Row, alternating, learner, seconds
 from maml_analysis.envs.family import Simulation
 from maml_analysis.envs.locomotion.robots import physics_stages
+from maml_analysis.envs.metaworld.fast import goal_of
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.workers import Workers
+from tests.stock_metaworld import expert_action
+
+_EPISODES = 10
 
 
 def rows() -> Iterator[Row]:
@@ -25,38 +29,49 @@ def rows() -> Iterator[Row]:
 
 
 def _metaworld() -> Iterator[Row]:
-    _, method, family, params = learner(ML10)
-    tasks = family.sample_tasks(10) + family.sample_tasks(5, split="test")
-    times = np.zeros(3)
-    for group in group_tasks(method, family, tasks, 10, 0):
-        times += _class_times(group, group.start(params))
-    fast, stock, bare = times / (15 * 10 * family.max_path_length) * 1e6
-    detail = f"{fast:.0f} µs a step against"
-    yield Row(
-        "ML10 rollouts, against stock stepping",
-        stock / fast,
-        "x",
-        4,
-        detail=f"{detail} {stock:.0f}",
-    )
-    yield Row(
-        "ML10 rollouts, over bare physics",
-        fast / bare,
-        "x",
-        at_most=1.3,
-        detail=f"{detail} {bare:.0f}",
-    )
+    _, method, family, params = learner(ML10 | {"env": "ml45"})
+    tasks = family.sample_tasks(45) + family.sample_tasks(5, split="test")
+    groups = group_tasks(method, family, tasks, _EPISODES, 0)
+    each = [_class_times(group, group.start(params)) for group in groups]
+    (fast, stock, bare), (busy, busy_stock, _) = np.mean(each, axis=0) * 1e6
+    work, detail = "Meta-World rollouts, all 50 classes", f"{fast:.0f} µs a step against"
+    yield Row(f"{work}, against stock", stock / fast, "x", 4, detail=f"{detail} {stock:.0f}")
+    yield Row("the same, over bare physics", fast / bare, "x", None, 1.25, f"{detail} {bare:.0f}")
+    detail = f"{busy:.0f} µs a step against {busy_stock:.0f}"
+    yield Row("under noisy experts, against stock", busy_stock / busy, "x", 3, detail=detail)
 
 
-def _class_times(group: TaskGroup, params: Params) -> list[float]:
-    actions = group.roll_out(params, 10).episodes.actions[0]
+def _class_times(group: TaskGroup, params: Params) -> list[list[float]]:
+    """Seconds a step: ours, the stock one and bare physics, under random and expert actions."""
+    (task,), (rng,) = group.tasks, group.generators()
+    goal = goal_of(task.name, tuple(task.params))
+
+    def expert(observations: np.ndarray) -> np.ndarray:
+        actions = [expert_action(task.name, own, goal).clip(-1, 1) for own in observations[0]]
+        return np.array([actions]) + rng.normal(0, 0.3, (_EPISODES, 4))
+
+    random = rng.standard_normal((_EPISODES, group.family.max_path_length, 4))
+    skilled = group.family.rollout([task], expert, _EPISODES).actions[0]
     stock = replace(group, family=replace(group.family, stock_stepping=True))
-    return alternating(
-        lambda: seconds(lambda: group.roll_out(params, 10)),
-        lambda: _stock_steps(stock, actions),
-        lambda: _bare_arm(group, actions),
-        repeats=3,
-    )
+    return [
+        [
+            _our_steps(group, params, actions) / actions[..., 0].size,
+            _stock_steps(stock, actions[:3]) / actions[:3, :, 0].size,
+            bare_seconds(group, actions) / actions[..., 0].size if actions is random else np.nan,
+        ]
+        for actions in (random, skilled)
+    ]
+
+
+def _our_steps(group: TaskGroup, params: Params, actions: np.ndarray) -> float:
+    """A whole rollout. It is charged for a policy, whose answers go unused."""
+    actor, script = group.policy.network.actor(params), iter(actions.swapaxes(0, 1))
+
+    def act(observations: np.ndarray) -> np.ndarray:
+        actor(observations)
+        return next(script)[None]
+
+    return seconds(lambda: group.family.rollout(group.tasks, act, len(actions)))
 
 
 def _started(group: TaskGroup, episodes: int) -> Simulation:
@@ -72,23 +87,6 @@ def _stock_steps(group: TaskGroup, actions: np.ndarray) -> float:
     taken = seconds(lambda: [simulation.step(t, actions[None, :, t]) for t in steps])
     viewer.bvactive = 0
     return taken
-
-
-def _bare_arm(group: TaskGroup, actions: np.ndarray) -> float:
-    """The time inside mj_step and mj_forward, for the same actions one episode after another."""
-    model, first = _started(group, 1).physics()
-    total = 0.0
-    for episode in actions:
-        world = copy.copy(first)
-        for action in episode:
-            moved = world.mocap_pos[0] + 0.01 * action[:3].clip(-1, 1)
-            world.mocap_pos[0] = moved.clip((-0.5, 0.4, 0.05), (0.5, 1.0, 0.5))
-            world.ctrl = action[3], -action[3]
-            began = time.perf_counter()
-            mujoco.mj_step(model, world, 5)
-            mujoco.mj_forward(model, world)
-            total += time.perf_counter() - began
-    return total
 
 
 def _locomotion(env: str) -> Row:

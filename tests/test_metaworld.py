@@ -6,63 +6,27 @@ from collections import Counter
 import metaworld
 import numpy as np
 import pytest
-from metaworld.policies import ENV_POLICY_MAP
 from scipy.spatial.transform import Rotation
 
 import maml_analysis as ma
 from maml_analysis.envs.metaworld import goals
 from maml_analysis.envs.metaworld.rewards import CLASSES
 from maml_analysis.envs.metaworld.sensors import quaternions
+from tests.stock_metaworld import (
+    assert_matches_stock,
+    assert_replays,
+    expert_action,
+    stock_env,
+    stock_episode,
+)
 
-HORIZON = 170
-
-
-def stock_env(task, visible=False):
-    kind = metaworld.env_dict.ALL_V3_ENVIRONMENTS[task.name]
-    data = {"env_cls": kind, "rand_vec": np.array(task.params), "partially_observable": not visible}
-    env = kind()
-    env.set_task(metaworld.Task(task.name, pickle.dumps(data)))
-    return env
-
-
-def expert_action(name, observation, goal):
-    return ENV_POLICY_MAP[name]().get_action(np.r_[observation[:36], goal])
+# `make parity` has all 50. These read a live view, a contact, a second object or an earlier step.
+ODD = "push basketball door-unlock stick-push hammer bin-picking dial-turn coffee-button"
 
 
-def stock_episode(env, name, skill, noise, rng, horizon=HORIZON):
-    observation, steps = env.reset()[0], []
-    for _ in range(horizon):
-        action = skill * expert_action(name, observation, env._target_pos).clip(-1, 1)
-        action = action + rng.normal(0, noise, 4)
-        after, reward, _, _, info = env.step(action)
-        steps.append((observation, action, reward, bool(info["success"])))
-        observation = after
-    return [np.array(column) for column in zip(*steps, strict=True)]
-
-
-def assert_replays(family, task, reference):
-    observations, actions, rewards, successes = map(np.stack, zip(*reference, strict=True))
-    script = iter(actions.swapaxes(0, 1))
-    ours = family.rollout([task], lambda obs: next(script)[None], len(reference))
-    np.testing.assert_allclose(ours.observations[0, ..., :39], observations, rtol=0, atol=1e-6)
-    # The hand's position is read without arithmetic, so it shows the physics to the last bit.
-    np.testing.assert_array_equal(ours.observations[0, ..., :3], observations[..., :3])
-    np.testing.assert_allclose(ours.rewards[0], rewards, rtol=0, atol=1e-6)
-    np.testing.assert_array_equal(ours.successes[0], successes)
-    return ours
-
-
-@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize("name", ODD.split())
 def test_fast_path_matches_stock_under_expert_noisy_and_random_actions(name):
-    family = ma.make_family(f"ml1-{name}", max_path_length=HORIZON)
-    rng = np.random.default_rng(0)
-    # The stock expert misses some goals of sweep-into, and success is a branch to be checked.
-    for task in family.sample_tasks(4):
-        reference = [stock_episode(env := stock_env(task), name, 1, 0, rng)]
-        if reference[0][-1].any():
-            break
-    reference += [stock_episode(env, name, *how, rng) for how in ((1, 0.3), (0, 1))]
-    assert assert_replays(family, task, reference).successes[0, 0].any()
+    assert_matches_stock(f"{name}-v3", noises=[0.3])
 
 
 @pytest.mark.parametrize("name", ["basketball-v3", "shelf-place-v3", "door-open-v3", "hammer-v3"])
@@ -105,6 +69,7 @@ def test_every_class_has_its_goals():
     ml45 = ma.make_family("ml45")
     names = ml45.classes("train") + ml45.classes("test")
     assert len(set(names)) == 50
+    assert set(names) == CLASSES.keys()
     assert {task.name for task in ml45.sample_tasks(45)} == set(ml45.classes("train"))
     for name in names:
         family = ma.make_family(f"ml1-{name}")

@@ -163,9 +163,3 @@ def test_tensorboard_gets_the_curves(tiny):
     run = tiny(tensorboard=True)
     events = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("post_return")
     assert [event.value for event in events] == pytest.approx(run.metrics["post_return"].tolist())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_update_on_a_gpu_matches_the_cpu(tiny):
-    on_gpu, on_cpu = (state_of(tiny(d, algo="maml-vpg", device=d)).params for d in ("cuda", "cpu"))
-    torch.testing.assert_close(on_gpu, on_cpu, rtol=1e-2, atol=1e-3)

@@ -31,6 +31,7 @@ from maml_analysis.workers import Workers
 # Fisher product keeps the graphs of its first chunks, about 400 MB, and rebuilds the others.
 _CHUNK_ACTIVATIONS = 1_300_000
 _KEPT_ACTIVATIONS = 12_000_000
+_GPU_CHUNK_ACTIVATIONS = 100_000_000  # There, each operation's launch is the cost. About 2 GB.
 _MIN_FISHER_SAMPLES = 200
 
 
@@ -92,6 +93,7 @@ class MetaObjective:
     def __init__(self, method: Method, experience: Experience, workers: Workers) -> None:
         self.method, self.experience, self._workers = method, experience, workers
         self._tasks, self._samples = experience.batches[0].weights.shape
+        self._is_on_cpu = experience.batches[0].weights.is_cpu
 
     @staticmethod
     def moved(params: Params, step: Tensor) -> Params:
@@ -106,7 +108,8 @@ class MetaObjective:
         return samples * max(self.method.policy.network.units, 32)
 
     def _chunks(self, samples: int) -> list[slice]:
-        full = self._tasks * self._activations(samples) / _CHUNK_ACTIVATIONS
+        size = _CHUNK_ACTIVATIONS if self._is_on_cpu else _GPU_CHUNK_ACTIVATIONS
+        full = self._tasks * self._activations(samples) / size
         # An even number of equal chunks keeps two threads busy, if there is work enough for two.
         count = min(self._tasks, 2 * math.ceil(full / 2)) if full > 0.5 else 1
         edges = [self._tasks * index // count for index in range(count + 1)]

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
+import loky
 import metaworld
 import mujoco
 import numpy as np
+import psutil
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
 from maml_analysis.envs.family import Task
@@ -34,7 +36,9 @@ class Layout:
         self.model.site_pos[:] = self.site_pos
 
 
-@lru_cache(maxsize=15)  # All of ML10, at about 21 MB a model.
+# A model takes 25 MB, and a quarter of a second to load. ML10's always stay, and more if half of a
+# core's share of the memory holds them.
+@lru_cache(maxsize=max(15, psutil.virtual_memory().total // loky.cpu_count() // 50_000_000))
 def template(name: str) -> tuple[type, Layout]:
     """The class's environment type, made to build on one shared model, and that model as loaded."""
     stock = ALL_V3_ENVIRONMENTS[name]
