@@ -115,8 +115,7 @@ def complete(given: Mapping[str, Any], edition: int = EDITION) -> tuple[TrainCon
         config = resolve({**given, **config.named_code()}, family.own_preset, edition)
     config = TrainConfig.parse(dict(config) | settings_of(family) | inherited(config, given))
     is_open = "inner_lr" not in given and not config.search_inner_lr
-    if is_open and (config.layer_norm or "network" in config.named_code()):
-        # The preset's rate was tuned for the plain perceptron.
+    if is_open and config.has_unusual_network:
         method = make_method(config, family)
         check_trainable(config, method, family)
         rate = calibrated_rate(config.inner_lr, method, family)

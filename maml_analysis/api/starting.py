@@ -99,7 +99,7 @@ def _scaling(
 
 def _inner_lr(config: TrainConfig, family: Family, workers: Workers, say: Say) -> float:
     rate = float(TrainConfig.model_fields["inner_lr"].default)
-    if config.layer_norm or "network" in config.named_code():
+    if config.has_unusual_network:
         rate = calibrated_rate(rate, make_method(config, family), family)
     trial = config.model_copy(update={"inner_lr": rate, "seed": 0})
     method = make_method(trial, family)

@@ -74,7 +74,7 @@ class AnalysisSettings(Settings):
     task_range: Bounds | None = None
     """Low and high end of the goals, to test outside the training range."""
     stock_stepping: bool | None = None
-    """Use Meta-World's own step function for every class."""
+    """Use Meta-World's own step function."""
     tag: Annotated[str, BeforeValidator(_tag)] | None = None
     """Added to the file names, to keep this result beside one with other settings."""
     workers: Count | None = None

@@ -78,7 +78,7 @@ class FamilySettings(Settings):
     one_hot: bool | None = None
     """Append a one-hot of the task's class to observations (Meta-World)."""
     stock_stepping: bool | None = None
-    """Use Meta-World's own step function for every class. Slower, with the same results."""
+    """Use Meta-World's own step function. Slower, with the same results."""
     benchmark_seed: Index | None = None
     """The seed of Meta-World's goals, independent of the run's seed."""
     reward_version: Literal["v2"] | None = None

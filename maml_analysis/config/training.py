@@ -193,6 +193,11 @@ class TrainConfig(FamilySettings):
         return tuple(g for g in self.groups if any(g in meaning.get(n, (n,)) for n in names))
 
     @property
+    def has_unusual_network(self) -> bool:
+        """Whether the presets' inner rates, tuned for the plain perceptron, may not suit it."""
+        return self.layer_norm or "network" in self.named_code()
+
+    @property
     def never_trains(self) -> bool:
         return self.algo == "untrained"
 
