@@ -1,6 +1,7 @@
 """A user's own environment."""
 
 import json
+import subprocess
 import sys
 import warnings
 
@@ -13,7 +14,7 @@ from maml_analysis.errors import RunWarning
 from maml_analysis.store.csv_tables import read_table
 from maml_analysis.store.run import state_of
 from tests import user_envs
-from tests.builders import ROOT, SMALL, TINY, checkpoint_bytes, flags
+from tests.builders import ROOT, SETTINGS, SMALL, TINY, checkpoint_bytes, flags
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 FILE = ROOT / "tests/user_envs.py"
@@ -73,6 +74,19 @@ def test_environments_are_closed_here_and_in_workers(tiny, tmp_path, monkeypatch
     tiny(env=f"{FILE}:Tidy", workers=2)
     assert not list(tmp_path.glob("open-*"))
     assert len({path.name.split("-")[1] for path in tmp_path.glob("closed-*")}) > 1
+
+
+def test_a_commands_forked_workers_close_them_too_and_give_the_same_bits(
+    tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FAULTS", str(tmp_path))
+    script = tmp_path / "unguarded.py"
+    script.write_text("from maml_analysis.cli import main\nmain('train')\n")
+    words = flags(**SETTINGS, env=f"{FILE}:Tidy", workers=3, out=tmp_path / "forked")
+    subprocess.run([sys.executable, script, *words], check=True, capture_output=True, timeout=120)
+    assert not list(tmp_path.glob("open-*"))
+    assert len({path.name.split("-")[1] for path in tmp_path.glob("closed-*")}) > 1
+    assert checkpoint_bytes(tmp_path / "forked") == checkpoint_bytes(tiny(env=f"{FILE}:Tidy"))
 
 
 def test_sys_exit_fails_that_run_alone(study, tmp_path, no_comparison_figures):

@@ -64,7 +64,7 @@ class InnerStep(Part):
 
 
 @dataclass(frozen=True)
-class GradientStep(InnerStep):
+class _GradientStep(InnerStep):
     """Down the gradient of a loss of the log-probabilities."""
 
     inner_lr: float = 0.1
@@ -104,7 +104,7 @@ class GradientStep(InnerStep):
 
 
 @dataclass(frozen=True)
-class VpgInnerStep(GradientStep):
+class VpgInnerStep(_GradientStep):
     """One step along the policy gradient (Finn et al. 2017)."""
 
     curvature: bool = False
@@ -118,7 +118,7 @@ class VpgInnerStep(GradientStep):
 
 
 @dataclass(frozen=True)
-class PpoInnerStep(GradientStep):
+class PpoInnerStep(_GradientStep):
     """Several full-batch steps on the clipped objective."""
 
     ppo_epochs: int = 3

@@ -13,7 +13,7 @@ from torch import Tensor
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.experience import Experience
-from maml_analysis.learning.inner import GradientStep
+from maml_analysis.learning.inner import PpoInnerStep, VpgInnerStep
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.natural_gradient import Product, fisher_operator
 from maml_analysis.learning.objectives import saturation_loss
@@ -31,7 +31,8 @@ from maml_analysis.workers import Workers
 # Fisher product keeps the graphs of its first chunks, about 400 MB, and rebuilds the others.
 _CHUNK_ACTIVATIONS = 1_300_000
 _KEPT_ACTIVATIONS = 12_000_000
-_GPU_CHUNK_ACTIVATIONS = 100_000_000  # There, each operation's launch is the cost. About 2 GB.
+_MORE_ON_A_GPU = 20
+"""Both are that much larger there, where launching an operation is most of its cost."""
 _MIN_FISHER_SAMPLES = 200
 
 
@@ -93,7 +94,7 @@ class MetaObjective:
     def __init__(self, method: Method, experience: Experience, workers: Workers) -> None:
         self.method, self.experience, self._workers = method, experience, workers
         self._tasks, self._samples = experience.batches[0].weights.shape
-        self._is_on_cpu = experience.batches[0].weights.is_cpu
+        self._room = 1 if experience.batches[0].weights.is_cpu else _MORE_ON_A_GPU
 
     @staticmethod
     def moved(params: Params, step: Tensor) -> Params:
@@ -108,8 +109,7 @@ class MetaObjective:
         return samples * max(self.method.policy.network.units, 32)
 
     def _chunks(self, samples: int) -> list[slice]:
-        size = _CHUNK_ACTIVATIONS if self._is_on_cpu else _GPU_CHUNK_ACTIVATIONS
-        full = self._tasks * self._activations(samples) / size
+        full = self._tasks * self._activations(samples) / (_CHUNK_ACTIVATIONS * self._room)
         # An even number of equal chunks keeps two threads busy, if there is work enough for two.
         count = min(self._tasks, 2 * math.ceil(full / 2)) if full > 0.5 else 1
         edges = [self._tasks * index // count for index in range(count + 1)]
@@ -121,7 +121,7 @@ class MetaObjective:
 
     def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
         chunks = self._chunks(samples)
-        each = self._workers.on_threads if len(chunks) > 1 else map
+        each = self._workers.on_threads if len(chunks) > 1 and self._room == 1 else map
         return reduce(torch.add, each(function, chunks))
 
     def evaluate(self, params: Params) -> Evaluation:
@@ -174,7 +174,10 @@ class MetaObjective:
 
         def of_chunk(vector: Tensor, tasks: slice) -> Tensor:
             product = kept.get(tasks.start) or build(tasks)
-            if tasks.stop * self._activations(size) * len(batches) <= _KEPT_ACTIVATIONS:
+            if (
+                tasks.stop * self._activations(size) * len(batches)
+                <= _KEPT_ACTIVATIONS * self._room
+            ):
                 kept[tasks.start] = product
             return product(vector)
 
@@ -184,7 +187,7 @@ class MetaObjective:
 def _written_out(method: Method) -> Method:
     """A user's inner step may ask for any derivative, so it keeps autograd."""
     policy = method.policy
-    if policy.network.has_forward_pass and isinstance(method.inner, GradientStep):
+    if policy.network.has_forward_pass and type(method.inner) in (VpgInnerStep, PpoInnerStep):
         return replace(method, policy=WrittenOutPolicy(policy.network, policy.distribution))
     return method
 

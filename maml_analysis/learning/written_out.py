@@ -3,6 +3,7 @@
 Losses, rates and chains of inner steps stay with autograd, where they cost little.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -41,18 +42,17 @@ _linearised: Callable[..., tuple[Tensor, ...]] = _Linearised.apply
 
 @dataclass(frozen=True)
 class WrittenOutPolicy(Policy):
-    """For one evaluation of a meta-loss, whose terms then share their forward passes."""
+    """For one evaluation of a meta-loss. Terms that follow one another share a forward pass."""
 
-    _passes: list[tuple[list[Tensor], ForwardPass]] = field(default_factory=list, compare=False)
+    _last: list[tuple[list[Tensor], ForwardPass]] = field(default_factory=list, compare=False)
 
     def _forward(self, params: Params, observations: Tensor) -> ForwardPass:
         given = [observations, *(params[name] for name in self.network.shapes)]
-        for earlier, forward in self._passes:
-            if all(a is b for a, b in zip(earlier, given, strict=True)):
-                return forward
-        x = self.network.inputs.prepared(params, observations)
-        self._passes.append((given, self.network.forward_pass(params, x)))
-        return self._passes[-1][1]
+        if not (self._last and all(map(operator.is_, self._last[0][0], given))):
+            self._last.clear()
+            x = self.network.inputs.prepared(params, observations)
+            self._last.append((given, self.network.forward_pass(params, x)))
+        return self._last[0][1]
 
     def outputs(self, params: Params, observations: Tensor) -> Tensor:
         forward, names = self._forward(params, observations), list(self.network.shapes)

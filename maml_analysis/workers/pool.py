@@ -1,5 +1,6 @@
 """Jobs in this process, on its threads, or in a pool of processes."""
 
+import atexit
 import os
 import signal
 import threading
@@ -9,6 +10,7 @@ from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from pickle import PicklingError
 from typing import Any, Self, TypeVar
 
@@ -40,6 +42,7 @@ class Workers:
         self.count: int = count or loky.cpu_count()
         self._progress = progress
         self._pool: loky.ProcessPoolExecutor | None = None
+        self._size = 0
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -103,9 +106,13 @@ class Workers:
                     ) from death
 
     def _started_pool(self, jobs: int) -> loky.ProcessPoolExecutor:
+        if self._pool and self._size < min(self.count, jobs):
+            self._pool.shutdown()
+            self._pool = None
         if self._pool is None:
+            self._size = min(self.count, jobs)
             self._pool = loky.ProcessPoolExecutor(
-                min(self.count, jobs),
+                self._size,
                 context=forking.context,
                 initializer=_follow_parent,
                 initargs=(self._lifeline, os.environ | forking.ONE_THREAD),
@@ -147,7 +154,10 @@ def _follow_parent(lifeline: Connection, environment: dict[str, str]) -> None:
         os._exit(1)
 
     forking.set_environment(environment)
-    np.random.seed()  # Forks would share the global generator's state.
+    # Forks would share the global generators' states, and end without closing what they opened.
+    np.random.seed()
+    torch.default_generator.seed()
+    Finalize(None, atexit._run_exitfuncs, exitpriority=0)
     _keep_freed_memory()
     survive_closed_streams()
     _for_this_workers_life.enter_context(isolated())
