@@ -10,7 +10,6 @@ from benchmarks.bare_arm import bare_seconds
 from benchmarks.measuring import ML10, Iteration, Row, iteration_time, learner, peak_gb
 from maml_analysis.assembly import build
 from maml_analysis.learning import loop
-from maml_analysis.learning.collection import collect
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.run import open_run, state_of
@@ -30,6 +29,8 @@ LIMITS = {
 
 def rows() -> Iterator[Row]:
     with Workers(2) as workers:
+        for algo in ("multitask-trpo", "multitask-ppo"):  # For the imports and the models.
+            _iteration_and_physics(algo, workers)
         for algo, limit in LIMITS.items():
             ours, bare = _iteration_and_physics(algo, workers)
             work, detail = (
@@ -59,9 +60,8 @@ def _iteration_and_physics(algo: str, workers: Workers) -> tuple[Iteration, floa
         partial(
             bare_seconds, group, actions.double().numpy().reshape(-1, method.adapt_path_length, 4)
         )
-        for batch in collect(groups, state.params, schedule.episodes, workers).experience.batches
+        for batch in batches
         for group, actions in zip(groups, batch.actions, strict=True)
     ]
     bare = sum(workers.run(jobs)) / workers.count
-    ((_, metrics),) = loop.train(method, schedule, family, state, workers)
     return Iteration(metrics["sampling_seconds"], metrics["update_seconds"]), bare

@@ -111,7 +111,7 @@ class MetaObjective:
     def _chunks(self, samples: int) -> list[slice]:
         full = self._tasks * self._activations(samples) / (_CHUNK_ACTIVATIONS * self._room)
         # An even number of equal chunks keeps two threads busy, if there is work enough for two.
-        count = min(self._tasks, 2 * math.ceil(full / 2)) if full > 0.5 else 1
+        count = min(self._tasks, 2 * math.ceil(full / 2)) if full > 0.2 else 1
         edges = [self._tasks * index // count for index in range(count + 1)]
         return [slice(*edges[index : index + 2]) for index in range(count)]
 

@@ -96,7 +96,7 @@ class WrittenOutPolicy(Policy):
         ends, outputs = self.from_head(forward, params)
         total = loss(self.distribution.log_prob(outputs, batch.actions)).sum()
         slopes = torch.autograd.grad(total, ends, create_graph=second_order)
-        backward = BackwardPass(forward, slopes[0].detach(), names)
+        backward = BackwardPass(forward, slopes[0].detach(), names, second_order)
         gradients = backward.gradients | dict(zip(spread, slopes[1:], strict=True))
         if not second_order:
             return {name: gradients[name] for name in names}

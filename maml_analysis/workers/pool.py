@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
@@ -43,6 +44,7 @@ class Workers:
         self._progress = progress
         self._pool: loky.ProcessPoolExecutor | None = None
         self._size = 0
+        self._seconds: dict[int, float] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -91,9 +93,11 @@ class Workers:
         while waiting:
             try:
                 pool = self._started_pool(len(waiting))
-                futures = {pool.submit(_call, pickled(job)): i for i, job in waiting.items()}
+                # Iterations repeat their jobs, and a core idles least if the longest go first.
+                order = sorted(waiting, key=lambda index: -self._seconds.get(index, 0.0))
+                futures = {pool.submit(_call, pickled(waiting[index])): index for index in order}
                 for future in as_completed(futures):
-                    result = future.result()
+                    result, self._seconds[futures[future]] = future.result()
                     del waiting[futures[future]]
                     deaths_in_a_row = 0
                     yield futures[future], result
@@ -126,9 +130,10 @@ class Workers:
             self._pool = None
 
 
-def _call(job: bytes) -> Any:
-    """Unpickled here, an error is the job's own and does not kill the worker."""
-    return cloudpickle.loads(job)()
+def _call(job: bytes) -> tuple[Any, float]:
+    """The result and its seconds. Unpickled here, an error is the job's own and kills no worker."""
+    began = time.perf_counter()
+    return cloudpickle.loads(job)(), time.perf_counter() - began
 
 
 def pickled(job: Callable[[], Any]) -> bytes:

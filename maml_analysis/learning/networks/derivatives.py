@@ -63,27 +63,38 @@ class ForwardPass:
 
 
 class BackwardPass:
-    """The `gradients` of a loss for the parameters `names`, from its `slope` at the head."""
+    """The `gradients` of a loss for the parameters `names`, from its `slope` at the head.
 
-    def __init__(self, forward: ForwardPass, slope: Tensor, names: Collection[str]) -> None:
+    Only with `second_order` does it keep what `hessian_product` needs.
+    """
+
+    def __init__(
+        self,
+        forward: ForwardPass,
+        slope: Tensor,
+        names: Collection[str],
+        second_order: bool = False,
+    ) -> None:
         self._forward = forward
         self.gradients: Params = {}
         # The loss's slopes at each layer's outputs before the activation, and at its inputs.
         self._errors: dict[int, Tensor] = {}
         self._input_errors: dict[int, Tensor] = {}
         self._bends: dict[int, Tensor] = {}
+        bends = second_order and forward.is_tanh
         error, layers = slope, forward.down_to(names)
         for layer in layers:
-            self._errors[layer] = error
+            if second_order and layer:
+                self._errors[layer] = error
             weight, bias = forward.names[layer]
             if weight in names:
                 self.gradients[weight] = _outer_sum(error, forward.inputs[layer])
                 self.gradients[bias] = error.sum(1)
             if layer - 1 in layers:
                 error = error.bmm(forward.weights[layer])
-                if forward.is_tanh:
+                if bends:
                     self._input_errors[layer] = error
-                error = forward.through_activation(error, layer, in_place=not forward.is_tanh)
+                error = forward.through_activation(error, layer, in_place=not bends)
 
     def hessian_product(
         self, tangent: Params, names: Collection[str], slope_move: Callable[[Tensor], Tensor]
