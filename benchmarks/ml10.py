@@ -10,7 +10,7 @@ from benchmarks.bare_arm import bare_seconds
 from benchmarks.measuring import ML10, Iteration, Row, iteration_time, learner, peak_gb
 from maml_analysis.assembly import build
 from maml_analysis.learning import loop
-from maml_analysis.learning.sampling import group_tasks
+from maml_analysis.learning.sampling import collect, group_tasks
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.run import open_run, state_of
 from maml_analysis.workers import Workers
@@ -56,6 +56,8 @@ def _iteration_and_physics(algo: str, workers: Workers) -> tuple[Iteration, floa
     seed = derive_seed(schedule.seed, "iteration", 1)
     tasks = family.sample_tasks(schedule.meta_batch_size, seed)
     groups = group_tasks(method, family, tasks, max(schedule.episodes), seed)
+    batches = collect(groups, state.params, schedule.episodes, workers).experience.batches
+    ((_, metrics),) = loop.train(method, schedule, family, state, workers)
     jobs = [
         partial(
             bare_seconds, group, actions.double().numpy().reshape(-1, method.adapt_path_length, 4)
