@@ -10,7 +10,8 @@ from benchmarks.bare_arm import bare_seconds
 from benchmarks.measuring import ML10, Iteration, Row, iteration_time, learner, peak_gb
 from maml_analysis.assembly import build
 from maml_analysis.learning import loop
-from maml_analysis.learning.sampling import collect, group_tasks
+from maml_analysis.learning.collection import collect
+from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.run import open_run, state_of
 from maml_analysis.workers import Workers
