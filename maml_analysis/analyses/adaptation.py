@@ -68,7 +68,7 @@ def plan(subject: Subject[AdaptationSettings]) -> Work:
     episodes = tasks * (subject.episodes_to_adapt + (subject.steps + 1) * settings.eval_episodes)
     if settings.step_scales:
         settings.warn_if_given(["step_scale"], "a sweep over step_scales")
-        each = subject.adapt_episodes + len(set(settings.step_scales)) * settings.eval_episodes
+        each = subject.episodes_per_step + len(set(settings.step_scales)) * settings.eval_episodes
         episodes += len(_tuning(subject).draw_tasks(40)) * each
     return Work(tasks, episodes)
 

@@ -24,7 +24,8 @@ class Work(NamedTuple):
     """What an analysis is about to do."""
 
     tasks: int
-    episodes: int
+    episodes: float
+    """One that is cut short counts as its share of a whole one."""
     inputs: Record = MappingProxyType({})
     """For the record: what else the result depends on."""
 

@@ -124,8 +124,14 @@ class Subject(Generic[Options]):
         return self.settings.adapt_batch_size or own or self.config.adapt_batch_size
 
     @property
-    def episodes_to_adapt(self) -> int:
-        return self.steps * self.adapt_episodes
+    def episodes_per_step(self) -> float:
+        """What an inner step costs, in whole episodes: its own may be cut short."""
+        short = self.family.cut_short(self.method.adapt_path_length)
+        return self.adapt_episodes * short.max_path_length / self.family.max_path_length
+
+    @property
+    def episodes_to_adapt(self) -> float:
+        return self.steps * self.episodes_per_step
 
     @property
     def classes(self) -> Sequence[str]:

@@ -149,7 +149,7 @@ def _planned(entry: AnalysisEntry, run: PlannedRun, ahead: _Foresight) -> Planne
     subject = open_subject(run.folder, parsed, ahead)
     # As parsed, so that a worker gets the user's code with the hash that it has here.
     settings = {key: getattr(parsed, key) for key in settings}
-    steps = prepare(entry.name, subject).work.episodes * subject.family.max_path_length
+    steps = round(prepare(entry.name, subject).work.episodes * subject.family.max_path_length)
     return PlannedAnalysis(entry.name, settings, settings_record(subject), steps)
 
 

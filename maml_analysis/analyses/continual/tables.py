@@ -31,7 +31,7 @@ def plan(subject: Subject[ContinualSettings]) -> Work:
     n, scored, adapting = len(sequence), settings.eval_episodes, subject.episodes_to_adapt
     episodes = len(set(settings.protocol)) * n * (adapting + (n + subject.steps - 1) * scored)
     if "sequential" in settings.protocol:
-        plasticity, recovery = adapting + 2 * scored, subject.adapt_episodes + scored
+        plasticity, recovery = adapting + 2 * scored, subject.episodes_per_step + scored
         episodes += (n + 1) * plasticity + (n - 1) * recovery
     return Work(n, n * scored + episodes * len(orders(subject, n)))
 
