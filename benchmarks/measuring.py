@@ -26,7 +26,7 @@ from tests.builders import ROOT
 RELEASE = "7d46027"
 # The MAML paper's plain losses, whatever the presets say. The Fisher fraction is the preset's.
 _PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False, "bound_unadapted": False}
-_PLAIN |= {"max_kl": 0.01, "cg_damping": 0.01}
+_PLAIN |= {"max_kl": 0.01, "cg_damping": 0.01, "inner_lr": 0.1}
 NAVIGATION = _PLAIN | {"meta_batch_size": 20, "adapt_batch_size": 20, "hidden_sizes": (64, 64)}
 ML10 = _PLAIN | {"env": "ml10", "meta_batch_size": 20, "adapt_batch_size": 10}
 ML10 |= {"max_path_length": 150, "hidden_sizes": (100, 100), "baseline": "linear"}

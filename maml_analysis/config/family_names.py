@@ -25,6 +25,8 @@ class FamilyName(NamedTuple):
     """Those of the family's class."""
     settings: Mapping[str, Any] = MappingProxyType({})
     """Training settings that the name stands for."""
+    variety: str | None = None
+    """Among the families that share a preset, those with sections of their own in it."""
 
 
 def family_name(given: Any) -> FamilyName:
@@ -38,8 +40,9 @@ def family_name(given: Any) -> FamilyName:
         arguments = {"arms": int(bandit[2]), "gaussian": bool(bandit[1]), "pulls": pulls}
         return FamilyName(name, "bandit", "bandit", arguments, {"adapt_batch_size": pulls})
     if name in ("ml10", "ml45") or name.startswith("ml1-"):
-        is_short = name.startswith("ml1-") and not name.endswith("-v3")
-        return FamilyName(f"{name}-v3" if is_short else name, "metaworld", "metaworld")
+        variety = name.partition("-")[0]
+        name = f"{name}-v3" if variety == "ml1" and not name.endswith("-v3") else name
+        return FamilyName(name, "metaworld", "metaworld", variety=variety)
     if name in EXAMPLES:
         return FamilyName(name, "locomotion" if name in LOCOMOTION else name, name)
     if re.fullmatch(r".+-v\d+", name):

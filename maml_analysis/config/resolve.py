@@ -36,7 +36,7 @@ def resolve(
     family = family_name(given.get("env", "navigation"))
     algo = algo_name(given.get("algo", "maml-trpo"))
     name = preset_name or family.preset
-    preset = _preset(name, edition, algo, ALGORITHMS[algo] | given)
+    preset = _preset(name, edition, algo, ALGORITHMS[algo] | given, family.variety)
     for key in OVERRULES.keys() & given:
         preset.pop(OVERRULES[key], None)
     values = ALGORITHMS[algo] | preset | {**family.settings} | given
@@ -51,7 +51,8 @@ def resolve(
         config = config.model_copy(update={"pretrain_iterations": 0})
     if not config.pretrain_iterations:
         return config
-    usual = TrainConfig.parse(_preset(name, edition, "multitask-ppo", ALGORITHMS["multitask-ppo"]))
+    start = "multitask-ppo"
+    usual = TrainConfig.parse(_preset(name, edition, start, ALGORITHMS[start], family.variety))
     own = {key: getattr(usual, key) for key in PRETRAIN_KEYS}
     if given.keys() & {"max_path_length", "adapt_path_length"}:
         own["adapt_path_length"] = config.adapt_path_length
@@ -65,12 +66,21 @@ def with_start(config: TrainConfig, defaults: Mapping[str, Any]) -> TrainConfig:
     return config.model_copy(update={"pretrain_settings": {k: getattr(start, k) for k in own}})
 
 
-def _preset(name: str | None, edition: int, algo: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def _preset(
+    name: str | None, edition: int, algo: str, chosen: Mapping[str, Any], variety: str | None
+) -> dict[str, Any]:
     """With the `when` sections that match the method, from the least to the most particular."""
     path = PRESETS / ("" if edition == EDITION else f"v{edition}") / f"{name}.yaml"
     preset = read_settings(path) if path.exists() else {}
     sections, kind = preset.pop("when", {}), "baselines" if is_baseline(algo) else "meta-learners"
     steps = f"inner-{chosen['inner']}", f"outer-{chosen['outer']}"
-    for trait in (kind, *steps, f"{kind}-{chosen['outer']}", method_of(algo), algo):
+    for trait in (
+        kind,
+        *steps,
+        f"{kind}-{chosen['outer']}",
+        method_of(algo),
+        algo,
+        f"{variety}-{kind}",
+    ):
         preset |= sections.get(trait, {})
     return preset

@@ -1,11 +1,13 @@
-num_iterations: 150
+num_iterations: 100
 save_every: 25
 meta_batch_size: 10
-# With ReLU, the large joint velocities saturate the first policy's actions.
+# Unscaled, the large joint velocities saturate the first layer, and some seeds start very late.
+inputs: standardized
 activation: tanh
 gae_lambda: 0.95
 curvature: true
-max_kl: 0.02
+max_kl: 0.04
+bound_unadapted: true
 fisher_fraction: 0.15
 when:
   anil: {inner_lr: 0.2}

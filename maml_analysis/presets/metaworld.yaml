@@ -38,3 +38,6 @@ when:
   meta-learners-ppo: {learn_tensor_rates: true}
   anil: {inner_lr: 0.05}
   anil-trpo: {inner_lr: 0.03}  # Where anil-ppo's learned rate ends.
+  # One class is learned in a fraction of the steps.
+  ml1-meta-learners: {pretrain_iterations: 40, num_iterations: 100}
+  ml1-baselines: {num_iterations: 220, save_every: 20}

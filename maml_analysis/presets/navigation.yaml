@@ -14,8 +14,10 @@ when:
   anil-vpg: {inner_lr: 1.0, outer_lr: 0.01}
   anil-ppo: {inner_lr: 0.2, num_iterations: 60}
   cavia: {inner_lr: 1.0}
-  # Where hidden layers adapt, noise in the subsampled Fisher matrix can push the unadapted policy
-  # far off course, and the KL bound, which is on the adapted ones, does not see it.
-  maml-trpo: {cg_damping: 0.01}
+  maml-trpo:
+    {num_iterations: 100, max_kl: 0.03, bound_unadapted: true, curvature: true, inner_lr: 0.08}
+  anil-trpo: {num_iterations: 100, max_kl: 0.03, bound_unadapted: true, curvature: true}
+  # Noise in the subsampled Fisher matrix can push the unadapted policy far off course, where the
+  # KL bound is only on the adapted ones.
   boil: {cg_damping: 0.01}
   metasgd: {cg_damping: 0.01}
