@@ -14,10 +14,13 @@ when:
   anil-vpg: {inner_lr: 1.0, outer_lr: 0.01}
   anil-ppo: {inner_lr: 0.2, num_iterations: 60}
   cavia: {inner_lr: 1.0}
+  # Noise in the subsampled Fisher matrix can throw a seed off course for good, even where the
+  # unadapted policy is bounded, so these are damped. At higher inner rates a second step overshoots.
   maml-trpo:
-    {num_iterations: 100, max_kl: 0.03, bound_unadapted: true, curvature: true, inner_lr: 0.08}
-  anil-trpo: {num_iterations: 100, max_kl: 0.03, bound_unadapted: true, curvature: true}
-  # Noise in the subsampled Fisher matrix can push the unadapted policy far off course, where the
-  # KL bound is only on the adapted ones.
+    {num_iterations: 100, inner_lr: 0.02, curvature: true, max_kl: 0.03, bound_unadapted: true,
+     cg_damping: 0.01}
+  anil-trpo:
+    {num_iterations: 100, inner_lr: 0.05, curvature: true, max_kl: 0.03, bound_unadapted: true,
+     cg_damping: 0.01}
   boil: {cg_damping: 0.01}
   metasgd: {cg_damping: 0.01}
