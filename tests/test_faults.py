@@ -138,7 +138,7 @@ def edit_record(run, **changes):
 
 
 def test_resume_refuses_changes_and_warns_of_another_simulator(tiny):
-    run = tiny()
+    run = tiny(inner_lr=0.1)
     with pytest.raises(ma.InputError, match=r"inner_lr is 0\.1, not 0\.3"):
         ma.train(resume=run, inner_lr=0.3)
     with pytest.raises(ma.InputError, match="already has 2"):

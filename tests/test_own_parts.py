@@ -98,7 +98,7 @@ def test_a_contract_catches_a_faulty_part(check, part, message):
 
 
 def test_a_users_step_is_a_method_like_any_other(tiny):
-    ours, theirs = tiny("ours", inner_lr=0.2), tiny("theirs", inner=Plain, inner_lr=0.2)
+    ours, theirs = tiny("ours", inner_lr=0.2, curvature=False), tiny("theirs", inner=Plain, inner_lr=0.2)
     assert checkpoint_bytes(theirs) == checkpoint_bytes(ours)
     assert theirs.config.method_label == "maml-trpo, inner Plain"
     with pytest.warns(RunWarning, match="inner_lr has no effect"):

@@ -102,3 +102,10 @@ def test_a_study_of_the_first_release_keeps_its_presets_and_so_its_folders(tmp_p
     assert plan(read_study(spec), tmp_path) == old
     assert (old[0].config.inputs, old[0].config.hidden_sizes) == ("plain", (100, 100))
     assert plan(read_study(spec), tmp_path / "new")[0].config.inputs == "relative"
+
+
+def test_one_class_gets_a_shorter_run_than_ten():
+    one, ten = (resolve({"env": env, "algo": "maml-ppo"}) for env in ("ML1_push", "ml10"))
+    assert 0 < one.pretrain_iterations < ten.pretrain_iterations
+    assert one.pretrain_iterations < one.num_iterations < ten.num_iterations
+    assert one.pretrain_settings == ten.pretrain_settings
