@@ -16,6 +16,7 @@ import maml_analysis as ma
 from maml_analysis import testing
 from maml_analysis.assembly import BUILT_IN
 from maml_analysis.errors import RunWarning
+from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.user_code.fingerprint import fingerprint
 from tests.builders import ROOT, SETTINGS, SMALL, checkpoint_bytes, flags
@@ -97,8 +98,13 @@ def test_a_contract_catches_a_faulty_part(check, part, message):
         check(part)
 
 
-def test_a_users_step_is_a_method_like_any_other(tiny):
-    ours, theirs = tiny("ours", inner_lr=0.2, curvature=False), tiny("theirs", inner=Plain, inner_lr=0.2)
+def test_a_users_step_is_a_method_like_any_other(tiny, monkeypatch):
+    # A user's step gets its derivatives from autograd, which rounds differently.
+    monkeypatch.setattr(Perceptron, "has_forward_pass", False)
+    ours, theirs = (
+        tiny("ours", inner_lr=0.2, curvature=False),
+        tiny("theirs", inner=Plain, inner_lr=0.2),
+    )
     assert checkpoint_bytes(theirs) == checkpoint_bytes(ours)
     assert theirs.config.method_label == "maml-trpo, inner Plain"
     with pytest.warns(RunWarning, match="inner_lr has no effect"):
