@@ -36,7 +36,9 @@ when:
     minibatches: 2
     bound_unadapted: true
   meta-learners-ppo: {learn_tensor_rates: true}
+  meta-learners-vpg: {outer_lr: 0.001}  # It takes one Adam step an iteration.
   anil: {inner_lr: 0.05}
+  anil-vpg: {inner_lr: 0.02}  # At 0.05 adapting lost success.
   anil-trpo: {inner_lr: 0.03}  # Where anil-ppo's learned rate ends.
   # One class is learned in a fraction of the steps.
   ml1-meta-learners: {pretrain_iterations: 40, num_iterations: 100}
