@@ -122,9 +122,8 @@ def test_the_default_rate_is_lowered_for_a_sensitive_network_alone():
         return complete({"network": make, "algo": "anil-trpo"} | settings)[0].inner_lr
 
     # The head's gradient is its input: unit variance in each unit, and 1 for the bias.
-    usual = complete({"algo": "anil-trpo"})[0].inner_lr
-    assert (rate(8), rate(63, inner_lr=0.1)) == (usual, 0.1)
-    assert rate(63) == pytest.approx(usual * 16 / 64, rel=0.05)  # It is rounded to two digits.
+    # So the preset's 0.05 becomes 0.05 x 16 / 64, to two digits.
+    assert (rate(8), rate(63), rate(63, inner_lr=0.1)) == (0.05, 0.013, 0.1)
 
 
 def test_the_head_gives_the_outputs_and_one_that_is_everything_is_pointed_out(tiny):
