@@ -26,8 +26,9 @@ from tests.builders import ROOT
 RELEASE = "7d46027"
 # The MAML paper's plain losses, whatever the presets say. The Fisher fraction is the preset's.
 _PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False, "bound_unadapted": False}
-_PLAIN |= {"max_kl": 0.01, "cg_damping": 0.01, "inner_lr": 0.1}
+_PLAIN |= {"max_kl": 0.01, "cg_damping": 0.01}
 NAVIGATION = _PLAIN | {"meta_batch_size": 20, "adapt_batch_size": 20, "hidden_sizes": (64, 64)}
+NAVIGATION |= {"inner_lr": 0.1}
 ML10 = _PLAIN | {"env": "ml10", "meta_batch_size": 20, "adapt_batch_size": 10}
 ML10 |= {"max_path_length": 150, "hidden_sizes": (100, 100), "baseline": "linear"}
 ML10 |= {"inputs": "plain", "pretrain_iterations": 0, "fisher_fraction": 0.1}
