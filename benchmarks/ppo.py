@@ -66,7 +66,7 @@ class _Stock(gym.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         self._env._last_rand_vec = np.array(self._tasks[self.np_random.integers(50)].params)
-        self._succeeded, self._env.draws = False, 0
+        self._succeeded = False
         return self._env.reset()
 
     def step(self, action: np.ndarray) -> Any:

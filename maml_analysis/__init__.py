@@ -23,6 +23,7 @@ _MODULES = {
     "learning.baselines": "Baseline",
     "learning.inner": "InnerStep",
     "learning.outer": "OuterStep",
+    "learning.remedies.remedy": "Remedy",
     "measures.catalogue": "compare",
     "measures.continual": "continual_metrics",
     "report.estimation": "estimate",

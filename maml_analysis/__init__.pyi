@@ -17,6 +17,7 @@ from maml_analysis.instruments.modules import compare_modules as compare_modules
 from maml_analysis.learning.baselines import Baseline as Baseline
 from maml_analysis.learning.inner import InnerStep as InnerStep
 from maml_analysis.learning.outer import OuterStep as OuterStep
+from maml_analysis.learning.remedies.remedy import Remedy as Remedy
 from maml_analysis.measures.catalogue import compare as compare
 from maml_analysis.measures.continual import continual_metrics as continual_metrics
 from maml_analysis.report.estimation import estimate as estimate
@@ -28,6 +29,7 @@ __all__ = [
     'InnerStep',
     'InputError',
     'OuterStep',
+    'Remedy',
     'Run',
     'Study',
     'Task',
@@ -224,13 +226,22 @@ def continual(
     workers: int | None = None,
     out: Any | None = None,
     tasks: Iterable[Any] | str | float | None = None,
+    sequence: Literal['short', 'cw10', 'cw20'] | None = None,
+    learner: Literal['inner', 'ppo'] | None = None,
+    steps_per_task: int | None = None,
+    ppo_settings: Mapping[str, Any] | str | None = None,
+    probe_steps: int | None = None,
+    heads: Literal['shared', 'per-task'] | None = None,
+    reveal_task: bool | None = None,
     protocol: Iterable[Any] | str | float | None = None,
     orders: int | None = None,
+    curve_points: int | None = None,
+    transfer: bool | None = None,
     normalize: bool | None = None,
-    remedy: Literal['none', 'ewc', 'rehearsal'] | None = None,
+    remedy: Any | None = None,
     penalty: float | None = None,
 ) -> DataFrame:
-    """Adapt to tasks in sequence, and score all of them after each.
+    """Learn tasks in sequence, and score all of them on the way.
 
     It returns the table continual_matrix. `run.table(name)` reads continual_progress, continual_metrics, continual_recovery, continual_plasticity, continual_drift.
     """
@@ -429,6 +440,7 @@ def train(
     alive_bonus: float | None = None,
     conventions: Literal['paper', 'pytorch-maml-rl'] | None = None,
     one_hot: bool | None = None,
+    show_goal: bool | None = None,
     stock_stepping: bool | None = None,
     benchmark_seed: int | None = None,
     reward_version: Literal['v2'] | None = None,

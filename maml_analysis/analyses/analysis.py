@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +21,15 @@ Record = Mapping[str, Any]
 """An analysis's settings, as stored beside its tables."""
 
 
+class LongWork(NamedTuple):
+    """Work that is kept on disk as it goes, and goes on from there after an interruption."""
+
+    runs: Sequence[Path]
+    """The run folders that it makes."""
+    share_done: Callable[[], float]
+    """It reads the disk, so it works wherever the jobs are."""
+
+
 class Work(NamedTuple):
     """What an analysis is about to do."""
 
@@ -28,6 +38,7 @@ class Work(NamedTuple):
     """One that is cut short counts as its share of a whole one."""
     inputs: Record = MappingProxyType({})
     """For the record: what else the result depends on."""
+    long: LongWork | None = None
 
 
 class Drawing(NamedTuple):

@@ -2,14 +2,15 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from maml_analysis.analyses.analysis import Work
+from maml_analysis.analyses.analysis import LongWork, Work
 from maml_analysis.analyses.catalogue import analysis_named
 from maml_analysis.api.drawing import draw_run_table
 from maml_analysis.api.keywords import with_settings
@@ -34,6 +35,8 @@ RunLike = RunFolder | str | os.PathLike[str]
 class Outcome(NamedTuple):
     tables: Tables
     files: list[Path]
+    runs: Sequence[Path]
+    """The run folders that it made."""
 
     @property
     def main_table(self) -> pd.DataFrame:
@@ -63,11 +66,16 @@ def analyse(
     progress: Progress | None = None,
     show: Callable[[Tables], None] = lambda tables: None,
     snapshots: Snapshots = stored_snapshot,
+    follow: Callable[[LongWork], AbstractContextManager[Any]] = nullcontext,
 ) -> Outcome:
-    """`show` is given the tables once they are stored, and before any figure is drawn."""
+    """`show` is given the tables once they are stored, and before any figure is drawn.
+
+    Long work is done within `follow`, and reports no `progress`.
+    """
     subject = subject_for(name, run, settings, snapshots)
     work, place, keep_because = prepare(name, subject)
-    with Workers(subject.settings.workers, progress) as workers:
+    following, progress = (follow(work.long), None) if work.long else (nullcontext(), progress)
+    with following, Workers(subject.settings.workers, progress) as workers:
         tables = analysis_named(name).compute(subject, workers)
     tables = {key: table for key, table in tables.items() if len(table)}
     record = settings_record(subject) | dict(work.inputs) | provenance(subject, place)
@@ -75,7 +83,7 @@ def analyse(
     show(tables)
     for key, table in tables.items():
         files += draw_run_table(subject.run, key, table, place, record)
-    return Outcome(tables, files)
+    return Outcome(tables, files, work.long.runs if work.long else ())
 
 
 def subject_for(

@@ -16,7 +16,7 @@ from maml_analysis.store.checkpoints import parameters_digest
 from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.metrics import COLUMNS as METRICS
 from maml_analysis.store.run import RunFolder, description_of, run_id, state_of
-from maml_analysis.store.tables import PROVENANCE, StoredTable
+from maml_analysis.store.tables import PROVENANCE, StoredTable, family_of
 from maml_analysis.user_code.loading import UNKNOWN
 from maml_analysis.user_code.reference import names_code
 
@@ -54,7 +54,7 @@ def pool(title: str, members: Sequence[Member]) -> Pooled:
             parts["metrics"].append(labelled(metrics, run, label, run.config.env))
             trainings[run.config.env].append(effective_settings(run, {}))
     for label, run, stored, rows in compared:
-        parts[stored.name].append(labelled(rows, run, label, stored.record["env"]))
+        parts[stored.name].append(labelled(rows, run, label, family_of(stored.record)))
     said = [x for env, own in trainings.items() for x in cautions(f"training on {env}", own)] + said
     said += _origin_cautions(members)
     manifest: dict[str, Any] = {
@@ -108,7 +108,7 @@ def _comparable(members: Sequence[Member]) -> tuple[list[_Result], list[str]]:
                 said.append(f"{stored.path.name} of {label} is another run's, and is not compared")
                 continue
             result = _Result(result_label(label, run.config, record), run, stored, stored.read())
-            alike[stored.name, record["env"], record["split"]].append(result)
+            alike[stored.name, family_of(record), record["split"]].append(result)
     for (name, family, _), results in alike.items():
         records = [
             (label, effective_settings(run, stored.record) | {"their tasks": _task_count(rows)})

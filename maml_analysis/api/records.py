@@ -32,7 +32,7 @@ def destination_of(analysis: str, subject: Subject[Any]) -> Destination:
             settings.tag,
         ]
         suffix = "".join(f"_{part}" for part in parts if part)
-        return Destination(settings.out or subject.run.path / "analysis", suffix)
+        return Destination(subject.folder, suffix)
 
     plain = place(with_iteration=False)
     gone = [old for old in plain.stored(analysis) if old.record["checkpoint"] not in saved]
@@ -116,4 +116,5 @@ def _parts(subject: Subject[Any]) -> dict[str, str]:
     """The hash of the user's code that the analysis runs, besides the environment."""
     parts = [subject.config.network, subject.config.inner, subject.config.baseline]
     named = [*parts, *getattr(subject.settings, "measures", ())]
+    named.append(getattr(subject.settings, "remedy", None))
     return {str(name): name.code.digest for name in named if isinstance(name, Reference)}

@@ -33,7 +33,7 @@ def first_state(config: TrainConfig, method: Method) -> State:
     loaded = load_checkpoint(source) if source.is_file() else state_of(run)
     method.policy.check_params(loaded.params, f"init_from ({source})", "these settings")
     params = {name: loaded.params.get(name, fresh) for name, fresh in params.items()}
-    same = ("env", "gamma", "vary", "env_kwargs", "reveal_task", "one_hot")
+    same = ("env", "gamma", "vary", "env_kwargs", "reveal_task", "one_hot", "show_goal")
     fits = method.critic and all(getattr(run.config, k) == getattr(config, k) for k in same)
     return State(0, 0, params, {}, loaded.critic if fits else {})
 

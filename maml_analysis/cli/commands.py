@@ -4,15 +4,16 @@ import math
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from shutil import which
 from typing import Any
 
+from maml_analysis.analyses.analysis import LongWork
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
-from maml_analysis.cli.progress import progress_bar
+from maml_analysis.cli.progress import following, progress_bar
 from maml_analysis.config.base import flag
 from maml_analysis.errors import EnvironmentFault, WorkerError
 
@@ -97,10 +98,23 @@ def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
             bar.close()
             print("\n".join(summary_lines(analysis_named(name).lines, tables)), flush=True)
 
-        outcome = analyse(
-            name, run, flags, lambda done, total: update(completed=done, total=total), show
-        )
+        @contextmanager
+        def follow(work: LongWork) -> Iterator[None]:
+            bar.close()
+            try:
+                with following(name, work.share_done):
+                    yield
+            except (KeyboardInterrupt, EnvironmentFault, WorkerError, OSError) as stop:
+                stop.add_note("Run the same command to go on from the last task that was finished.")
+                raise
+
+        def count(done: int, total: int) -> None:
+            update(completed=done, total=total)
+
+        outcome = analyse(name, run, flags, count, show, follow=follow)
     _list_files(outcome.files)
+    for folder in outcome.runs:
+        print(f"A checkpoint after each task, as a run folder: {folder}")
 
 
 def _list_files(files: list[Path]) -> None:

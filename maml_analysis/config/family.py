@@ -77,6 +77,8 @@ class FamilySettings(Settings):
     """Whose observations, action limits and control step (navigation, bandits, locomotion)."""
     one_hot: bool | None = None
     """Append a one-hot of the task's class to observations (Meta-World)."""
+    show_goal: bool | None = None
+    """Fill the goal into the last three observed numbers (Meta-World)."""
     stock_stepping: bool | None = None
     """Use Meta-World's own step function. Slower, with the same results."""
     benchmark_seed: Index | None = None

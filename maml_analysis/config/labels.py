@@ -13,6 +13,7 @@ _TRAITS = {
     "learn_rates": ("learned rates", "fixed rates"),
     "context_size": ("with a context", "without a context"),
     "reveal_task": ("task shown", "task hidden"),
+    "show_goal": ("goal shown", "goal hidden"),
     "one_hot": ("class shown", "class hidden"),
     "kl_penalty": ("with a KL penalty", "without a KL penalty"),
     "pretrain_iterations": ("multi-task start", "cold start"),
@@ -55,5 +56,5 @@ def result_label(method: str, config: TrainConfig, record: Mapping[str, Any]) ->
     """A method's label, with what sets one of its analyses apart: the family, remedy or tag."""
     origin = f"from {config.env}" if record["env"] != config.env else None
     remedy = record.get("remedy", "none")
-    variant = record.get("tag") or (f"+ {remedy}" if remedy != "none" else None)
+    variant = record.get("tag") or (f"+ {short_name(remedy)}" if remedy != "none" else None)
     return " ".join(filter(None, [method, origin, variant]))

@@ -49,9 +49,13 @@ class Episodes:
     truncated: np.ndarray | None = None
     """[task, episode]: whether a time limit ended it, so that it could have gone on."""
 
+    def returns(self) -> np.ndarray:
+        """[task, episode], undiscounted."""
+        return np.where(self.mask, self.rewards, 0.0).sum(axis=2)
+
     def mean_return(self) -> np.ndarray:
         """[task]: the undiscounted return, averaged over episodes."""
-        return np.where(self.mask, self.rewards, 0.0).sum(axis=2).mean(axis=1)
+        return np.asarray(self.returns().mean(axis=1))
 
     def mean_length(self) -> np.ndarray:
         return np.asarray(self.mask.sum(axis=2).mean(axis=1))
@@ -104,6 +108,8 @@ class Family(ABC):
     """Whether its first two observed numbers are a place on a plane, and a task is a goal there."""
     action_options = cast("tuple[int, ...] | None", None)
     """Where an action is several choices, the number of options in each."""
+    goal_numbers = cast("slice | None", None)
+    """The observed numbers that are zero while the goal is hidden, if it has such a place."""
     code_digest = cast("str | None", None)
     """The hash of the user's code, in a family that has any."""
     episodes_per_job: ClassVar[int] = 200
@@ -178,6 +184,19 @@ class Family(ABC):
         shorter = copy.copy(self)
         shorter.max_path_length = steps
         return shorter
+
+    def with_goal_shown(self) -> Self:
+        """The same family with the goal in its observations, which keep their size."""
+        if not self.reveal_task:
+            advice = "Start from a run that was made with --reveal-task, such as an untrained one"
+            raise InputError(
+                f"the observations of {self.name} have no place for the goal. {advice}"
+            )
+        return self
+
+    def whole_class(self, name: str, split: str) -> Task | None:
+        """A task whose episodes each draw a goal of that class and split, if there is such."""
+        return None
 
     @cached_property
     def task_size(self) -> int:

@@ -1,8 +1,7 @@
 """Probe states, and a policy's layers on them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,12 +20,11 @@ _MOST_NUMBERS, _FEWEST_STATES = 8_000_000, 64
 """Large pictures get fewer states than were asked for, to bound memory and time."""
 
 
-@dataclass(frozen=True)
-class ProbeStates:
+class ProbeStates(NamedTuple):
     """A fixed set of states. Repeats are computed once, so their activations are bit-identical."""
 
     distinct: torch.Tensor
-    index: np.ndarray
+    which: np.ndarray
 
     @classmethod
     def draw(cls, states: np.ndarray, size: int, rng: np.random.Generator) -> "ProbeStates":
@@ -38,17 +36,17 @@ class ProbeStates:
         return cls(torch.from_numpy(chosen[first]), index)
 
     def inputs(self, policy: Policy) -> Representation:
-        return Representation(policy.network.inputs.scaled(self.distinct)[self.index])
+        return Representation(policy.network.inputs.scaled(self.distinct)[self.which])
 
     def outputs(self, policy: Policy, params: Params, task: int) -> torch.Tensor:
         own = of_tasks(params, slice(task, task + 1))
-        return policy.outputs(own, self.distinct[None])[0, self.index]
+        return policy.outputs(own, self.distinct[None])[0, self.which]
 
     def layers(self, policy: Policy, params: Params, task: int = 0) -> dict[str, Representation]:
         """Each layer of one task's policy on these states."""
         own = of_tasks(params, slice(task, task + 1))
         activations = policy.network.activations(own, self.distinct[None])
-        return {name: Representation(x[0, self.index], name) for name, x in activations.items()}
+        return {name: Representation(x[0, self.which], name) for name, x in activations.items()}
 
 
 def visited(task: int, *sources: Episodes) -> np.ndarray:

@@ -16,7 +16,7 @@ from maml_analysis.envs.family import Episodes, Family, Task
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.memory import check_memory
-from maml_analysis.learning.method import Method, Penalty
+from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
@@ -105,6 +105,11 @@ class Subject(Generic[Options]):
         return self.method.policy
 
     @property
+    def folder(self) -> Path:
+        """Where results go."""
+        return self.settings.out or self.run.path / "analysis"
+
+    @property
     def split(self) -> str:
         return self.settings.split or self.family.splits[-1]
 
@@ -167,21 +172,22 @@ class Subject(Generic[Options]):
         """The episodes that inner step number `step`, from 0, learns from."""
         return group.explore(params, self.adapt_episodes, step, *stream).batch
 
+    def scale_of(self, step: int) -> float:
+        """What inner step number `step`, from 0, is multiplied by."""
+        is_halved = self.settings.halve_rate and step >= self.full_rate_steps
+        return self.settings.step_scale * (0.5 if is_halved else 1.0)
+
     def adapting(
         self,
         group: TaskGroup,
         params: Params,
         *stream: int | str,
         groups: Sequence[str] | None = None,
-        penalty: Penalty | None = None,
     ) -> Iterator[Step]:
-        """Take the inner steps from `params`, each on new episodes. `penalty` skips the first."""
+        """Take the inner steps from `params`, each on new episodes."""
         for step in range(self.steps):
-            batch = self.explore(group, params, step, *stream)
-            is_halved = self.settings.halve_rate and step >= self.full_rate_steps
-            scale = self.settings.step_scale * (0.5 if is_halved else 1.0)
-            pull = penalty if step else None
-            params = self.method.adapt(params, batch, step_scale=scale, groups=groups, penalty=pull)
+            batch, scale = self.explore(group, params, step, *stream), self.scale_of(step)
+            params = self.method.adapt(params, batch, step_scale=scale, groups=groups)
             yield Step(batch, scale, params)
 
     def adapted(self, group: TaskGroup, params: Params, **options: Any) -> Params:

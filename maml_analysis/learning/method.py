@@ -1,6 +1,6 @@
 """A method, and the one `adapt` behind sampling, the meta-loss and every analysis."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,9 +16,6 @@ from maml_analysis.learning.policy import Policy
 
 if TYPE_CHECKING:
     from maml_analysis.learning.outer import OuterStep
-
-Penalty = Callable[[Params], Params]
-"""A penalty's proximal operator: it pulls the parameters that a step proposes."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,6 @@ class Method:
         *,
         step_scale: float = 1.0,
         groups: Collection[str] | None = None,
-        penalty: Penalty | None = None,
     ) -> Params:
         """One inner step for each task: parameters [T, ...] in, new parameters out.
 
@@ -67,5 +63,4 @@ class Method:
             return params
         stepped = self.inner.step(self.policy, params, batch, names, step_scale)
         keeps_graph = any(value.requires_grad for value in params.values())
-        params = params | {k: stepped[k] if keeps_graph else stepped[k].detach() for k in names}
-        return penalty(params) if penalty else params
+        return params | {k: stepped[k] if keeps_graph else stepped[k].detach() for k in names}

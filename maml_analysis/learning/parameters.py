@@ -24,8 +24,23 @@ def of_tasks(params: Params, tasks: slice | Tensor) -> Params:
     return {name: value[tasks] for name, value in params.items()}
 
 
+def as_one_task(params: Params) -> Params:
+    """Under a task axis of length 1."""
+    return {name: value[None] for name, value in params.items()}
+
+
+def of_one_task(params: Params, task: int = 0) -> Params:
+    """Without the task axis."""
+    return {name: value[task] for name, value in params.items()}
+
+
 def detached(params: Params) -> Params:
     return {name: value.detach() for name, value in params.items()}
+
+
+def copied(params: Params) -> Params:
+    """Each in its own memory, as if read from a file: alignment can decide the rounding."""
+    return {name: value.detach().contiguous().clone() for name, value in params.items()}
 
 
 def joined(parts: Sequence[Params]) -> Params:

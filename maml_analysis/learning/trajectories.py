@@ -27,7 +27,15 @@ class Trajectories(NamedTuple):
     truncated: np.ndarray
 
     @classmethod
-    def of(cls, episodes: Episodes, tasks: Sequence[Task], family: Family, inputs: Inputs) -> Self:
+    def of(
+        cls,
+        episodes: Episodes,
+        tasks: Sequence[Task],
+        family: Family,
+        inputs: Inputs,
+        class_names: Sequence[str] | None = None,
+    ) -> Self:
+        """Classes are numbered as in `class_names`, by default those of the training split."""
         assert episodes.final_observations is not None and episodes.truncated is not None
         states, numbers = [], np.zeros((len(tasks), task_width(family)), dtype=np.float32)
         for index, task in enumerate(tasks):
@@ -36,7 +44,8 @@ class Trajectories(NamedTuple):
             states.append(_read(torch.from_numpy(observations), inputs).numpy())
             # A user's tasks may differ in length.
             numbers[index, : len(vector)] = vector[: numbers.shape[1]]
-        classes = np.array([family.classes("train").index(task.name) for task in tasks])
+        names = class_names or family.classes("train")
+        classes = np.array([names.index(task.name) for task in tasks])
         numbers = np.nan_to_num(numbers, posinf=0, neginf=0)
         return cls(
             np.stack(states), numbers, classes, episodes.rewards, episodes.mask, episodes.truncated

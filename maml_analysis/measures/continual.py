@@ -8,13 +8,19 @@ import numpy as np
 from maml_analysis.errors import InputError
 
 
-def continual_metrics(matrix: Any, baseline: Any = None) -> dict[str, float]:
+def continual_metrics(
+    matrix: Any, baseline: Any = None, curves: Any = None, alone: Any = None
+) -> dict[str, float]:
     """Metrics of R[i][j], the score on task j after training through task i.
 
     `baseline[j]` is the score before any training; only `fwt` needs it. `acc`, `bwt` and `fwt` are
     those of Lopez-Paz and Ranzato 2017, `dr_*` of Diaz-Rodriguez et al. 2018, and `forgetting*` of
     Chaudhry et al. 2018; docs/continual.md has the formulas. Cells off the diagonal may be missing,
     as NaN or by rows that end at the diagonal. A metric that needs one, or is undefined, is NaN.
+
+    `curves[j]` are the scores on task j at even intervals of its own training, from its start to
+    its end, and `alone[j]` those of a learner that meets only that task. With them come `auc`,
+    `auc_alone` and, for scores from 0 to 1, `transfer_auc` (Wolczyk et al. 2021, section 4.1).
     """
     scores = _square(matrix)
     tasks = len(scores)
@@ -25,6 +31,7 @@ def continual_metrics(matrix: Any, baseline: Any = None) -> dict[str, float]:
     dr_bwt = _mean((scores - learned)[np.tril_indices(tasks, -1)])
     in_unit_range = np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1
     return {
+        "learned": _mean(learned),
         "acc": _mean(final),
         "bwt": _mean((final - learned)[:-1]),
         "fwt": _mean(scores.diagonal(1) - before[1:]),
@@ -35,7 +42,28 @@ def continual_metrics(matrix: Any, baseline: Any = None) -> dict[str, float]:
         "dr_fwt": _mean(scores[np.triu_indices(tasks, 1)]),
         "forgetting": _mean([scores[j:-1, j].max() - final[j] for j in range(tasks - 1)]),
         "forgetting_all_rows": _mean([scores[:-1, j].max() - final[j] for j in range(tasks - 1)]),
+    } | ({} if curves is None and alone is None else _transfer(curves, alone, tasks))
+
+
+def _transfer(curves: Any, alone: Any, tasks: int) -> dict[str, float]:
+    """A task that is solved alone from the very start leaves no room, and is left out."""
+    both = [_curves(each, name, tasks) for each, name in ((curves, "curves"), (alone, "alone"))]
+    ours, theirs = (np.trapezoid(each, axis=1) / (each.shape[1] - 1) for each in both)
+    in_unit_range = all(((each >= 0) & (each <= 1)).all() for each in both)
+    has_room = (theirs < 1) & in_unit_range
+    return {
+        "auc": _mean(ours),
+        "auc_alone": _mean(theirs),
+        "transfer_auc": _mean((ours - theirs)[has_room] / (1 - theirs[has_room])),
     }
+
+
+def _curves(values: Any, name: str, tasks: int) -> np.ndarray:
+    curves = np.full((tasks, 2), np.nan) if values is None else _numbers(values, name)
+    if curves.ndim != 2 or len(curves) != tasks or curves.shape[1] < 2:
+        wanted = f"two or more scores for each of {tasks} tasks"
+        raise InputError(f"{name} must hold {wanted}, not have shape {curves.shape}")
+    return curves
 
 
 def _square(matrix: Any) -> np.ndarray:

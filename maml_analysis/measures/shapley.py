@@ -1,10 +1,64 @@
-"""Exact Shapley values."""
+"""Shapley values: exact for a few players, and sampled for more."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import combinations
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
+
+MOST_FOR_EXACT = 8
+USUAL_ORDERS = 64
+Worth = Callable[[frozenset[str]], np.ndarray]
+"""What a set of players achieves, as an array of any one shape."""
+
+
+class Shares(NamedTuple):
+    values: np.ndarray
+    """[player, ...]. They sum to the worth of all less the worth of none."""
+    draws: np.ndarray
+    """[draw, player, ...]: the independent estimates that were averaged; one if exact."""
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The standard error of each value that is due to sampling."""
+        count = len(self.draws)
+        spread = self.draws.std(axis=0, ddof=min(count - 1, 1))
+        return np.asarray(spread / np.sqrt(count))
+
+
+def shares(
+    players: Sequence[str], worth: Worth, rng: np.random.Generator, orders: int | None = None
+) -> Shares:
+    """Exact up to 8 players, unless a number of `orders` is asked for.
+
+    Otherwise, each player's mean contribution as it joins in random orders (Castro et al. 2009).
+    Each order is also played backwards, which cancels the interactions of pairs.
+    """
+    if orders is None and len(players) <= MOST_FOR_EXACT:
+        exact = shapley_values(players, {some: worth(some) for some in coalitions(players)})
+        values = np.array([exact[player] for player in players])
+        return Shares(values, values[None])
+    known = cache(worth)
+
+    def contributions(order: np.ndarray) -> np.ndarray:
+        joined = [frozenset(players[k] for k in order[:size]) for size in range(len(order) + 1)]
+        return np.diff([known(some) for some in joined], axis=0)[np.argsort(order)]
+
+    drawn = [rng.permutation(len(players)) for _ in range(_pairs(orders))]
+    draws = np.array([(contributions(order) + contributions(order[::-1])) / 2 for order in drawn])
+    return Shares(draws.mean(axis=0), draws)
+
+
+def evaluations(players: int, orders: int | None = None) -> int:
+    """How often `shares` calls `worth`, at most."""
+    is_exact = orders is None and players <= MOST_FOR_EXACT
+    return int(2**players if is_exact else min(2**players, 2 + 2 * _pairs(orders) * (players - 1)))
+
+
+def _pairs(orders: int | None) -> int:
+    return max(((orders or USUAL_ORDERS) + 1) // 2, 2)
 
 
 def coalitions(players: Sequence[str]) -> Iterator[frozenset[str]]:

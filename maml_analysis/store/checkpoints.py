@@ -3,7 +3,10 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -32,31 +35,46 @@ def saved_iterations(run: Path) -> list[int]:
 def save_checkpoint(run: Path, state: State) -> None:
     tensors = state.params | {_OPTIMIZER + name: value for name, value in state.optimizer.items()}
     tensors |= {_CRITIC + name: value for name, value in state.critic.items()}
-    tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
     record = {
         "iteration": state.iteration,
         "env_steps": state.env_steps,
         "parameters": list(state.params),
-        "sha256": parameters_digest(tensors),
     }
-    # One metadata entry, because several would be written in an arbitrary order.
-    content = safetensors.torch.save(tensors, {"maml_analysis": json.dumps(record)})
-    write_atomically(checkpoint_path(run, state.iteration), content)
+    save_tensors(checkpoint_path(run, state.iteration), tensors, record)
 
 
 def load_checkpoint(path: Path) -> State:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            record = json.loads((file.metadata() or {})["maml_analysis"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if record["sha256"] != parameters_digest(tensors):
-            raise ValueError("its checksum does not match")
+    tensors, record = load_tensors(path)
+    with _as_damage(path):
         params = {name: tensors.pop(name) for name in record["parameters"]}
         optimizer, critic = (
             {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
             for prefix in (_OPTIMIZER, _CRITIC)
         )
         return State(record["iteration"], record["env_steps"], params, optimizer, critic)
+
+
+def save_tensors(path: Path, tensors: Params, record: Mapping[str, Any]) -> None:
+    """With a record in JSON, and a checksum."""
+    tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
+    # One metadata entry, because several would be written in an arbitrary order.
+    metadata = {"maml_analysis": json.dumps({**record, "sha256": parameters_digest(tensors)})}
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def load_tensors(path: Path) -> tuple[Params, dict[str, Any]]:
+    with _as_damage(path), safetensors.safe_open(path, "pt") as file:
+        record = json.loads((file.metadata() or {})["maml_analysis"])
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if record["sha256"] != parameters_digest(tensors):
+            raise ValueError("its checksum does not match")
+    return tensors, record
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise DamagedCheckpointError(f"the checkpoint {path} is damaged: {error}") from None
 

@@ -34,11 +34,29 @@ PROVENANCE = (
 )
 """The keys of a record that differ between the seeds of one analysis."""
 _BEFORE_IT_WAS_RECORDED = {"full_rate_steps": 1, "standardized_by": "steps", "code": None}
+_BEFORE_THE_PPO_LEARNER: Record = {
+    **dict.fromkeys(("sequence", "steps_per_task", "probe_steps", "curve_points", "transfer")),
+    "learner": "inner",
+    "heads": "shared",
+    "reveal_task": False,
+    "ppo_settings": {},
+    "penalty": None,
+}
 
 
 def upgraded(record: Record) -> dict[str, Any]:
-    """With what the first release did, where it left that unsaid."""
+    """With what the first release did, where it left that unsaid.
+
+    Its remedies weighed their penalty otherwise, so their results never pass for today's.
+    """
+    if record.get("remedy") == "none" and "learner" not in record:
+        record = {**record, **_BEFORE_THE_PPO_LEARNER}
     return {**record, **{k: v for k, v in _BEFORE_IT_WAS_RECORDED.items() if k not in record}}
+
+
+def family_of(record: Record) -> str:
+    """What a result is filed under. A named sequence has tasks of its own."""
+    return "-".join(filter(None, [record["env"], record.get("sequence")]))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Doing a study's missing work, then drawing it."""
 
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -41,14 +42,39 @@ def pending(runs: Sequence[PlannedRun]) -> list[tuple[PlannedRun, list[PlannedAn
 def execute(
     runs: Sequence[PlannedRun], workers: int | None, scheduler: str | None
 ) -> Iterator[tuple[PlannedRun, Finished]]:
-    """Each run with its analyses is one job. Runs that others need are trained first."""
-    needed, said = {folder for run in runs for folder in run.needs}, {}
-    for run in runs:
-        if run.folder in needed and not run.is_trained:
-            ((_, finished),) = _as_finished([replace(run, analyses=[])], workers, scheduler)
-            said[run.folder] = finished.warnings  # A failure shows again below.
-    for run, finished in _as_finished(runs, workers, scheduler):
-        yield run, finished._replace(warnings=[*said.get(run.folder, ()), *finished.warnings])
+    """A run with its analyses is one job, but a long analysis is a job of its own.
+
+    Runs that other jobs need are trained first.
+    """
+    needed = {folder for run in runs for folder in run.needs}
+    said: dict[Path, list[str]] = defaultdict(list)
+    failures: dict[Path, list[str]] = defaultdict(list)
+    waves = [[run] for run in runs if run.folder in needed]
+    waves.append([run for run in runs if any(each.long for each in run.analyses)])
+    for wave in waves:
+        untrained = [replace(run, analyses=[]) for run in wave if not run.is_trained]
+        for run, finished in _as_finished(untrained, workers, scheduler) if untrained else ():
+            said[run.folder] += finished.warnings  # A failure shows again below.
+    jobs = sorted((job for run in runs for job in _jobs(run)), key=_long_steps, reverse=True)
+    whole, left = {run.folder: run for run in runs}, Counter(job.folder for job in jobs)
+    for job, finished in _as_finished(jobs, workers, scheduler):
+        said[job.folder] += finished.warnings
+        failures[job.folder] += filter(None, [finished.failure])
+        left[job.folder] -= 1
+        if not left[job.folder]:
+            failure = "; ".join(dict.fromkeys(failures[job.folder])) or None
+            yield whole[job.folder], Finished(failure, list(dict.fromkeys(said[job.folder])))
+
+
+def _jobs(run: PlannedRun) -> list[PlannedRun]:
+    long = [each for each in run.analyses if each.long and run.is_trained]
+    rest = replace(run, analyses=[each for each in run.analyses if each not in long])
+    apart = [replace(run, analyses=[each]) for each in long]
+    return [*apart, rest] if rest.analyses or not apart else apart
+
+
+def _long_steps(job: PlannedRun) -> int:
+    return sum(each.steps for each in job.analyses if each.long)
 
 
 def _as_finished(

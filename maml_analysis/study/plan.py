@@ -149,8 +149,10 @@ def _planned(entry: AnalysisEntry, run: PlannedRun, ahead: _Foresight) -> Planne
     subject = open_subject(run.folder, parsed, ahead)
     # As parsed, so that a worker gets the user's code with the hash that it has here.
     settings = {key: getattr(parsed, key) for key in settings}
-    steps = round(prepare(entry.name, subject).work.episodes * subject.family.max_path_length)
-    return PlannedAnalysis(entry.name, settings, settings_record(subject), steps)
+    work = prepare(entry.name, subject).work
+    steps = round(work.episodes * subject.family.max_path_length)
+    record = settings_record(subject) | dict(work.inputs)
+    return PlannedAnalysis(entry.name, settings, record, steps, work.long)
 
 
 def _check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) -> None:

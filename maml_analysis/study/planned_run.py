@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from maml_analysis.analyses.analysis import LongWork
 from maml_analysis.api.analyses import current_tables
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.training import TrainConfig
@@ -27,6 +28,7 @@ class PlannedAnalysis(NamedTuple):
     """The settings as they will be recorded."""
     steps: int
     """Environment steps, if no episode ends early."""
+    long: LongWork | None = None
 
 
 @dataclass(frozen=True)

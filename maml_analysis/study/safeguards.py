@@ -12,7 +12,7 @@ from maml_analysis.errors import InputError
 from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.run import holds_run, open_run, run_id
 from maml_analysis.store.study_folder import REPORT, RUN_COLUMNS, StudyFolder
-from maml_analysis.store.tables import upgraded
+from maml_analysis.store.tables import family_of, upgraded
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 
 
@@ -51,14 +51,14 @@ def _agree(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
 def _runs_in(folder: StudyFolder, record: Mapping[str, Any]) -> int:
     with suppress(DamagedTableError):
         table = folder.read(record["tables"][0])
-        rows = table[(table["family"] == record["env"]) & (table["split"] == record["split"])]
+        rows = table[(table["family"] == family_of(record)) & (table["split"] == record["split"])]
         return int(rows.groupby(RUN_COLUMNS).ngroups)
     return 0
 
 
 def _runs_planned(analyses: Sequence[PlannedAnalysis], record: Mapping[str, Any]) -> int:
-    wanted = record["analysis"], record["env"], record["split"]
-    return sum((new.name, new.record["env"], new.record["split"]) == wanted for new in analyses)
+    wanted = record["analysis"], family_of(record), record["split"]
+    return sum((new.name, family_of(new.record), new.record["split"]) == wanted for new in analyses)
 
 
 def runs_that_are_gone(folder: StudyFolder) -> list[dict[str, Any]]:
@@ -78,7 +78,11 @@ def _planned_files(folder: StudyFolder, runs: Sequence[PlannedRun]) -> Iterator[
     parts = {(run.config.env, "test", ("metrics",)) for run in runs if run.config.num_iterations}
     for analysis in (each for run in runs for each in run.analyses):
         parts.add(
-            (analysis.record["env"], analysis.record["split"], analysis_named(analysis.name).tables)
+            (
+                family_of(analysis.record),
+                analysis.record["split"],
+                analysis_named(analysis.name).tables,
+            )
         )
     yield folder.path / REPORT
     for family, split, tables in parts:

@@ -1,7 +1,9 @@
 """What a study file says."""
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import product
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -12,6 +14,7 @@ from maml_analysis.config.base import Count, Index, Settings, as_list, given_onl
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.resolve import EDITION, PRESETS
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.user_code.reference import as_named, short_name
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 MAX_RUNS = 5000
@@ -58,7 +61,28 @@ def _analysis_entries(value: Any) -> list[AnalysisEntry]:
     """Names, or `name: settings` pairs, in a list or a mapping."""
     items = [] if value is None else _items(value)
     pairs = [pair for i in items for pair in (i.items() if isinstance(i, dict) else [(i, None)])]
-    return [_analysis_entry(str(name).replace("-", "_"), _mapping(given)) for name, given in pairs]
+    return [
+        _analysis_entry(str(name).replace("-", "_"), settings)
+        for name, given in pairs
+        for settings in _swept(_mapping(given))
+    ]
+
+
+def _swept(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The settings at each point of their `sweep`, tagged with its values other than `none`."""
+    sweep = {key: _items(values) for key, values in _mapping(settings.pop("sweep", None)).items()}
+    for key in sweep:
+        if key in settings or not sweep[key]:
+            raise ValueError(
+                f"the sweep of {key} needs values, and {key} must not be set beside it"
+            )
+    for values in product(*sweep.values()):
+        words = (short_name(str(as_named(v) if callable(v) else v)) for v in values if v != "none")
+        words = (re.sub(r"[^a-z0-9.]+", "-", word.lower()).strip("-") for word in words)
+        tag = "-".join(
+            str(word) for word in (settings.get("tag"), *words) if word not in (None, "")
+        )
+        yield settings | dict(zip(sweep, values, strict=True)) | {"tag": tag or None}
 
 
 def _analysis_entry(name: str, settings: dict[str, Any]) -> AnalysisEntry:

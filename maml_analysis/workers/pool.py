@@ -36,6 +36,11 @@ _for_this_workers_life = ExitStack()
 _ATTEMPTS = 3
 
 
+def check_cancelled() -> None:
+    if is_cancelled.get()():
+        raise Cancelled
+
+
 class Workers:
     """A context in which `count` cores (by default all) run jobs. Processes start on first use."""
 
@@ -84,8 +89,7 @@ class Workers:
         """(index, result) pairs as jobs finish. The jobs of a worker that dies are run again."""
         if self.count == 1 or len(jobs) == 1:
             for index, job in enumerate(jobs):
-                if is_cancelled.get()():
-                    raise Cancelled
+                check_cancelled()
                 yield index, job()
             return
         waiting = dict(enumerate(jobs))

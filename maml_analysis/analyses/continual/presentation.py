@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from maml_analysis.report import Colours, Summary
 
 
-HEADLINE_METRICS = ("acc", "bwt", "fwt", "forgetting")
+HEADLINE_METRICS = ("learned", "acc", "forgetting", "bwt", "fwt", "transfer_auc")
 
 
 def _first_order(table: pd.DataFrame) -> pd.DataFrame:
@@ -133,6 +133,25 @@ def drift(table: pd.DataFrame, colours: Colours) -> Figure:
         panel.set(title=f"{method}, sequential", ylabel="return lost on that task")
         panel.set(xlabel=f"{measure} since the task was learned")
     return report.finish(figure)
+
+
+def nothing_to_forget(matrix: pd.DataFrame) -> str | None:
+    """A caution, if the tasks were no better when just learned than before the sequence."""
+    rows = matrix[matrix["protocol"] == "sequential"]
+    before, learned = rows[rows["stage"] == 0], rows[rows["stage"] == rows["eval_task"] + 1]
+    if rows["eval_task"].nunique() < 2:
+        return None
+    score = report.filled(rows, ("return", "success"))[-1]
+    start, end = before[score].mean(), learned[score].mean()
+    if score == "success":
+        is_learned = end - start > 0.1 or end > 0.9
+    else:
+        errors = [each.reindex(columns=["return_error"]) for each in (before, learned)]
+        is_learned = end - start > 2 * sum((e**2).sum().item() for e in errors) ** 0.5 / len(before)
+    if is_learned:
+        return None
+    evidence = f"their {score} was {start:.3g} before the sequence, and {end:.3g} when just learned"
+    return f"the tasks were not learned, so there was nothing to forget: {evidence}"
 
 
 def lines(tables: Tables) -> Iterator[str]:

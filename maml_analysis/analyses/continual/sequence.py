@@ -1,7 +1,7 @@
 """Which tasks a continual analysis meets, and in which orders."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.config.base import LIMITS
@@ -11,14 +11,41 @@ from maml_analysis.instruments.subject import Subject
 from maml_analysis.seeding import derive_seed, generator
 
 _Subject = Subject[ContinualSettings]
+_EASY_CLASSES = ("window-open", "button-press", "faucet-open", "handle-press", "drawer-close")
+"""A test of plasticity is short, so its class must be one that is learned at once."""
 
 
-def task_sequence(subject: _Subject) -> list[Task]:
+class SequenceTask(NamedTuple):
+    """The two differ for a whole class, which is scored on other goals than it is learned on."""
+
+    learned_on: Task
+    scored_on: Task
+
+
+def task_sequence(subject: _Subject) -> list[SequenceTask]:
     settings = subject.settings
     if settings.tasks:
-        return [named_task(subject, name) for name in settings.tasks]
+        return [
+            _whole_class(subject, name) or _fixed(named_task(subject, name))
+            for name in settings.tasks
+        ]
     classes = len(subject.classes)
-    return subject.requested_tasks(classes if classes > 1 else 5)
+    drawn = subject.requested_tasks(classes if classes > 1 else 5)
+    # With one class, as in ML1, a sequence is of its goals.
+    return [(classes > 1 and _whole_class(subject, task.name)) or _fixed(task) for task in drawn]
+
+
+def _fixed(task: Task) -> SequenceTask:
+    return SequenceTask(task, task)
+
+
+def _whole_class(subject: _Subject, name: Any) -> SequenceTask | None:
+    """Inner steps adapt to one goal. PPO learns a class, unless a goal of it is named."""
+    is_class = isinstance(name, str) and name[:1].isalpha() and ":" not in name
+    if subject.settings.learner != "ppo" or not is_class:
+        return None
+    train, test = (subject.family.whole_class(name, split) for split in ("train", "test"))
+    return SequenceTask(train, test) if train and test else None
 
 
 def orders(subject: _Subject, tasks: int) -> dict[int, list[int]]:
@@ -29,21 +56,25 @@ def orders(subject: _Subject, tasks: int) -> dict[int, list[int]]:
     """
     settings, run_seed = subject.settings, subject.config.seed
     usual = 2 if subject.family.costly else 3
-    count = settings.orders or (1 if settings.tasks else usual)
+    count = settings.orders or (1 if settings.tasks or settings.learner == "ppo" else usual)
     rng = generator(settings.seed, "orders", *([run_seed] if run_seed else []))
     found = [list(range(tasks))] if settings.tasks or not run_seed else []
     found += [rng.permutation(tasks).tolist() for _ in range(count - len(found))]
     return dict(enumerate(found, start=run_seed * count))
 
 
-def fresh_task(subject: _Subject, order_id: int, sequence: list[Task]) -> Task:
+def fresh_task(subject: _Subject, order_id: int, sequence: list[SequenceTask]) -> SequenceTask:
     """A task outside the sequence, where the family has one."""
+    met = [repr(task.scored_on) for task in sequence]
+    if any(task.learned_on is not task.scored_on for task in sequence):
+        easy = [found for name in _EASY_CLASSES if (found := _whole_class(subject, name))]
+        return next((task for task in easy if repr(task.scored_on) not in met), easy[0])
     seed = derive_seed(subject.settings.seed, "fresh", order_id)
     drawn = [
         subject.family.sample_tasks(1, seed + attempt, subject.split, subject.settings.classes)[0]
         for attempt in range(5)
     ]
-    return next((task for task in drawn if repr(task) not in map(repr, sequence)), drawn[0])
+    return _fixed(next((task for task in drawn if repr(task) not in met), drawn[0]))
 
 
 def named_task(subject: Subject[Any], name: Any) -> Task:

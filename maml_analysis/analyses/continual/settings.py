@@ -2,10 +2,61 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from maml_analysis.config.analyses import AnalysisSettings
-from maml_analysis.config.base import Count, NonNegative, Several
+from maml_analysis.config.analyses import AnalysisSettings, OwnCode
+from maml_analysis.config.base import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Settings,
+    Several,
+    with_underscores,
+)
+from maml_analysis.config.family import Arguments
+
+_CW10 = (
+    *("hammer", "push-wall", "faucet-close", "push-back", "stick-pull", "handle-press-side"),
+    *("push", "shelf-place", "window-close", "peg-unplug-side"),
+)
+SEQUENCES: dict[str, dict[str, Any]] = {
+    "short": {
+        "tasks": ("button-press-topdown", "door-open", "plate-slide", "door-close"),
+        "steps_per_task": 160_000,
+    },
+    "cw10": {"tasks": _CW10, "steps_per_task": 600_000},
+    "cw20": {"tasks": 2 * _CW10, "steps_per_task": 600_000},
+}
+"""Meta-World's classes. cw10 and cw20 are those of Continual World (Wolczyk et al. 2021)."""
+_THEIR_PROTOCOL = {
+    "learner": "ppo",
+    "heads": "per-task",
+    "reveal_task": True,
+    "max_path_length": 200,
+}
+
+
+class PpoSettings(Settings):
+    """The same from any run, so that starting points can be compared."""
+
+    batch_steps: Count = 2000
+    outer_lr: Positive = 7e-4
+    ppo_epochs: Count = 6
+    minibatches: Count = 8
+    ppo_clip_ratio: Positive = 0.2
+    max_grad_norm: NonNegative = 1.0
+    gae_lambda: Fraction = 0.9
+    critic_lr: Positive = 1e-3
+    critic_epochs: Count = 4
+    # These say what is maximised, and are the run's own unless given.
+    gamma: Fraction | None = None
+    entropy_bonus: NonNegative | None = None
+    saturation_penalty: NonNegative | None = None
+
+
+def _checked_for_ppo(given: dict[str, Any]) -> dict[str, Any]:
+    return PpoSettings.parse(with_underscores(given)).model_dump(exclude_unset=True)
 
 
 def _one_or_more(tasks: Any) -> Any:
@@ -17,7 +68,7 @@ def _one_or_more(tasks: Any) -> Any:
 
 
 class ContinualSettings(AnalysisSettings):
-    """Adapt to tasks in sequence, and score all of them after each."""
+    """Learn tasks in sequence, and score all of them on the way."""
 
     n_tasks: Annotated[Count, Field(le=1000)] | None = None
     """Tasks in the sequence; by default one of each class, or 5."""
@@ -27,23 +78,53 @@ class ContinualSettings(AnalysisSettings):
         None
     )
     """The sequence itself: [0.4,-0.4], a class, or door-close-v3:2 for the third drawn."""
+    sequence: Literal["short", "cw10", "cw20"] | None = None
+    """Meta-World classes by PPO, with the goal shown, a head for each and 200-step episodes."""
+    learner: Literal["inner", "ppo"] = "inner"
+    """How a task is learned: by the run's inner steps, or by PPO on all layers."""
+    steps_per_task: Count | None = None
+    """PPO's environment steps on each task; by default 100,000, or a named sequence's own."""
+    ppo_settings: Annotated[Arguments, AfterValidator(_checked_for_ppo)] = {}  # noqa: RUF012
+    """As in outer_lr=0.001 batch_steps=4000. docs/continual.md lists them."""
+    probe_steps: Count | None = None
+    """PPO's steps in each test of plasticity or recovery; by default a tenth, at most 20,000."""
+    heads: Literal["shared", "per-task"] = "shared"
+    """Whether each task has a head and a critic of its own."""
+    reveal_task: bool = False
+    """Show Meta-World's goal, in the three numbers that are otherwise zero."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (
         "sequential",
     )
     """One learner through all tasks, or each task from the meta-policy; or both."""
     orders: Count | None = None
-    """Orders, drawn afresh for each training seed. By default 3; Meta-World 2; --tasks 1."""
+    """Orders, drawn afresh for each training seed. By default 3; Meta-World 2; --tasks or ppo 1."""
+    curve_points: Count | None = None
+    """Times that all tasks are scored during each one; by default 1, or 4 under ppo."""
+    transfer: bool | None = None
+    """Also learn each task alone, for transfer_auc. By default under ppo, except in Meta-World."""
     normalize: bool = False
     """Also give the metrics of returns divided by each task's largest magnitude."""
-    remedy: Literal["none", "ewc", "rehearsal"] = "none"
-    """A penalty against forgetting, under the sequential protocol."""
-    penalty: NonNegative = 10.0
-    """The remedy's weight."""
+    remedy: OwnCode = "none"
+    """none, l2, ewc, mas, packnet, rehearsal, shrink-perturb, redo, or your own as file.py:name."""
+    penalty: NonNegative | None = None
+    """The remedy's strength; by default its own. 0 turns it off."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_sequences_own(cls, given: dict[str, Any]) -> dict[str, Any]:
+        name = given.get("sequence")
+        if not isinstance(name, str) or name not in SEQUENCES:
+            return given
+        for key in given.keys() & {"tasks", "n_tasks", "goals_per_class", "classes"}:
+            raise ValueError(f"give sequence or {key}, not both")
+        return _THEIR_PROTOCOL | SEQUENCES[name] | given
 
     @model_validator(mode="after")
-    def _remedy_can_act(self) -> Self:
-        if self.remedy != "none" and self.adapt_steps == 1:
-            raise ValueError("a remedy does not act on a task's first step: raise adapt_steps")
+    def _can_act(self) -> Self:
         if self.remedy != "none" and "sequential" not in self.protocol:
             raise ValueError("a remedy acts under the sequential protocol only")
+        if self.sequence and self.learner != "ppo":
+            raise ValueError(
+                "a named sequence is of whole classes, which only the ppo learner learns"
+            )
         return self

@@ -1,93 +1,176 @@
 """The continual analysis: one pass for each protocol and order, and the metrics of each."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from maml_analysis.analyses.analysis import Work
-from maml_analysis.analyses.continual.learner import Pass
+from maml_analysis.analyses.analysis import LongWork, Work
+from maml_analysis.analyses.continual.alone import Alone
+from maml_analysis.analyses.continual.journal import (
+    FOLDER,
+    PROGRESS,
+    Journal,
+    RunJournal,
+    fingerprint,
+    share_done,
+)
+from maml_analysis.analyses.continual.lesson import Lesson, Scorer
+from maml_analysis.analyses.continual.passes import Pass
+from maml_analysis.analyses.continual.presentation import nothing_to_forget
 from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
 from maml_analysis.analyses.continual.settings import ContinualSettings
-from maml_analysis.envs.family import Task
+from maml_analysis.analyses.continual.setup import Setup, check, ppo_values, set_up
+from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.subject import Row, Subject, Tables
-from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.continual import continual_metrics
-from maml_analysis.seeding import derive_seed
+from maml_analysis.measures.shapley import evaluations
+from maml_analysis.store.files import safe_name
+from maml_analysis.user_code.reference import Reference, short_name
 from maml_analysis.workers import Workers
 
-_TABLES = ("matrix", "progress", "recovery", "plasticity", "drift")
+_TABLES = ("matrix", "progress", "recovery", "plasticity", "drift", "curve", "attribution")
+_SCORES = ("return", "success")
+
+
+def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
+    subject, tasks, score = setup.subject, task_sequence(setup.subject), Scorer(setup.subject)
+    # A repeated task keeps its first number, and with it the noise that it is scored under.
+    names = [repr(task) for task in tasks]
+    lessons = [Lesson.of(setup, task, names.index(repr(task))) for task in tasks]
+    passes = []
+    for protocol in dict.fromkeys(setup.settings.protocol):
+        for number, (order_id, order) in enumerate(orders(subject, len(tasks)).items()):
+            own = [lessons[index] for index in order]
+            fresh = Lesson.of(setup, fresh_task(subject, order_id, tasks), order_id, "fresh")
+            journal = _journal(setup, own, fresh, protocol, number, order_id)
+            passes.append(Pass(setup, own, fresh, protocol, number, order_id, journal, score))
+    distinct = {lesson.scoring.first: lesson for lesson in lessons}.values()
+    return passes, [Alone(setup, lesson) for lesson in distinct if setup.learns_alone_too]
+
+
+def _journal(
+    setup: Setup, lessons: list[Lesson], fresh: Lesson, protocol: str, order: int, order_id: int
+) -> Journal:
+    if not setup.is_long:
+        return Journal()
+    settings, remedy = setup.settings, setup.settings.remedy
+    digest = fingerprint(
+        setup,
+        [(each.learning.tasks, each.scoring.first) for each in (*lessons, fresh)],
+        (protocol, order, order_id, settings.heads, setup.scored_updates),
+        (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
+        setup.steps_of(setup.probe),
+    )
+    words = [
+        settings.sequence,
+        settings.tag or short_name(remedy).lower(),
+        protocol,
+        f"order{order}",
+    ]
+    name = safe_name("-".join(word for word in words if word and word != "sequential"))
+    folder = setup.subject.folder / FOLDER / f"{name}-{digest}"
+    return RunJournal(folder, setup, [each.task.name for each in lessons])
 
 
 def plan(subject: Subject[ContinualSettings]) -> Work:
-    settings, sequence = subject.settings, task_sequence(subject)
+    setup, settings = set_up(subject), subject.settings
+    passes, alone = _jobs(setup)
+    sequence = passes[0].sequence
     if settings.tasks:
-        subject.family.check_tasks(sequence)
+        setup.subject.family.check_tasks([lesson.task for lesson in sequence])
         settings.warn_if_given(["n_tasks", "goals_per_class"], "a sequence that --tasks lists")
-    if settings.remedy == "none":
-        settings.warn_if_given(["penalty"], "continual without a remedy")
-    n, scored, adapting = len(sequence), settings.eval_episodes, subject.episodes_to_adapt
-    episodes = len(set(settings.protocol)) * n * (adapting + (n + subject.steps - 1) * scored)
-    if "sequential" in settings.protocol:
-        plasticity, recovery = adapting + 2 * scored, subject.episodes_per_step + scored
-        episodes += (n + 1) * plasticity + (n - 1) * recovery
-    return Work(n, n * scored + episodes * len(orders(subject, n)))
+    check(setup, len(sequence))
+    sizes = [_episodes(setup, len(sequence), each.protocol) for each in passes]
+    one_task = setup.steps_of(setup.learner) / subject.family.max_path_length
+    scorings = 1 if setup.is_long else setup.learner.updates + 1
+    episodes = sum(sizes) + len(alone) * (one_task + scorings * settings.eval_episodes)
+    resolved: dict[str, Any] = {"penalty": setup.penalty if settings.remedy != "none" else None}
+    if not setup.is_long:
+        return Work(len(sequence), episodes, resolved)
+    resolved |= {
+        "steps_per_task": setup.steps_of(setup.learner),
+        "ppo_settings": ppo_values(subject),
+    }
+    folders = [each.journal.folder for each in passes if isinstance(each.journal, RunJournal)]
+    weights = {folder / PROGRESS: size for folder, size in zip(folders, sizes, strict=True)}
+    weights |= {each.progress_file: one_task for each in alone}
+    return Work(len(sequence), episodes, resolved, LongWork(folders, partial(share_done, weights)))
+
+
+def _episodes(setup: Setup, tasks: int, protocol: str) -> float:
+    """Of one pass, at most."""
+    between = 0 if setup.is_long else setup.learner.updates - 1
+    scorings = 1 + tasks + tasks * (tasks * len(setup.scored_updates) + between + 1)
+    steps = tasks * setup.steps_of(setup.learner)
+    if protocol == "sequential":
+        moving = set(setup.learner.method.groups)
+        moving -= {setup.subject.policy.network.head} if setup.has_own_heads else set()
+        scorings += 2 * tasks + 1 + (tasks - 1) * (1 + max(evaluations(len(moving)) - 2, 0))
+        steps += (tasks + 1) * setup.steps_of(setup.probe)
+        steps += (tasks - 1) * setup.steps_of(setup.refresher)
+    return scorings * setup.settings.eval_episodes + steps / setup.subject.family.max_path_length
 
 
 def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
-    settings, tasks = subject.settings, task_sequence(subject)
-
-    def alone(task: Task, number: int, stream: str) -> TaskGroup:
-        seed = derive_seed(settings.seed, stream, number)
-        return TaskGroup(subject.method, subject.family, [task], [seed], number)
-
-    # A repeated task keeps its first number, and with it the noise that it is scored under.
-    names = [repr(task) for task in tasks]
-    groups = [alone(task, names.index(repr(task)), "episodes") for task in tasks]
-    # Every pass begins with the same scores.
-    distinct = {group.first: group for group in groups}
-    jobs = [partial(subject.score, each, each.start(subject.params)) for each in distinct.values()]
-    first_scores = {[*distinct][index]: episodes for index, episodes in workers.as_finished(jobs)}
-    passes = [
-        Pass(
-            subject,
-            [groups[index] for index in order],
-            [first_scores[groups[index].first] for index in order],
-            alone(fresh_task(subject, order_id, tasks), order_id, "fresh"),
-            protocol,
-            number,
-            order_id,
-        )
-        for protocol in dict.fromkeys(settings.protocol)
-        for number, (order_id, order) in enumerate(orders(subject, len(tasks)).items())
-    ]
-    parts = workers.run(passes)
+    settings = subject.settings
+    passes, alone = _jobs(set_up(subject))
+    # A single-task run that another analysis is making is waited for last.
+    results: list[Any] = workers.run(
+        [*passes, *(partial(each.curve, wait=False) for each in alone)]
+    )
+    parts, curves = results[: len(passes)], results[len(passes) :]
     tables = {name: subject.table(part.get(name, []) for part in parts) for name in _TABLES}
-    tables["matrix"]["trained_task"] = tables["matrix"]["trained_task"].astype("Int64")
-    tables["metrics"] = subject.table([_metric_rows(tables["matrix"], settings.normalize)])
-    return {
-        f"continual_{name}": table.assign(remedy=settings.remedy) for name, table in tables.items()
+    for name in ("matrix", "curve"):
+        tables[name]["trained_task"] = tables[name]["trained_task"].astype("Int64")
+    by_id: dict[int, Any] = {
+        each.lesson.scoring.first: got or each.curve()
+        for each, got in zip(alone, curves, strict=True)
     }
+    progress = tables["progress"]
+    for score in _SCORES:
+        places = zip(progress["task_id"], progress["step"], strict=True)
+        progress[f"{score}_alone"] = [
+            by_id[k][step][score] if by_id else math.nan for k, step in places
+        ]
+    tables["metrics"] = subject.table(
+        [_metric_rows(tables["matrix"], progress, settings.normalize)]
+    )
+    if caution := nothing_to_forget(tables["matrix"]):
+        warnings.warn(caution, RunWarning, stacklevel=1)
+    remedy = short_name(settings.remedy)
+    return {f"continual_{name}": table.assign(remedy=remedy) for name, table in tables.items()}
 
 
-def _metric_rows(matrix: pd.DataFrame, normalize: bool) -> Iterator[Row]:
+def _metric_rows(matrix: pd.DataFrame, progress: pd.DataFrame, normalize: bool) -> Iterator[Row]:
     keys = ["protocol", "order", "order_id"]
-    for (protocol, *order), rows in matrix.groupby(keys, sort=False):
-        scores = {
-            score: rows.pivot(index="stage", columns="eval_task", values=score).to_numpy()
-            for score in ("return", "success")
+    for key, rows in matrix.groupby(keys, sort=False):
+        own = progress.groupby(keys).get_group(key)
+        arrays = {
+            score: (
+                rows.pivot(index="stage", columns="eval_task", values=score).to_numpy(),
+                own.pivot(index="step", columns="eval_task", values=score).to_numpy(),
+                own.pivot(index="step", columns="eval_task", values=f"{score}_alone").to_numpy(),
+            )
+            for score in _SCORES
         }
         if normalize:
-            largest = np.abs(scores["return"]).max(axis=0)
-            scores["normalized_return"] = scores["return"] / np.where(largest > 0, largest, 1.0)
-        for score, values in scores.items():
+            largest = np.abs(arrays["return"][0]).max(axis=0)
+            divisor = np.where(largest > 0, largest, 1.0)
+            arrays["normalized_return"] = tuple(each / divisor for each in arrays["return"])
+        for score, (values, curves, alone) in arrays.items():
             missing = np.isnan(values).all()
             values = np.nan_to_num(values)
-            for metric, value in continual_metrics(values[1:], values[0]).items():
+            for metric, value in continual_metrics(
+                values[1:], values[0], curves.T, alone.T
+            ).items():
                 # A learner that is reset has kept nothing that it could forget.
-                meaningless = protocol == "reset" and metric.startswith(("forgetting", "dr_rem"))
-                labels = dict(zip(keys, (protocol, *order), strict=True))
-                labels |= {"score": score, "metric": metric}
+                meaningless = key[0] == "reset" and metric.startswith(("forgetting", "dr_rem"))
+                # Only success is known to end at 1.
+                meaningless |= metric == "transfer_auc" and score != "success"
+                labels = dict(zip(keys, key, strict=True)) | {"score": score, "metric": metric}
                 yield labels | {"value": math.nan if missing or meaningless else value}

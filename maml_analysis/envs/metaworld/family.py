@@ -1,8 +1,8 @@
 """The ML1, ML10 and ML45 families."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import mujoco
 import numpy as np
@@ -11,7 +11,7 @@ from maml_analysis.envs.family import Family, Simulation, Task
 from maml_analysis.envs.features import Features
 from maml_analysis.envs.metaworld.fast import FastEpisodes, goal_of
 from maml_analysis.envs.metaworld.features import GOAL, relative_features
-from maml_analysis.envs.metaworld.goals import PACKAGED_SEED, class_names, goals
+from maml_analysis.envs.metaworld.goals import ALL_CLASSES, PACKAGED_SEED, class_names, goals
 from maml_analysis.envs.metaworld.stock import StockEpisodes
 from maml_analysis.envs.physics import check_stable
 from maml_analysis.errors import InputError, unknown_name
@@ -25,11 +25,16 @@ class MetaWorld(Family):
     """A Sawyer arm on a table. A task is a class and one of its 50 `rand_vec`s for the split.
 
     The goal is zeroed in the 39 observed numbers. Rewards are Meta-World's v2, and an episode
-    succeeds if any step does. `reveal_task` shows the goal and a one-hot of the class.
+    succeeds if any step does. `show_goal` fills the goal in, and `reveal_task` also appends a
+    one-hot of the class.
+
+    A task with a split's name in place of the `rand_vec` is a whole class, any of the 50. Each of
+    its episodes draws one of ML1's goals for that split.
     """
 
     max_path_length: int = _LONGEST_EPISODE
     one_hot: bool = False
+    show_goal: bool | None = None
     stock_stepping: bool = False
     benchmark_seed: int = PACKAGED_SEED
     reward_version: str = "v2"
@@ -39,6 +44,7 @@ class MetaWorld(Family):
     costly = True
     episodes_per_job = 1
     state_size = 39
+    goal_numbers = GOAL
     action_size = 4
     task_size = 0  # The goal goes into the observation.
 
@@ -77,6 +83,32 @@ class MetaWorld(Family):
             raise InputError(f"name a task of {self.name} by its class, such as reach-v3")
         return Task(self._all_classes[0], params)
 
+    def whole_class(self, name: str, split: str) -> Task:
+        name = name if name.endswith("-v3") else f"{name}-v3"
+        if name not in ALL_CLASSES:
+            raise unknown_name("Meta-World class", name, ALL_CLASSES)
+        return Task(name, split)
+
+    def episode_tasks(self, task: Task, episodes: int, rng: np.random.Generator) -> list[Task]:
+        """Within a whole class, no goal comes again before all 50 have."""
+        if not isinstance(task.params, str):
+            if task.name not in self._all_classes:
+                raise unknown_name(f"class of {self.name}", task.name, self._all_classes)
+            return [task] * episodes
+        if task.params not in ("train", "test"):
+            raise InputError(f"a task of {task.name} is a list of numbers, not {task.params!r}")
+        deck = rng.permutation(
+            goals(f"ml1-{task.name}", self.benchmark_seed, task.params, task.name)
+        )
+        return [Task(task.name, deck[number % len(deck)]) for number in range(episodes)]
+
+    @property
+    def shows_goal(self) -> bool:
+        return bool(self.show_goal or self.reveal_task)
+
+    def with_goal_shown(self) -> Self:
+        return self if self.shows_goal else replace(self, show_goal=True)
+
     def _shown(self, task: Task) -> np.ndarray:
         names = self._all_classes if self.one_hot or self.reveal_task else []
         return np.array([name == task.name for name in names], dtype=float)
@@ -85,7 +117,7 @@ class MetaWorld(Family):
         return relative_features(self.observation_size)
 
     def revealed(self, task: Task, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not self.reveal_task:
+        if not (self.shows_goal or isinstance(task.params, str)):
             observations = observations.copy()
             observations[..., GOAL] = goal_of(task.name, tuple(np.ravel(task.params)))
         return observations, np.zeros(0)
@@ -93,20 +125,17 @@ class MetaWorld(Family):
     def start(
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
     ) -> Simulation:
-        for task in tasks:
-            if task.name not in self._all_classes:
-                raise unknown_name(f"class of {self.name}", task.name, self._all_classes)
-        return _Tables(self, tasks, episodes)
+        pairs = zip(tasks, rngs, strict=True)
+        return _Tables(self, [self.episode_tasks(task, episodes, rng) for task, rng in pairs])
 
 
 class _Tables(Simulation):
-    def __init__(self, family: MetaWorld, tasks: Sequence[Task], episodes: int) -> None:
-        super().__init__(len(tasks), episodes, family.max_path_length)
-        self._tasks = tasks
+    def __init__(self, family: MetaWorld, tasks: Sequence[Sequence[Task]]) -> None:
+        """`tasks` are [task][episode]."""
+        super().__init__(len(tasks), len(tasks[0]), family.max_path_length)
+        self._names = [own[0].name for own in tasks]
         kind = StockEpisodes if family.stock_stepping else FastEpisodes
-        self._tables = [
-            kind(task, episodes, family.max_path_length, family.reveal_task) for task in tasks
-        ]
+        self._tables = [kind(own, family.max_path_length, family.shows_goal) for own in tasks]
         self.observations = np.stack([table.observations for table in self._tables])
 
     def step(self, time: int, actions: np.ndarray) -> None:
@@ -116,7 +145,7 @@ class _Tables(Simulation):
 
     def finish(self) -> None:
         for index, table in enumerate(self._tables):
-            check_stable(table.worlds, self._tasks[index].name)
+            check_stable(table.worlds, self._names[index])
             self.rewards[index], self.successes[index] = table.scores()
 
     def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData]:

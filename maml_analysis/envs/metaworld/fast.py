@@ -1,5 +1,6 @@
-"""Episodes of one task with only physics in the loop. Rewards wait for the whole trajectory."""
+"""Episodes of one class with only physics in the loop. Rewards wait for the whole trajectory."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class _Reset(NamedTuple):
     body_pos: np.ndarray
     site_pos: np.ndarray
     state: np.ndarray
+    hand_target: np.ndarray
     observation: np.ndarray
     observation_bounds: tuple[np.ndarray, np.ndarray]
     mocap_bounds: tuple[np.ndarray, np.ndarray]
@@ -47,7 +49,8 @@ def _reset(name: str, params: tuple[float, ...], goal_visible: bool) -> _Reset:
         remembered=np.array(getattr(env, remembered) if remembered else np.nan),
     )
     bounds = (space.low, space.high), (env.mocap_low, env.mocap_high)
-    return _Reset(layout.body_pos, layout.site_pos, state, observation, *bounds, start)
+    hand_target = env.data.mocap_pos[0].copy()
+    return _Reset(layout.body_pos, layout.site_pos, state, hand_target, observation, *bounds, start)
 
 
 def goal_of(name: str, params: tuple[float, ...]) -> np.ndarray:
@@ -56,24 +59,30 @@ def goal_of(name: str, params: tuple[float, ...]) -> np.ndarray:
 
 
 class FastEpisodes:
-    def __init__(self, task: Task, episodes: int, horizon: int, goal_visible: bool) -> None:
-        self._reset = reset = _reset(task.name, tuple(np.ravel(task.params)), goal_visible)
-        self._class = CLASSES[task.name]
-        model = template(task.name)[1].model
-        self.layout = Layout(model, reset.body_pos, reset.site_pos)
+    """One episode for each of `tasks`, which are of one class."""
+
+    def __init__(self, tasks: Sequence[Task], horizon: int, goal_visible: bool) -> None:
+        self._resets = [_reset(t.name, tuple(np.ravel(t.params)), goal_visible) for t in tasks]
+        self._reset = reset = self._resets[0]  # Its bounds are the class's.
+        self._is_one_task = all(each is reset for each in self._resets)
+        self._class, episodes = CLASSES[tasks[0].name], len(tasks)
+        model = template(tasks[0].name)[1].model
+        self._layouts = [Layout(model, each.body_pos, each.site_pos) for each in self._resets]
+        self.layout = self._layouts[0]
         # The episodes take turns in one MjData, which then stays in the processor's cache.
         self.worlds = [mujoco.MjData(model)]
         mujoco.mj_setState(model, self.worlds[0], reset.state, STATE)
         self._sensors = Sensors(self._class, self.worlds[0])
-        self._states = np.tile(reset.state, (episodes, 1))
+        self._states = np.stack([each.state for each in self._resets])
         self._arm = Arm(model, self.worlds[0])
-        self._targets = np.tile(self.worlds[0].mocap_pos, (episodes, 1))
+        self._targets = np.stack([each.hand_target for each in self._resets])
         self._readings = np.zeros((horizon, episodes, self._sensors.size))
         self._grips = np.zeros((horizon, episodes))
         self._gripped: list[bool] = []
         self._frames = np.zeros((horizon + 1, episodes, len(reset.observation)))
-        self._frames[:] = reset.observation
-        self._frames[1:, :, 2 * _FRAME :] = reset.start.target if goal_visible else 0.0
+        self._frames[:] = [each.observation for each in self._resets]
+        goals = [each.start.target for each in self._resets]
+        self._frames[1:, :, 2 * _FRAME :] = goals if goal_visible else 0.0
         self.observations = self._frames[0]
 
     def step(self, time: int, actions: np.ndarray) -> None:
@@ -83,7 +92,9 @@ class FastEpisodes:
         _clip(self._targets, *self._reset.mocap_bounds, out=self._targets)
         self._grips[time] = actions[:, 3]
         lanes = self._states, self._targets, actions[:, 3].tolist(), self._readings[time]
-        for state, target, grip, reading in zip(*lanes, strict=True):
+        for layout, state, target, grip, reading in zip(self._layouts, *lanes, strict=True):
+            if not self._is_one_task:
+                layout.apply()
             advance(state, target, grip)
             sensors.read_into(reading)
             if geom := self._class.gripped:
@@ -94,23 +105,31 @@ class FastEpisodes:
         _clip(now, *self._reset.observation_bounds, out=now)
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
-        parts = self._sensors.split(self._readings.swapaxes(0, 1))
+        """Rewards and success flags [episode, time]."""
+        if self._is_one_task:
+            return self._scores(slice(None), self._reset.start)
+        each = [self._scores(slice(n, n + 1), own.start) for n, own in enumerate(self._resets)]
+        rewards, successes = map(np.concatenate, zip(*each, strict=True))
+        return rewards, successes
+
+    def _scores(self, episodes: slice, start: Start) -> tuple[np.ndarray, np.ndarray]:
+        parts = self._sensors.split(self._readings.swapaxes(0, 1)[episodes])
         if self._class.gripped:
-            parts["gripped"] = np.reshape(self._gripped, self._grips.shape).T
-        seen = self._frames[1:].swapaxes(0, 1)
+            parts["gripped"] = np.reshape(self._gripped, self._grips.shape).T[episodes]
+        seen = self._frames[1:].swapaxes(0, 1)[episodes]
         trajectory = Trajectory(
             hand=seen[..., :3],
             opening=seen[..., 3],
             obj=seen[..., 4:7],
             turn=seen[..., 7:11],
             second=seen[..., 11:14],
-            grip=self._grips.T,
+            grip=self._grips.T[episodes],
             tcp=(parts["right_tip"] + parts["left_tip"]) / 2,
             left_pad_y=parts["left_pad"][..., 1],
             right_pad_y=parts["right_pad"][..., 1],
             extra=parts,
         )
-        return self._class.score(trajectory, self._reset.start)
+        return self._class.score(trajectory, start)
 
 
 def _clip(x: np.ndarray, low: Number, high: Number, out: np.ndarray | None = None) -> np.ndarray:

@@ -12,7 +12,8 @@ from maml_analysis.errors import unknown_name
 
 PACKAGED_SEED = 42
 _PACKAGED = Path(__file__).with_name("goals.npz")
-_BENCHMARKS = ("ml10", "ml45", *(f"ml1-{name}" for name in ALL_V3_ENVIRONMENTS))
+ALL_CLASSES = tuple(ALL_V3_ENVIRONMENTS)
+_BENCHMARKS = ("ml10", "ml45", *(f"ml1-{name}" for name in ALL_CLASSES))
 
 
 def class_names(benchmark: str, split: str) -> tuple[str, ...]:

@@ -53,6 +53,10 @@ def template(name: str) -> tuple[type, Layout]:
             pristine.apply()
             return pristine.model, mujoco.MjData(pristine.model)
 
+        def reset(self, *arguments: Any, **options: Any) -> Any:
+            self.draws = 0
+            return super().reset(*arguments, **options)
+
         def _get_state_rand_vec(self) -> Any:
             # A reset redraws until object and goal are apart, which a fixed vector may never be.
             self.draws += 1

@@ -1,4 +1,6 @@
-"""Episodes of one task through Meta-World's own `step`: the reference for the fast path."""
+"""Episodes of one class through Meta-World's own `step`: the reference for the fast path."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -7,19 +9,24 @@ from maml_analysis.envs.metaworld.scene import Layout, reset_env
 
 
 class StockEpisodes:
-    def __init__(self, task: Task, episodes: int, horizon: int, goal_visible: bool) -> None:
-        self._envs, first = zip(
-            *(reset_env(task, goal_visible) for _ in range(episodes)), strict=True
-        )
-        self.layout = Layout.of(self._envs[0].model)
+    """One episode for each of `tasks`."""
+
+    def __init__(self, tasks: Sequence[Task], horizon: int, goal_visible: bool) -> None:
+        self._envs, self._layouts, first, episodes = [], [], [], len(tasks)
+        for task in tasks:
+            env, observation = reset_env(task, goal_visible)
+            self._envs.append(env)
+            self._layouts.append(Layout.of(env.model))
+            first.append(observation)
+        self.layout = self._layouts[0]
         self.worlds = [env.data for env in self._envs]
         self.observations = np.stack(first)
         self._rewards = np.zeros((episodes, horizon))
         self._successes = np.zeros((episodes, horizon), dtype=bool)
 
     def step(self, time: int, actions: np.ndarray) -> None:
-        self.layout.apply()
         for episode, env in enumerate(self._envs):
+            self._layouts[episode].apply()
             self.observations[episode], reward, _, _, info = env.step(actions[episode])
             self._rewards[episode, time], self._successes[episode, time] = reward, info["success"]
 

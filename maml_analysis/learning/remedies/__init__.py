@@ -1,0 +1,1 @@
+"""Remedies against forgetting, and against the loss of plasticity."""

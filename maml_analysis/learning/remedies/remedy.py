@@ -1,0 +1,113 @@
+"""The hooks by which a remedy acts on a learner that meets tasks in sequence."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maml_analysis.learning.parameters import Params, as_one_task
+from maml_analysis.learning.part import Part
+from maml_analysis.learning.policy import Policy
+
+_DESCENT_STEPS, _HALVINGS = 10, 30
+
+
+class GradientStep(NamedTuple):
+    """The step that a learner has just taken."""
+
+    before: Params
+    """The parameters that it started from."""
+    states: Tensor
+    """[N, :]: the observations that the learner is learning from."""
+    progress: float
+    """The share of the task's updates that is done once the present one is, up to 1."""
+
+
+class Remedy(Part):
+    """Subclass this and write the hooks that you need. docs/extending.md has an example.
+
+    Parameters have no task axis here, and are never changed in place. Every task gets a new copy
+    of the remedy, so all that later tasks need goes into `memory`, which a resume restores.
+    """
+
+    default_penalty: ClassVar[float] = 1.0
+    """Where each task has its own head."""
+    shared_head_penalty: ClassVar[float | None] = None
+    """The default where tasks compete for one head, if that differs."""
+
+    # The learner sets these before it calls a hook.
+    policy: Policy
+    names: tuple[str, ...]
+    """The parameters that learn and that all tasks share."""
+    penalty: float
+    task: int
+    """The task's place in the sequence, from 0."""
+    tasks: int
+    """The length of the sequence."""
+    memory: dict[str, Tensor]
+    rng: np.random.Generator
+
+    def before_task(self, params: Params) -> Params:
+        """The parameters that the task starts from."""
+        return params
+
+    def loss(self, params: Params) -> Tensor | None:
+        """A number that the learner adds to its loss, times `penalty`; or None for nothing."""
+        return None
+
+    def after_step(self, params: Params, step: GradientStep) -> Params:
+        """The parameters to go on from, after each gradient step."""
+        return params
+
+    def after_task(self, params: Params, states: Tensor) -> None:
+        """Add to `memory`. `states` [N, :] are some that the task's last updates learned from."""
+
+    def recall(self, params: Params, task: int) -> Params:
+        """The parameters that act on an earlier `task`."""
+        return params
+
+    def check(self) -> None:
+        """Raise an `InputError` if it cannot work with this `policy` or `penalty`."""
+
+    def outputs(self, params: Params, states: Tensor) -> Tensor:
+        """[N, :] -> the action distribution's parameters [N, K]."""
+        return self.policy.outputs(as_one_task(params), states[None])[0]
+
+    @torch.enable_grad()
+    def gradients(self, params: Params) -> Params | None:
+        """Of `penalty` times `loss`, for `names`."""
+        leaves = {name: params[name].detach().requires_grad_() for name in self.names}
+        loss = self.loss(params | leaves) if leaves else None
+        if loss is None or not torch.is_tensor(loss) or not loss.requires_grad:
+            return None
+        found = torch.autograd.grad(self.penalty * loss, [*leaves.values()], materialize_grads=True)
+        return dict(zip(leaves, found, strict=True))
+
+    def pulled(self, proposed: Params, rates: dict[str, float]) -> Params:
+        """Towards the minimum of sum_k ||theta_k - proposed_k||^2 / (2 rates_k) + penalty * loss.
+
+        This is the implicit form of a gradient step on the penalty (Parikh and Boyd 2014, section
+        4.2), which no weight can make diverge. Each descent step is halved until the sum falls.
+        """
+        rates = {name: rate for name, rate in rates.items() if rate > 0}
+
+        def objective(params: Params) -> float:
+            moved = ((params[k] - proposed[k]).square().sum() / (2 * rates[k]) for k in rates)
+            return float(sum(moved) + self.penalty * (self.loss(params) or 0.0))
+
+        params, size = proposed, 1 / (1 + self.penalty * max(rates.values(), default=0.0))
+        for _ in range(_DESCENT_STEPS):
+            if (slopes := self.gradients(params)) is None:
+                break
+            current = objective(params)
+            way = {k: proposed[k] - params[k] - rate * slopes[k] for k, rate in rates.items()}
+            for _ in range(_HALVINGS):
+                tried = params | {name: params[name] + size * way[name] for name in way}
+                if objective(tried) < current:
+                    params, size = tried, 2 * size
+                    break
+                size /= 2
+            else:
+                break
+        return params
