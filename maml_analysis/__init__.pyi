@@ -153,10 +153,13 @@ def attribution(
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
+    controls: bool | None = None,
+    sufficiency: bool | None = None,
+    orders: int | None = None,
 ) -> DataFrame:
-    """Which layers earn the gain of adapting: Shapley values and the freezing test.
+    """Which layers earn the gain of adapting, and which could earn it alone.
 
-    It returns the table attribution. `run.table(name)` reads freezing.
+    It returns the table attribution. `run.table(name)` reads freezing, sufficiency.
     """
 
 def between_runs(
@@ -243,7 +246,7 @@ def continual(
 ) -> DataFrame:
     """Learn tasks in sequence, and score all of them on the way.
 
-    It returns the table continual_matrix. `run.table(name)` reads continual_progress, continual_metrics, continual_recovery, continual_plasticity, continual_drift.
+    It returns the table continual_matrix. `run.table(name)` reads continual_curve, continual_progress, continual_metrics, continual_recovery, continual_plasticity, continual_drift, continual_attribution.
     """
 
 def import_run(

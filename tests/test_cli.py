@@ -158,7 +158,7 @@ def test_flags_as_people_type_them(words, expected):
     assert parse(words.split())[1] == expected
 
 
-@pytest.mark.parametrize("words", ["train --env CartPole-v1", "continual --run x --remedy l2"])
+@pytest.mark.parametrize("words", ["train --env CartPole-v1", "continual --run x --learner sac"])
 def test_a_far_fetched_name_gets_no_guess(words, command):
     status, output = command(*words.replace(" x ", f" {DATA / 'run_v1'} ").split())
     assert (status, "Did you mean" in output) == (2, False)

@@ -3,13 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import maml_analysis as ma
-from maml_analysis.analyses.continual.remedies import Memory, fisher_diagonal
-from maml_analysis.learning.parameters import flatten
-from tests import plain_autograd
-from tests.builders import configured, problem
+from maml_analysis.errors import RunWarning
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -30,7 +26,8 @@ def metric(run, name, protocol="sequential", score="return"):
 @pytest.mark.parametrize(("rate", "scale"), [(0.1, 0), (0, 1)])
 def test_steps_of_size_zero_give_equal_rows_and_exact_zeros(rate, scale, tiny):
     run = tiny(inner_lr=rate)
-    table = ma.continual(run, step_scale=scale, n_tasks=3, orders=2, adapt_steps=1, workers=1)
+    with pytest.warns(RunWarning, match="nothing to forget"):
+        table = ma.continual(run, step_scale=scale, n_tasks=3, orders=2, adapt_steps=1, workers=1)
     for order in (0, 1):
         assert (matrix(table, order=order) == matrix(table, order=order)[0]).all()
     assert [metric(run, name) for name in ("bwt", "fwt", "dr_bwt", "forgetting")] == [0, 0, 0, 0]
@@ -94,19 +91,6 @@ def test_a_remedy_also_holds_back_the_fresh_task(run):
     assert gains[1][1] < gains[0][1]
 
 
-@pytest.mark.parametrize("env", ["navigation", "tabular-mdp"])
-def test_fisher_diagonal_is_the_kl_hessians(env):
-    method, params, experience = problem(env=env, algo="multitask-trpo")
-    batch = experience.batches[0].of_tasks(slice(0, 1))
-    states = batch.observations[batch.weights > 0][None]
-    ours = flatten(
-        fisher_diagonal(method, Memory(method.policy.for_tasks(params, 1), states)).values()
-    )
-    fisher = plain_autograd.gradient_and_fisher(configured()[0], params, [batch])[2]
-    expected = torch.stack([fisher(row) @ row for row in torch.eye(len(ours), dtype=ours.dtype)])
-    torch.testing.assert_close(ours, expected)
-
-
 def test_repeats_single_tasks_and_orders(run):
     repeated = matrix(ma.continual(run, **OPPOSED | {"tasks": [[0.3, 0], [0, 0.3], [0.3, 0]]}))
     np.testing.assert_array_equal(repeated[:, 0], repeated[:, 2])
@@ -116,3 +100,42 @@ def test_repeats_single_tasks_and_orders(run):
     first_rows = ma.continual(run, n_tasks=4, adapt_steps=1, workers=1).query("stage == 0")
     assert first_rows.groupby("order")["task_id"].agg(tuple).nunique() == 3
     assert (first_rows.groupby("task_id")["return"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize("remedy", ["l2", "ewc", "mas", "rehearsal"])
+def test_a_remedy_at_its_default_still_learns(remedy, run):
+    ma.continual(run, **OPPOSED)
+    before, plain = matrix(run.table("continual_matrix"))[0].mean(), metric(run, "learned")
+    ma.continual(run, remedy=remedy, **OPPOSED)
+    assert before + 0.6 * (plain - before) < metric(run, "learned") != plain
+
+
+def test_a_penalty_does_not_depend_on_a_rate_that_the_step_never_reads(tiny):
+    options = OPPOSED | {"remedy": "ewc", "penalty": 100}
+    with pytest.warns(RunWarning, match="inner_lr has no effect"):
+        runs = [tiny(str(rate), inner="trpo", inner_lr=rate) for rate in (0.0, 0.1)]
+    first, second = (ma.continual(run, **options)["return"] for run in runs)
+    pd.testing.assert_series_equal(first, second, check_exact=True)
+    assert not first.equals(ma.continual(runs[0], **OPPOSED)["return"])
+
+
+def test_forgetting_is_printed_beside_what_was_learned(run, command):
+    words = ["--tasks", "[0.4,0.4]", "[-0.4,-0.4]", "--eval-episodes", 4, "--workers", 1]
+    status, printed = command("continual", "--run", run.path, *words)
+    about_forgetting = [line for line in printed.splitlines() if " forgetting " in line]
+    assert status == 0 and "nothing to forget" not in printed
+    assert about_forgetting and all("learned" in line for line in about_forgetting)
+
+
+def test_transfer_matches_a_case_worked_out_on_paper():
+    # Areas of 1/2, 3/4 and 1, against 1/4, 7/8 and 1 alone. The last leaves no room.
+    curves = [[0, 0.5, 1], [0.5, 0.75, 1], [1, 1, 1]]
+    alone = [[0, 0, 1], [0.5, 1, 1], [1, 1, 1]]
+    found = ma.continual_metrics([[1.0], [0.2, 0.7], [0, 0, 0.4]], curves=curves, alone=alone)
+    assert found["learned"] == pytest.approx(0.7)
+    assert found["auc"] == 0.75
+    assert found["transfer_auc"] == pytest.approx((1 / 3 - 1) / 2)
+    returns = ma.continual_metrics([[5]], curves=[[0, 5]], alone=[[0, 4]])
+    assert np.isnan(returns["transfer_auc"])
+    with pytest.raises(ma.InputError, match="for each of 1 tasks"):
+        ma.continual_metrics([[1]], curves=[0, 1])

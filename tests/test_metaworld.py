@@ -12,6 +12,7 @@ import maml_analysis as ma
 from maml_analysis.envs.metaworld import goals
 from maml_analysis.envs.metaworld.rewards import CLASSES
 from maml_analysis.envs.metaworld.sensors import quaternions
+from maml_analysis.seeding import derive_seed, generator
 from tests.stock_metaworld import (
     assert_matches_stock,
     assert_replays,
@@ -36,6 +37,17 @@ def test_stock_stepping_and_the_visible_goal_match_stock(name, settings):
     (task,) = family.sample_tasks(1)
     env, rng = stock_env(task, "reveal_task" in settings), np.random.default_rng(0)
     assert_replays(family, task, [stock_episode(env, name, 0, 1, rng, 10) for _ in range(2)])
+
+
+@pytest.mark.parametrize("name", ["basketball-v3", "door-open-v3", "push-v3"])
+@pytest.mark.parametrize("stock", [False, True])
+def test_each_episode_of_a_whole_class_is_a_stock_episode_of_its_own_goal(name, stock):
+    family = ma.make_family("ml10", max_path_length=70, show_goal=True, stock_stepping=stock)
+    whole, rng = family.whole_class(name, "test"), np.random.default_rng(0)
+    tasks = family.episode_tasks(whole, 3, generator(derive_seed(0, 0), "world"))
+    assert len({tuple(task.params) for task in tasks}) == 3
+    reference = [stock_episode(stock_env(task, True), name, 1, 0.1, rng, 70) for task in tasks]
+    assert_replays(family, whole, reference)
 
 
 def test_an_expert_on_one_goal_of_four_scores_a_quarter():

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from maml_analysis.config.analyses import AnalysisSettings
     from maml_analysis.instruments.subject import Subject, Tables
-    from maml_analysis.report import Colours, Summary
+    from maml_analysis.report import Answer, Canvas, Namer, Summary
     from maml_analysis.workers import Workers
 
 Record = Mapping[str, Any]
@@ -43,7 +43,7 @@ class Work(NamedTuple):
 
 class Drawing(NamedTuple):
     table: str
-    draw: Callable[[pd.DataFrame, Colours], Figure | None]
+    draw: Callable[[pd.DataFrame, Canvas], Figure | None]
     """Gives None where the figure does not apply."""
     caption: str
 
@@ -51,6 +51,16 @@ class Drawing(NamedTuple):
 class Tabulation(NamedTuple):
     table: str
     summarise: Callable[[pd.DataFrame], Summary | None]
+
+
+class Question(NamedTuple):
+    """One of a report's findings."""
+
+    text: str
+    figure: str
+    """The one that shows the answer. The question is asked wherever its table is."""
+    answer: Callable[[Tables, Namer], Answer | None]
+    """From all tables of one family and split. Gives None where the question does not apply."""
 
 
 def adapted_and_scored(record: Record) -> str:
@@ -92,6 +102,7 @@ class Analysis:
     """What the command prints about one run."""
     figures: Mapping[str, Drawing] = field(default_factory=dict)
     summaries: Mapping[str, Tabulation] = field(default_factory=dict)
+    questions: Sequence[Question] = ()
     procedure: Callable[[Record], str] = adapted_and_scored
     """The end of its sentence in the report's methods."""
     positional: tuple[str, ...] = ()

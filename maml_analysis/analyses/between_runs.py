@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.policy import Policy
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Colours
+    from maml_analysis.report import Canvas
     from maml_analysis.workers import Workers
 
 
@@ -118,31 +118,23 @@ def _job(
     return rows
 
 
-def _draw(table: pd.DataFrame, colours: Colours) -> Figure:
+def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     pairs = table.groupby(["method", "measure"], sort=False)
-    figure, axes = report.panels(pairs.ngroups, 2, height=2.3)
-    for row, ((method, measure), own) in zip(axes, pairs, strict=True):
+    panels = iter(canvas.panels(2 * pairs.ngroups, 2 if pairs.ngroups < 3 else 4, 1.9))
+    for (method, measure), own in pairs:
         summary = report.estimates(own, ["condition", "layer", "other_layer"], "value")
         limits = (min(0.0, summary["value"].min()), max(1.0, summary["value"].max()))
         run = f"{own['other'].iloc[0]}, " if own["other"].nunique() == 1 else ""
         other = f"{run}iteration {own['other_checkpoint'].iloc[0]}"
-        for panel, condition, name in zip(
-            row, ("other", "random_network"), (other, "a random network"), strict=True
-        ):
-            rows = summary[summary["condition"] == condition]
-            grid = {"index": own["layer"].unique(), "columns": own["other_layer"].unique()}
-            value, low, high = (
-                rows.pivot(index="layer", columns="other_layer", values=key).reindex(**grid)
-                for key in ("value", "low", "high")
-            )
-            report.heat_map(panel, value, limits)
+        for condition, name in (("other", other), ("random_network", "a random network")):
+            panel, rows = next(panels), summary[summary["condition"] == condition]
+            report.layer_against_layer(panel, canvas, own[own["condition"] == condition], limits)
             # The longer arm, since the other may be cut at the measure's range.
-            halves = np.maximum((high - value).to_numpy(), (value - low).to_numpy())
-            for text, half in zip(panel.texts, halves.flat, strict=True):
-                text.set_text(text.get_text() + ("" if np.isnan(half) else f"\n± {half:.2f}"))
-            ours = f"{method}, iteration {own['checkpoint'].iloc[0]}"
-            panel.set(title=measure, xlabel=name, ylabel=ours)
-    return report.finish(figure, summary)
+            arms = np.maximum(rows["high"] - rows["value"], rows["value"] - rows["low"])
+            spread = f", within ± {arms.max():.2f}" if arms.notna().any() else ""
+            panel.set(title=canvas.name(measure) + spread, xlabel=name)
+            panel.set_ylabel(canvas.name(method, 24) if condition == "other" else "")
+    return canvas.finish(summary)
 
 
 def _lines(tables: Tables) -> Iterator[str]:

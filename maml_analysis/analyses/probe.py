@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from maml_analysis.instruments.layers import ProbeStates
     from maml_analysis.instruments.subject import Subject, Tables
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Colours, Summary
+    from maml_analysis.report import Canvas, Summary
     from maml_analysis.workers import Workers
 
 
@@ -144,16 +144,13 @@ def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(1 - errors.mean(axis=1))
 
 
-def _draw(table: pd.DataFrame, colours: Colours) -> Figure:
-    figure, axes = report.panels(1, 1)
-    real = table["condition"] == "adapted"
-    table = table.assign(series=table["method"].where(real, table["method"] + ", shuffled"))
-    faded = {f"{method}, shuffled": f"{colour}55" for method, colour in colours.items()}
-    summary = report.estimates(table, ["series", "layer"], "value")
-    report.bars(axes[0, 0], summary, "layer", "series", {**colours, **faded})
+def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    (panel,) = canvas.panels(1)
+    summary = report.dots(panel, canvas, table, "layer", "value", table["condition"] != "adapted")
+    report.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
     score = "R² of the task" if table["measure"].iloc[0] == "r2" else "class accuracy"
-    axes[0, 0].set(xlabel="layer", ylabel=f"held-out {score}")
-    return report.finish(figure, summary)
+    panel.set_ylabel(f"held-out {score}")
+    return canvas.finish(summary, seeds_shown=True)
 
 
 def _lines(tables: Tables) -> Iterator[str]:

@@ -15,7 +15,7 @@ from maml_analysis.envs.family import Simulation
 from maml_analysis.instruments.subject import Subject
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.report import Colours
+from maml_analysis.report import Canvas
 
 _FRAMES_PER_SECOND = 20
 
@@ -84,9 +84,9 @@ def _film(subject: Subject[RenderSettings], group: TaskGroup, params: Params, wh
     return Clip(caption, frames, times[1] - times[0] if len(times) > 1 else 1 / _FRAMES_PER_SECOND)
 
 
-def _draw_paths(paths: pd.DataFrame, colours: Colours) -> Figure:
-    figure, axes = report.panels(1, 2, height=3.0)
-    for panel, when in zip(axes[0], ("before", "after"), strict=True):
+def _draw_paths(paths: pd.DataFrame, canvas: Canvas) -> Figure:
+    panels = canvas.panels(2, height=3.0)
+    for panel, when in zip(panels, ("before", "after"), strict=True):
         for number, (_, task) in enumerate(paths[paths["when"] == when].groupby("task")):
             colour = report.PALETTE[number % len(report.PALETTE)]
             for _, episode in task.groupby("episode"):
@@ -98,8 +98,8 @@ def _draw_paths(paths: pd.DataFrame, colours: Colours) -> Figure:
         panel.set(
             title=f"{when} adapting", xlabel="x", ylabel="y", xlim=limits, ylim=limits, aspect=1
         )
-    axes[0, 0].plot([], [], "*", color="white", markersize=9, markeredgecolor="black", gid="goal")
-    return report.finish(figure)
+    report.key(panel, "goal", marker="*", markersize=9, color="white", markeredgecolor="black")
+    return canvas.finish()
 
 
 FIGURES = {"render": Drawing("render", _draw_paths, "Paths before and after adapting.")}

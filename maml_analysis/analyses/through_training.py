@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING
 
 from maml_analysis import instruments, report
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from maml_analysis.instruments.subject import Row, Subject, Tables
     from maml_analysis.learning.sampling import TaskGroup
     from maml_analysis.measures.representation import Representation
-    from maml_analysis.report import Colours
+    from maml_analysis.report import Canvas
     from maml_analysis.workers import Workers
 
 
@@ -96,30 +95,27 @@ def _job(
     return similarity, gains
 
 
-def _draw_layers(table: pd.DataFrame, colours: Colours) -> Figure:
-    methods = table["method"].unique()
-    kinds = list(product(table["measure"].unique(), table["against"].unique()))
-    figure, axes = report.panels(len(methods), len(kinds))
-    summary = report.estimates(
-        table, ["method", "measure", "against", "layer", "iteration"], "value"
-    )
-    for (row, method), (column, (measure, against)) in product(
-        enumerate(methods), enumerate(kinds)
-    ):
-        panel = axes[row, column]
-        rows = summary[
-            (summary[["method", "measure", "against"]] == [method, measure, against]).all(axis=1)
-        ]
-        panel.set(title=f"{method}\nagainst the {against}", xlabel="iteration", ylabel=measure)
-        if rows.empty:
-            report.say_undefined(panel, table.loc[table["measure"] == measure, "reason"])
+def _draw_layers(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """A row for each measure and a column for each layer."""
+    table = table[table["against"] == "initial"]
+    parts, layers = list(table.groupby(["measure", "layer"], sort=False)), table["layer"].nunique()
+    order = list(table["measure"].unique())
+    parts.sort(key=lambda part: order.index(part[0][0]))
+    panels, summaries = canvas.panels(len(parts), layers, 1.5, sharex=True, sharey="row"), []
+    for number, (panel, ((measure, layer), rows)) in enumerate(zip(panels, parts, strict=True)):
+        panel.set_title(canvas.name(layer) if number < layers else "")
+        panel.set_ylabel("" if number % layers else canvas.name(measure))
+        if rows["value"].isna().all():
+            report.say_undefined(panel, rows["reason"])
         else:
-            report.curves(panel, rows, "iteration", "layer", report.layer_colours(table))
-    return report.finish(figure, summary)
+            summaries.append(report.curves(panel, canvas, rows, "iteration", "value"))
+    canvas.label_edges("training iteration")
+    summary = summaries[0] if summaries else None
+    return canvas.finish(summary, summary is not None and summary["is_marked"].any())
 
 
-def _draw_gain(table: pd.DataFrame, colours: Colours) -> Figure:
-    return report.by_method(table, colours, "iteration", "training iteration", report.GAINS)
+def _draw_gain(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    return report.by_method(table, canvas, "iteration", "training iteration", report.GAINS)
 
 
 def _lines(tables: Tables) -> Iterator[str]:
@@ -138,7 +134,9 @@ ANALYSIS = Analysis(
     compute=compute,
     lines=_lines,
     figures={
-        "through_training": Drawing("through_training", _draw_layers, "Layers across checkpoints."),
+        "through_training": Drawing(
+            "through_training", _draw_layers, "Each layer against its untrained self."
+        ),
         "training_gain": Drawing(
             "training_gain", _draw_gain, "The gain of adapting across checkpoints."
         ),

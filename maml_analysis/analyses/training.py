@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.report import Colours, Summary
+    from maml_analysis.report import Canvas, Summary
 
 
 _CURVE_POINTS = 60
 
 
-def _draw(metrics: pd.DataFrame, colours: Colours) -> Figure | None:
+def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """Long runs are averaged in windows of iterations, so that the bands stay readable."""
     if metrics.empty:
         return None
@@ -30,21 +30,21 @@ def _draw(metrics: pd.DataFrame, colours: Colours) -> Figure | None:
     # Counted from the end: a short last window would turn noise into a final rise or fall.
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
-    present = [name for name in report.SCORES if table[f"post_{name}"].notna().any()]
-    figure, axes = report.panels(1, len(present))
-    for panel, name in zip(axes[0], present, strict=True):
-        before, after = (
-            report.estimates(table, ["method", "steps"], f"{w}_{name}") for w in ("pre", "post")
+    labels = {f"post_{name}": f"{words}, training tasks" for name, words in report.SCORES.items()}
+    present, methods = report.filled(table, labels), report.by(table, "method")
+    panels, summary = report.method_curves(table, canvas, "steps", "million steps", labels)
+    is_apart = len(methods) > report.MOST_IN_A_PANEL
+    for number, (method, rows) in enumerate(methods.items()):
+        own = (
+            [(panels[number], report.main_score(table, labels))]
+            if is_apart
+            else zip(panels, present, strict=True)
         )
-        report.curves(panel, after, "steps", "method", colours)
-        report.curves(
-            panel, before.assign(low=np.nan), "steps", "method", colours, linestyle=":", gid=None
-        )
-        panel.plot([], [], color="0.3", linestyle=":", gid="before adapting")
-        panel.set(
-            xlabel="environment steps (millions)", ylabel=f"{report.SCORES[name]}, training tasks"
-        )
-    return report.finish(figure, after)
+        for panel, column in own:
+            before = rows.groupby("steps")[column.replace("post", "pre")].mean()
+            panel.plot(before.index, before, ":", color=canvas.colours[method], linewidth=0.9)
+    report.key(panels[0], "before adapting", linestyle=":")
+    return canvas.finish(summary, summary["is_marked"].any())
 
 
 def _summarise(metrics: pd.DataFrame) -> Summary:

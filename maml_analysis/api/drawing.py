@@ -1,19 +1,26 @@
 """Figures, summary tables and the report, as files, from tables alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from maml_analysis.analyses.catalogue import ANALYSES, all_figures, all_summaries, analysis_named
-from maml_analysis.api.gathering import labelled
+from maml_analysis.api.findings import study_findings
+from maml_analysis.api.gathering import labelled, parts_of_table
+from maml_analysis.config.base import given_only
+from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.labels import method_label, result_label
+from maml_analysis.errors import unknown_name
 from maml_analysis.report import html
+from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.markup import to_latex, to_markdown
 from maml_analysis.report.methods_text import analysis_sentence
+from maml_analysis.report.names import algo_in, written
 from maml_analysis.report.paper_tables import Summary
 from maml_analysis.report.style import colours_for, encoded, own_style
 from maml_analysis.store.csv_tables import as_csv
@@ -22,6 +29,10 @@ from maml_analysis.store.replacing import replace_files
 from maml_analysis.store.run import RunFolder
 from maml_analysis.store.study_folder import REPORT
 from maml_analysis.store.tables import Destination, Record
+
+Looks = Mapping[str, Mapping[str, Any]]
+"""`FigureSettings`, by a figure's name or under `all`."""
+_USUAL: Looks = MappingProxyType({})
 
 
 def figures_of(tables: Iterable[str]) -> list[str]:
@@ -40,20 +51,53 @@ def figure_paths(place: Destination, tables: Iterable[str]) -> list[Path]:
 
 
 def draw_figures(
-    names: Iterable[str], rows: pd.DataFrame, labels: Iterable[str]
+    names: Iterable[str],
+    rows: pd.DataFrame,
+    labels: Iterable[str],
+    looks: Looks = _USUAL,
+    ax: Any = None,
 ) -> dict[str, Figure]:
     """Those that apply to these rows. `labels` are all the methods that need a colour."""
-    figures, colours = all_figures(), colours_for(labels)
-    with own_style():
-        drawn = {name: figures[name].draw(rows, colours) for name in names}
+    figures, colours, drawn = all_figures(), colours_for(labels), {}
+    for name in names:
+        look = look_of(name, looks)
+        order = chosen_methods(look.methods, list(colours)) if look.methods else None
+        own = pd.concat([rows[rows["method"] == each] for each in order]) if order else rows
+        if len(own):
+            with own_style(is_guest=ax is not None):
+                drawn[name] = figures[name].draw(own, Canvas(colours, look.labels, look.size, ax))
     return {name: figure for name, figure in drawn.items() if figure}
 
 
+def look_of(name: str, looks: Looks) -> FigureSettings:
+    """A figure's own choices come before those for all, and its labels add to them."""
+    shared, own = looks.get("all", {}), looks.get(name, {})
+    parts = [FigureSettings.parse(given_only(each)) for each in (shared, own)]
+    values = parts[0].model_dump(exclude_unset=True) | parts[1].model_dump(exclude_unset=True)
+    return FigureSettings.parse(values | {"labels": parts[0].labels | parts[1].labels})
+
+
+def chosen_methods(wanted: Iterable[str], labels: Sequence[str]) -> list[str]:
+    """By their labels, by their names in figures, or by the method that they are variants of."""
+    found = []
+    for name in wanted:
+        matches = [label for label in labels if name in (label, written(label))]
+        if not (matches := matches or [label for label in labels if algo_in(label) == name]):
+            raise unknown_name("method of the figure", name, labels)
+        found += matches
+    return list(dict.fromkeys(found))
+
+
 def run_figures(
-    run: RunFolder, names: Iterable[str], table: pd.DataFrame, record: Record
+    run: RunFolder,
+    names: Iterable[str],
+    table: pd.DataFrame,
+    record: Record,
+    looks: Looks = _USUAL,
+    ax: Any = None,
 ) -> dict[str, Figure]:
     label = result_label(method_label(run.config), run.config, record)
-    return draw_figures(names, labelled(table, run, label, record["env"]), [label])
+    return draw_figures(names, labelled(table, run, label, record["env"]), [label], looks, ax)
 
 
 def draw_run_table(
@@ -63,12 +107,6 @@ def draw_run_table(
     files = _files(place, {key: encoded(figure) for key, figure in figures.items()})
     replace_files(files, figure_paths(place, [name]))
     return list(files)
-
-
-def parts_of_table(table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
-    """A study's rows by family and split."""
-    splits = table["split"] if "split" in table else pd.Series("test", table.index)
-    return dict(list(table.groupby([table["family"], splits], sort=False)))
 
 
 def _summaries(table: str, rows: pd.DataFrame) -> dict[str, Summary]:
@@ -96,13 +134,15 @@ def study_drawings(
     folder: Path, manifest: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> dict[Path, Content]:
     """The contents of a study's figures/, summary/ and report. Nothing is written."""
-    sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}))
+    sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}, []))
     files: dict[Path, Content] = {}
     known = [each.table for each in all_figures().values()]
     known += [each.table for each in all_summaries().values()]
     for name in (name for name in dict.fromkeys(known) if name in tables):
         for part, rows in parts_of_table(tables[name]).items():
-            drawn = draw_figures(figures_of([name]), rows, manifest["labels"])
+            drawn = draw_figures(
+                figures_of([name]), rows, manifest["labels"], manifest.get("figures", {})
+            )
             figures = {key: encoded(figure) for key, figure in drawn.items()}
             summaries = _summaries(name, rows)
             sections[part].figures.update({key: own["png"] for key, own in figures.items()})
@@ -113,10 +153,13 @@ def study_drawings(
             }
             files |= _files(study_place(folder, "figures", *part), figures)
             files |= _files(study_place(folder, "summary", *part), texts)
+    findings, general = study_findings(manifest, tables)
+    for finding in findings:
+        sections[finding.family, finding.split].findings.append(finding)
     captions = {name: drawing.caption for name, drawing in all_figures().items()}
     sentences = [
         analysis_sentence(record, analysis_named(record["analysis"]).procedure(record))
         for record in manifest["analyses"]
         if record["analysis"] in ANALYSES
     ]
-    return files | {folder / REPORT: html.page(manifest, sections, captions, sentences)}
+    return files | {folder / REPORT: html.page(manifest, sections, captions, sentences, general)}

@@ -158,3 +158,9 @@ def labels_for(folder: Path, runs: Sequence[RunFolder]) -> list[str]:
 def _differ_only_in_seed(runs: Sequence[RunFolder]) -> bool:
     variants = {(run.config.model_dump_json(exclude={"seed"}), str(run._code)) for run in runs}
     return len(variants) == 1 and len({run.config.seed for run in runs}) == len(runs)
+
+
+def parts_of_table(table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
+    """A study's rows by family and split."""
+    splits = table["split"] if "split" in table else pd.Series("test", table.index)
+    return dict(list(table.groupby([table["family"], splits], sort=False)))

@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from maml_analysis.assembly import make_policy
@@ -30,8 +31,18 @@ class Run(RunFolder):
         own = {name: value[0] for name, value in policy.for_tasks(params, 1).items()}
         return PolicyModule(policy, own, family.flattener())
 
-    def figure(self, name: str) -> "Figure":
-        """A figure of a stored table, by its file's name, such as "rep_change" or "probe_train"."""
+    def figure(
+        self,
+        name: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        size: Any = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """A figure of a stored table, by its file's name, such as "rep_change" or "probe_train".
+
+        `labels`, `size` and `ax` are as in `Study.figure`.
+        """
         from maml_analysis.analyses.catalogue import all_figures
         from maml_analysis.api.drawing import run_figures
 
@@ -49,7 +60,9 @@ class Run(RunFolder):
         key, table = sources[name]
         rows = table.read() if table else self.metrics
         record = table.record if table else {"env": self.config.env}
-        if drawn := run_figures(self, [key], rows, record):
+        if drawn := run_figures(
+            self, [key], rows, record, {key: {"labels": labels, "size": size}}, ax
+        ):
             return drawn[key]
         raise InputError(f"the figure {name} does not apply to {self.path}")
 

@@ -1,14 +1,16 @@
 """The `study` command."""
 
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from maml_analysis.cli.progress import progress_bar
+from maml_analysis.cli.progress import following
+from maml_analysis.errors import InputError
+from maml_analysis.store.metrics import read_metrics
 from maml_analysis.study.execute import Finished
-from maml_analysis.study.planned_run import PlannedRun
+from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
+from maml_analysis.study.results import Study
 from maml_analysis.study.running import PlannedStudy, plan_study
 
 
@@ -17,9 +19,10 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
     _announce(planned)
     if planned.execution.dry_run:
         return 0
+    watch = _Watch(planned.waiting)
     try:
-        with _watching(planned.name, [run for run, _ in planned.waiting]):
-            page, failures = planned.run(_say_finished)
+        with following("study", watch.share_done, watch.lines):
+            page, failures = planned.run(watch.note_finished)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("Run the same command to continue from the last checkpoints.")
         raise
@@ -29,6 +32,8 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
     if page is None:
         print(f"The earlier tables, figures and report in {out} are kept, since they hold more.")
     else:
+        if findings := Study(out).findings():
+            print(f"\n{findings}\n")
         print(f"Figures: {out / 'figures'}\nTables: {out / 'summary'}\nReport: {page}")
     return 1 if failures else 0
 
@@ -38,7 +43,8 @@ def _announce(planned: PlannedStudy) -> None:
     steps = training + sum(each.steps for _, analyses in planned.waiting for each in analyses)
     print(
         f"{len(planned.runs)} runs, {len(planned.waiting)} with work to do: up to {steps:,} "
-        f"environment steps, {training:,} of them in training."
+        f"environment steps, {training:,} of them in training.",
+        flush=True,
     )
     for run, analyses in planned.waiting if planned.execution.dry_run else ():
         work = [] if run.is_trained else [f"train ({run.steps_left:,} steps)"]
@@ -46,32 +52,43 @@ def _announce(planned: PlannedStudy) -> None:
         print(f"  {run.title}: {', '.join(work)}")
 
 
-def _say_finished(run: PlannedRun, finished: Finished) -> None:
-    for message in finished.warnings:
-        print(f"warning: {run.title}: {message}", file=sys.stderr)
-    print(f"{run.title}: {'FAILED' if finished.failure else 'done'}", flush=True)
+class _Watch:
+    """It follows what the runs leave on disk, which works wherever the jobs are.
 
+    Work is counted in environment steps.
+    """
 
-@contextmanager
-def _watching(name: str, runs: Sequence[PlannedRun]) -> Iterator[None]:
-    """Follow the runs' checkpoints on disk, which works wherever the jobs are."""
-    stop = threading.Event()
+    def __init__(self, waiting: Sequence[tuple[PlannedRun, Sequence[PlannedAnalysis]]]) -> None:
+        self._left = {run.folder: (run, analyses) for run, analyses in waiting}
+        self._total = self._steps_left() or 1
 
-    def follow(update: Callable[..., None]) -> None:
-        while not stop.wait(1.0):
-            done = [run.iterations_done for run in runs]
-            trained = sum(n == run.config.num_iterations for n, run in zip(done, runs, strict=True))
-            update(completed=sum(done), status=f"{trained} of {len(runs)} runs trained")
+    def note_finished(self, run: PlannedRun, finished: Finished) -> None:
+        del self._left[run.folder]
+        for message in finished.warnings:
+            print(f"warning: {run.title}: {message}", file=sys.stderr)
+        print(f"{run.title}: {'FAILED' if finished.failure else 'done'}", flush=True)
 
-    total, done = (
-        sum(run.config.num_iterations for run in runs),
-        sum(run.iterations_done for run in runs),
-    )
-    with progress_bar(name, total, done) as update:
-        follower = threading.Thread(target=follow, args=(update,), daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            follower.join()
+    def _steps_left(self) -> float:
+        return sum(
+            run.steps_after(run.iterations_logged)
+            + sum(
+                each.steps * (1 - (each.long.share_done() if each.long else 0)) for each in analyses
+            )
+            for run, analyses in list(self._left.values())
+        )
+
+    def share_done(self) -> float:
+        return max(1 - self._steps_left() / self._total, 0.0)
+
+    def lines(self) -> Iterator[str]:
+        """One for each run that is under way."""
+        for run, analyses in list(self._left.values()):
+            if 0 < run.iterations_logged < run.config.num_iterations:
+                with suppress(InputError, OSError):
+                    last = read_metrics(run.folder).iloc[-1]
+                    place = f"iteration {last['iteration']:.0f} of {run.config.num_iterations}"
+                    yield f"{run.title}: {place}, return {last['post_return']:.4g}"
+            for each in analyses:
+                if each.long and 0 < (share := each.long.share_done()) < 1:
+                    what = " ".join(filter(None, [each.name, each.record["tag"]]))
+                    yield f"{run.title}: {what}, {share:.0%} done"

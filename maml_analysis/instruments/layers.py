@@ -13,7 +13,7 @@ from maml_analysis.instruments.subject import Row, Subject
 from maml_analysis.learning.parameters import Params, of_tasks
 from maml_analysis.learning.policy import Policy
 from maml_analysis.measures.catalogue import Measure, Value, look_up
-from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES
+from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES, PAIRWISE
 from maml_analysis.measures.representation import Representation
 
 _MOST_NUMBERS, _FEWEST_STATES = 8_000_000, 64
@@ -63,9 +63,7 @@ def chosen_layers(subject: Subject[LayerSettings]) -> Sequence[str]:
 def chosen_measures(measures: Sequence[Any], n_states: int = 0) -> list[Measure]:
     sources = [getattr(measure, "source", measure) for measure in measures]
     found = [look_up(each) for n, each in enumerate(measures) if sources[n] not in sources[:n]]
-    if n_states > MAX_PAIRWISE_SAMPLES and (
-        pairwise := {"cka_rbf", "rsa"} & {m.name for m in found}
-    ):
+    if n_states > MAX_PAIRWISE_SAMPLES and (pairwise := set(PAIRWISE) & {m.name for m in found}):
         limit = f"the limit of --n-states is {MAX_PAIRWISE_SAMPLES}"
         raise InputError(f"{min(pairwise)} compares every pair of states, so {limit}")
     if len({measure.name for measure in found}) < len(found):

@@ -2,10 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
-from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.learning.sampling import Rollout, TaskGroup, group_tasks
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.checkpoints import checkpoint_path, parameters_digest
 from maml_analysis.store.run import RunFolder, open_run, state_of, warn_of_changed_simulators
@@ -157,6 +157,15 @@ class Subject(Generic[Options]):
         seed = derive_seed(settings.seed, "analysis")
         return self.family.sample_tasks(n, seed, self.split, settings.classes)
 
+    def with_settings(self, **changes: object) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def for_tuning(self) -> Self:
+        """On training tasks, drawn independently of those that are reported."""
+        seed = derive_seed(self.settings.seed, "tuning")
+        classes = self.settings.classes if self.split == "train" else None
+        return self.with_settings(split="train", classes=classes, seed=seed)
+
     def groups(self, tasks: Sequence[Task], stream: str = "episodes") -> list[TaskGroup]:
         episodes = max(self.adapt_episodes, self.settings.eval_episodes)
         seed = derive_seed(self.settings.seed, stream)
@@ -198,9 +207,13 @@ class Subject(Generic[Options]):
 
     def score(self, group: TaskGroup, params: Params) -> Episodes:
         """Episodes that nothing adapts on. Their noise is the same for any parameters."""
+        return self.scored_rollout(group, params).episodes
+
+    def scored_rollout(self, group: TaskGroup, params: Params) -> Rollout:
         mean_actions = self.settings.actions == "mean"
-        episodes = self.settings.eval_episodes
-        return group.roll_out(params, episodes, "score", mean_actions=mean_actions).episodes
+        return group.roll_out(
+            params, self.settings.eval_episodes, "score", mean_actions=mean_actions
+        )
 
     def params_at(self, iteration: int) -> Params:
         return self.snapshots(self.run, iteration).params

@@ -53,7 +53,7 @@ class Measure:
             raise
 
 
-_SHARE, _CORRELATION = (0.0, 1.0), (-1.0, 1.0)
+_SHARE, _CORRELATION, _ANGLE = (0.0, 1.0), (-1.0, 1.0), (0.0, math.pi / 2)
 MEASURES = {
     measure.name: measure
     for measure in (
@@ -63,11 +63,16 @@ MEASURES = {
         Measure("cka_linear", "similarity", _SHARE, geometry.cka_linear),
         Measure("cka_linear_debiased", "similarity", _CORRELATION, geometry.cka_linear_debiased),
         Measure("cka_rbf", "similarity", _SHARE, geometry.cka_rbf),
-        Measure("procrustes", "distance", (0, math.pi / 2), geometry.procrustes),
+        Measure("procrustes", "distance", _ANGLE, geometry.procrustes),
+        Measure("angular_cka", "distance", _ANGLE, geometry.angular_cka),
+        Measure("angular_cca", "distance", _ANGLE, cca.angular_cca),
+        Measure("distance_correlation", "similarity", _SHARE, geometry.distance_correlation),
+        Measure("knn_overlap", "similarity", _SHARE, geometry.knn_overlap),
         Measure("rsa", "similarity", _CORRELATION, geometry.rsa),
         Measure("relative_change", "distance", (0, math.inf), units.relative_change, True),
         Measure("mean_shift_share", "statistic", _SHARE, units.mean_shift_share, True),
         Measure("effective_rank", "statistic", (1, math.inf), lambda _, y: units.effective_rank(y)),
+        Measure("stable_rank", "statistic", (1, math.inf), lambda _, y: units.stable_rank(y)),
         Measure("dormant_units", "statistic", _SHARE, lambda _, y: units.dormant_units(y)),
     )
 }

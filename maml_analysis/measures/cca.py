@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from maml_analysis.measures.geometry import angle
 from maml_analysis.measures.representation import Representation, Undefined
 
 
@@ -23,6 +24,16 @@ def pwcca(x: Representation, y: Representation) -> float:
     directions, correlations = _canonical(x, y, x.spectrum.basis, y.spectrum.basis)
     weights = np.abs(directions.T @ (x.spectrum.basis.T @ x.centred)).sum(axis=1)
     return float(weights @ correlations / weights.sum())
+
+
+def angular_cca(x: Representation, y: Representation) -> float:
+    """The Procrustes angle after whitening: arccos(sum_i rho_i / sqrt(rank X rank Y)).
+
+    It is the shape distance that ignores any invertible affine map (Williams et al. 2021).
+    """
+    bases = x.spectrum.basis, y.spectrum.basis
+    ranks = bases[0].shape[1] * bases[1].shape[1]
+    return angle(_canonical(x, y, *bases)[1].sum() / np.sqrt(ranks))
 
 
 def _leading(x: Representation) -> np.ndarray:

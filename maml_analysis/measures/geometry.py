@@ -7,6 +7,8 @@ from maml_analysis.measures.representation import Representation, Undefined
 
 MAX_PAIRWISE_SAMPLES = 5000
 """For the measures that need an n x n matrix, which takes 200 MB at this size."""
+PAIRWISE = ("cka_rbf", "rsa", "distance_correlation", "knn_overlap")
+_NEIGHBOURS = 10
 
 
 def cka_linear(x: Representation, y: Representation) -> float:
@@ -43,22 +45,67 @@ def cka_rbf(x: Representation, y: Representation) -> float:
 
 
 def _centred_rbf_kernel(x: Representation) -> np.ndarray:
-    gram = x.compact @ x.compact.T
-    norms = gram.diagonal()
-    squared = np.maximum(norms[:, None] + norms - 2 * gram, 0.0)
-    median = np.median(squared)
-    if median <= max(x.noise_floor**2 / len(gram), 1e-14 * norms.mean()):
+    squared = _squared_distances(x.compact)
+    median, rows = np.median(squared), len(squared)
+    if median <= max(x.noise_floor**2, 1e-14 * np.sum(x.compact**2)) / rows:
         raise Undefined("the RBF bandwidth is zero: most pairs of samples are identical")
-    kernel: np.ndarray = np.exp(squared / (-2 * median))
-    kernel -= kernel.mean(axis=0)
-    kernel -= kernel.mean(axis=1, keepdims=True)
-    return kernel
+    return _doubly_centred(np.exp(squared / (-2 * median)))
+
+
+def _squared_distances(rows: np.ndarray) -> np.ndarray:
+    gram = rows @ rows.T
+    norms = gram.diagonal()
+    return np.asarray(np.maximum(norms[:, None] + norms - 2 * gram, 0.0))
+
+
+def _doubly_centred(matrix: np.ndarray) -> np.ndarray:
+    matrix -= matrix.mean(axis=0)
+    matrix -= matrix.mean(axis=1, keepdims=True)
+    return matrix
+
+
+def distance_correlation(x: Representation, y: Representation) -> float:
+    """sqrt(<A, B> / (||A|| ||B||)) of the doubly centred distances (Szekely et al. 2007)."""
+    _check_pairwise(x, "distance_correlation")
+    a, b = (_doubly_centred(np.sqrt(_squared_distances(side.compact))) for side in (x, y))
+    return float(np.sqrt(np.clip(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b)), 0, 1)))
+
+
+def knn_overlap(x: Representation, y: Representation) -> float:
+    """The mean share of a sample's 10 nearest Euclidean neighbours that both sides agree on.
+
+    Repeated samples count once. Neighbours that tie for the last place all count, and the share is
+    then |A and B| / sqrt(|A| |B|).
+    """
+    _check_pairwise(x, "knn_overlap")
+    sides = x.compact, y.compact
+    distinct = np.unique(np.hstack([x.values, y.values]), axis=0, return_index=True)[1]
+    if len(distinct) <= 2 * _NEIGHBOURS:
+        raise Undefined(f"at most {2 * _NEIGHBOURS} distinct samples, so most are neighbours")
+    a, b = (_neighbours(side[distinct]) for side in sides)
+    return float(np.mean((a & b).sum(axis=1) / np.sqrt(a.sum(axis=1) * b.sum(axis=1))))
+
+
+def _neighbours(rows: np.ndarray) -> np.ndarray:
+    squared = _squared_distances(rows)
+    rounding = 1e-12 * squared.mean()
+    np.fill_diagonal(squared, np.inf)
+    farthest = np.partition(squared, _NEIGHBOURS - 1, axis=1)[:, [_NEIGHBOURS - 1]]
+    return np.asarray(squared <= farthest + rounding)
 
 
 def procrustes(x: Representation, y: Representation) -> float:
     """arccos(||X' Y||_nuclear / (||X|| ||Y||)) in radians (Williams et al. 2021)."""
     overlap = np.linalg.norm(x.compact.T @ y.compact, "nuc")
-    cosine = overlap / (np.linalg.norm(x.compact) * np.linalg.norm(y.compact))
+    return angle(overlap / (np.linalg.norm(x.compact) * np.linalg.norm(y.compact)))
+
+
+def angular_cka(x: Representation, y: Representation) -> float:
+    """arccos of linear CKA, which obeys the triangle inequality (Williams et al. 2021)."""
+    return angle(cka_linear(x, y))
+
+
+def angle(cosine: float) -> float:
     # arccos would turn the last bits of a cosine of 1 into an angle of 1e-8.
     return 0.0 if cosine > 1 - 1e-14 else float(np.arccos(cosine))
 

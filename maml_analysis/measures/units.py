@@ -42,3 +42,9 @@ def dormant_units(x: Representation) -> float:
     """The share of units with at most 0.025 of the mean |activation| (Sokar et al. 2023)."""
     activity = np.abs(x.values).mean(axis=0)
     return float(np.mean(activity <= _DORMANT_BELOW * activity.mean()))
+
+
+def stable_rank(x: Representation) -> float:
+    """||X||_F^2 / ||X||_2^2 of the centred activations (Rudelson and Vershynin 2007)."""
+    squares = x.spectrum.singular_values**2
+    return float(squares.sum() / squares[0])

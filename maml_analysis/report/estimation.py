@@ -93,6 +93,14 @@ def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     }
 
 
+def seeds_needed(tables: Sequence[pd.DataFrame], value: str, most: int) -> int | None:
+    """To tell one table's mean from zero, or two tables' means apart. See `intervals`."""
+    matrices, classes = _score_matrices([table.dropna(subset=value) for table in tables], value)
+    seeds = min(map(len, matrices))
+    scores = matrices[0][:seeds] - (matrices[1][:seeds] if len(tables) > 1 else 0)
+    return intervals.seeds_needed(scores, classes, most)
+
+
 def _score_matrices(tables: Sequence[pd.DataFrame], value: str) -> tuple[list[np.ndarray], Classes]:
     """Each table's mean `value` [seed, unit] on the units they share, and the units' classes."""
     ends = np.cumsum([len(table) for table in tables])

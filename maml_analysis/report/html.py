@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from maml_analysis.report.findings import Finding
 from maml_analysis.report.methods_text import training_paragraph
 from maml_analysis.report.paper_tables import Summary
 
@@ -17,6 +18,11 @@ class Section(NamedTuple):
 
     figures: dict[str, bytes]
     tables: dict[str, Summary]
+    findings: list[Finding]
+
+
+def heading(family: str, split: str) -> str:
+    return family + (", training tasks" if split == "train" else "")
 
 
 def page(
@@ -24,7 +30,9 @@ def page(
     sections: Mapping[tuple[str, str], Section],
     captions: Mapping[str, str],
     sentences: Iterable[str],
+    cautions: Iterable[str],
 ) -> str:
+    """`cautions` are those that stand beside no finding."""
     methods = defaultdict(list)
     for run in manifest["runs"]:
         methods[run["label"], run["settings"]["env"]].append(run)
@@ -37,8 +45,9 @@ def page(
     return environment.get_template("report.html.j2").render(
         title=manifest["title"],
         failures=manifest.get("failures", {}),
-        cautions=manifest.get("cautions", []),
-        sections=sections,
+        cautions=cautions,
+        heading=heading,
+        sections=dict(sorted(sections.items(), key=lambda pair: not pair[1].findings)),
         captions=captions,
         paragraphs=[
             training_paragraph(runs[0], [run["settings"]["seed"] for run in runs])

@@ -14,11 +14,15 @@ _SIZE: Range = (0, inf)
 
 _RANGES: dict[str, Range] = {
     **{name: measure.range for name, measure in MEASURES.items()},
-    **dict.fromkeys(("success", "pre_success", "post_success", "accuracy", "dr_rem"), SHARE),
+    **dict.fromkeys(
+        ("success", "pre_success", "post_success", "accuracy", "dr_rem", "share"), SHARE
+    ),
     **dict.fromkeys(("kl", "minutes"), _SIZE),
-    "r2": (-inf, 1),
+    **dict.fromkeys(("gradient_share", "untrained_gradient_share"), SHARE),
+    **dict.fromkeys(("r2", "transfer_auc"), (-inf, 1)),
+    "rank_correlation": (-1, 1),
 }
-_MEANS_OF_THE_SCORE = ("acc", "dr_accuracy", "dr_fwt")
+_MEANS_OF_THE_SCORE = ("learned", "auc", "auc_alone", "acc", "dr_accuracy", "dr_fwt")
 
 
 def range_of(row: pd.Series, column: str) -> Range:
@@ -26,7 +30,7 @@ def range_of(row: pd.Series, column: str) -> Range:
     if column != "value":
         return _RANGES.get(column, _ANY)
     # A user's measure may have the name of one of ours, and a change of score has either sign.
-    if row.get("kind") == "custom" or "change" in row:
+    if row.get("kind") == "custom" or "change" in row or "lost" in row:
         return _ANY
     own = _RANGES.get(row.get("measure", row.get("score", "")), _ANY)
     metric = row.get("metric", "acc")

@@ -69,10 +69,11 @@ class MetricsLog:
         table = read_metrics(self._path.parent)[list(COLUMNS)].astype(float)
         return list(table.to_dict("records"))
 
-    def append(self, metrics: Mapping[str, float]) -> None:
-        self._header += [name for name in metrics if name not in self._header]
-        values = (metrics.get(name, float("nan")) for name in self._header)
-        self._rows.append(["" if value != value else repr(value) for value in values])
+    def append(self, *rows: Mapping[str, float]) -> None:
+        for metrics in rows:
+            self._header += [name for name in metrics if name not in self._header]
+            values = (metrics.get(name, float("nan")) for name in self._header)
+            self._rows.append(["" if value != value else repr(value) for value in values])
         self.write()
 
     def write(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maml_analysis.api.analyses import analyse
-from maml_analysis.api.drawing import study_drawings
+from maml_analysis.api.drawing import Looks, study_drawings
 from maml_analysis.api.gathering import Member, pool
 from maml_analysis.api.request import read_request
 from maml_analysis.api.training import run_training
@@ -129,7 +129,7 @@ def _member(run: PlannedRun) -> Member:
 
 
 def report(
-    title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str]
+    title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str], looks: Looks
 ) -> Path | None:
     """Pool and draw the results. None if failures would leave less than the folder holds now.
 
@@ -151,7 +151,7 @@ def report(
         failed = {run_id(run.config) for run in runs if not run.is_trained}
         if before & failed or folder.tables_that_shrink(tables):
             return None
-    manifest["failures"] = failures
+    manifest |= {"failures": failures} | ({"figures": looks} if looks else {})
     keep = folder.irreplaceable(tables, runs_are_gone=False)
     folder.replace(manifest, tables, study_drawings(out, manifest, tables), keep)
     return out / REPORT

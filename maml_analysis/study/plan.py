@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from maml_analysis.analyses.catalogue import analysis_named
+from maml_analysis.analyses.catalogue import all_figures, analysis_named
 from maml_analysis.api.analyses import prepare
+from maml_analysis.api.drawing import chosen_methods
 from maml_analysis.api.gathering import whole_metrics
 from maml_analysis.api.records import settings_record
 from maml_analysis.api.request import check_trainable, differences
 from maml_analysis.api.starting import check_can_start_from, first_state
 from maml_analysis.assembly import code_of
+from maml_analysis.config.labels import result_label
 from maml_analysis.config.resolve import EDITION
 from maml_analysis.config.training import PARTS, TrainConfig
 from maml_analysis.errors import InputError, RunWarning, unknown_name
@@ -80,8 +82,18 @@ def _plan(spec: StudySpec, out: Path, edition: int) -> list[PlannedRun]:
             if entry.covers_method(variant.names) and entry.covers_seed(run.config.seed)
         ]
         runs.append(replace(run, analyses=analyses, needs=frozenset(ahead.asked - {run.folder})))
+    _check_figures(spec, runs)
     check_nothing_is_lost(out, runs)
     return runs
+
+
+def _check_figures(spec: StudySpec, runs: Sequence[PlannedRun]) -> None:
+    labels = [run.label for run in runs]
+    labels += [result_label(r.label, r.config, each.record) for r in runs for each in r.analyses]
+    for name, look in spec.figures.items():
+        if name not in (known := ["all", *all_figures()]):
+            raise unknown_name("figure", name, known)
+        chosen_methods(look.get("methods", ()), list(dict.fromkeys(labels)))
 
 
 _Placed = Mapping[Path, tuple[Variant, PlannedRun]]

@@ -64,8 +64,19 @@ class PlannedRun:
 
     @property
     def steps_left(self) -> int:
+        return self.steps_after(self.iterations_done)
+
+    def steps_after(self, iteration: int) -> int:
         """Environment steps of the training still to do, if no episode ends early."""
-        return env_steps_after(self.config, self.iterations_done)
+        return env_steps_after(self.config, iteration)
+
+    @property
+    def iterations_logged(self) -> int:
+        """It is ahead of the checkpoints, and cheap enough to ask for every second."""
+        try:
+            return max((self.folder / "metrics.csv").read_bytes().count(b"\n") - 1, 0)
+        except OSError:
+            return 0
 
     def open(self) -> RunFolder:
         return open_run(self.folder, self.config.named_code())

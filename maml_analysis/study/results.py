@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from maml_analysis.analyses.catalogue import all_figures, all_summaries
-from maml_analysis.api.drawing import draw_figures, parts_of_table
+from maml_analysis.api.drawing import draw_figures, look_of
+from maml_analysis.api.findings import as_text, study_findings
+from maml_analysis.api.gathering import parts_of_table
 from maml_analysis.api.runs import Run, facts_as_html, load_run
 from maml_analysis.config.training import PARTS, TrainConfig
 from maml_analysis.errors import InputError, unknown_name
@@ -65,10 +67,32 @@ class Study:
             raise InputError(f"the summary {name} does not apply to this study")
         return summary.numbers
 
-    def figure(self, name: str, family: str | None = None, split: str | None = None) -> "Figure":
-        """As in figures/, such as "adaptation". `split` is by default the test split."""
+    def findings(self) -> str:
+        """The study's questions and their answers, as the command prints them."""
+        tables = {name: self.table(name) for name in self._folder.checksums}
+        return as_text(study_findings(self._folder.manifest, tables)[0])
+
+    def figure(
+        self,
+        name: str,
+        family: str | None = None,
+        split: str | None = None,
+        *,
+        methods: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        size: Any = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """As in figures/, such as "adaptation". `split` is by default the test split.
+
+        `methods` are those to show, in order. `labels` maps a method, layer or measure to your own
+        name for it. `size` is "column", "page", or (width, height) in inches. `ax` is matplotlib
+        axes to draw in: one for each panel, or one that is divided among them.
+        """
         rows = self._part(self._available("figure", name, all_figures())[name].table, family, split)
-        if drawn := draw_figures([name], rows, self._folder.manifest["labels"]):
+        stored = look_of(name, self._folder.manifest.get("figures", {})).model_dump()
+        looks = {"all": stored, name: {"methods": methods, "labels": labels, "size": size}}
+        if drawn := draw_figures([name], rows, self._folder.manifest["labels"], looks, ax):
             return drawn[name]
         raise InputError(f"the figure {name} does not apply to this study")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from maml_analysis.api.drawing import Looks
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.config.base import given_only
 from maml_analysis.config.commands import StudyExecution, StudyPlace
@@ -29,6 +30,7 @@ class PlannedStudy:
     execution: StudyExecution
     runs: list[PlannedRun]
     waiting: list[tuple[PlannedRun, list[PlannedAnalysis]]]
+    looks: Looks
 
     def run(
         self, observe: Callable[[PlannedRun, Finished], None]
@@ -40,7 +42,7 @@ class PlannedStudy:
                 observe(run, finished)
                 if finished.failure:
                     failures[run.title] = finished.failure
-            return report(self.name, self.out, self.runs, failures), failures
+            return report(self.name, self.out, self.runs, failures, self.looks), failures
 
 
 def plan_study(source: Source, settings: Mapping[str, Any]) -> PlannedStudy:
@@ -52,7 +54,7 @@ def plan_study(source: Source, settings: Mapping[str, Any]) -> PlannedStudy:
     if execution.scheduler:
         execution.warn_if_given(["workers"], "a cluster")
         connect(execution.scheduler).close()
-    return PlannedStudy(spec.name, out, execution, runs, pending(runs))
+    return PlannedStudy(spec.name, out, execution, runs, pending(runs), spec.figures)
 
 
 @with_settings(StudyPlace)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from maml_analysis.config.base import Count, Index, Settings, as_list, given_only, with_underscores
+from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.resolve import EDITION, PRESETS
 from maml_analysis.errors import InputError, unknown_name
@@ -107,6 +108,14 @@ def _mapping(value: Any) -> dict[str, Any]:
     return with_underscores(value or {})
 
 
+def _looks(value: Any) -> dict[str, dict[str, Any]]:
+    parsed = {
+        name: FigureSettings.parse(given_only(_mapping(own)))
+        for name, own in _mapping(value).items()
+    }
+    return {name: own.model_dump(mode="json", exclude_unset=True) for name, own in parsed.items()}
+
+
 def _seed_list(value: Any) -> Any:
     """A lone number is a count."""
     if isinstance(value, str) and value.strip().isdecimal():
@@ -139,6 +148,8 @@ class StudySpec(_Seeded):
     analyses: Annotated[list[AnalysisEntry], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
         AnalysisEntry("adaptation", {})
     ]
+    figures: Annotated[dict[str, dict[str, Any]], BeforeValidator(_looks)] = {}  # noqa: RUF012
+    """By a figure's name, or `all`."""
 
 
 def read_study(source: Source) -> StudySpec:

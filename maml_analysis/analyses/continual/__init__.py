@@ -1,11 +1,11 @@
-"""Adapting to tasks in sequence, and what that forgets."""
+"""Learning tasks in sequence, and what that forgets."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
-from maml_analysis.analyses.continual import presentation
+from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, episodes
+from maml_analysis.analyses.continual import figures, findings
 from maml_analysis.analyses.continual.settings import ContinualSettings
 
 if TYPE_CHECKING:
@@ -27,17 +27,29 @@ def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
 
 
 def _procedure(record: Record) -> str:
-    remedy = f" The remedy was {record['remedy']}, with weight {record['penalty']:g}."
-    return adapted_and_scored(record) + ("" if record["remedy"] == "none" else remedy)
+    how = adapted_and_scored(record)
+    if record.get("learner") == "ppo":
+        settings = ", ".join(f"{key} {value:g}" for key, value in record["ppo_settings"].items())
+        steps = f"{record['steps_per_task']:,} steps of PPO on each task ({settings})"
+        how = f"with {steps}, and scored {episodes(record)}"
+    sentences = [how]
+    if record.get("heads") == "per-task":
+        sentences.append("Each task had its own head.")
+    if record.get("reveal_task"):
+        sentences.append("The goal was shown.")
+    if record["remedy"] != "none":
+        sentences.append(f"The remedy was {record['remedy']}, with strength {record['penalty']:g}.")
+    return " ".join(sentences)
 
 
 ANALYSIS = Analysis(
     settings=ContinualSettings,
-    tables=tuple(dict.fromkeys(figure.table for figure in presentation.FIGURES.values())),
+    tables=tuple(dict.fromkeys(figure.table for figure in figures.FIGURES.values())),
     plan=plan,
     compute=compute,
-    lines=presentation.lines,
-    figures=presentation.FIGURES,
-    summaries=presentation.SUMMARIES,
+    lines=findings.lines,
+    figures=figures.FIGURES,
+    summaries=findings.SUMMARIES,
+    questions=findings.QUESTIONS,
     procedure=_procedure,
 )

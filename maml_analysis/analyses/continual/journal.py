@@ -133,8 +133,7 @@ class RunJournal(Journal):
     def save(self, state: PassState) -> None:
         """The file that a resume reads goes last, so it is never ahead of the others."""
         writer, metrics = RunWriter(self.folder), state.rows.get("training", [])
-        for row in metrics:
-            writer.metrics.append(row)
+        writer.metrics.append(*metrics)
         params = {name: value for name, value in state.params[-1].items() if name != CONTEXT}
         writer.save(State(len(metrics), metrics[-1]["env_steps"] if metrics else 0, params, {}))
         parts = [state.critic, state.memory]

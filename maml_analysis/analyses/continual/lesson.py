@@ -18,7 +18,7 @@ from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.learners import Learner, Stream
 from maml_analysis.learning.parameters import Params, as_one_task, copied
 from maml_analysis.learning.remedies.remedy import Remedy
-from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.learning.sampling import Rollout, TaskGroup
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.checkpoints import parameters_digest
 from maml_analysis.workers import check_cancelled
@@ -63,13 +63,13 @@ class Scorer:
 
     def __call__(self, lesson: Lesson, params: Params) -> Row:
         if (key := _key(lesson, params)) not in self._known:
-            self.episodes(lesson, params)
+            self.rollout(lesson, params)
         return self._known[key]
 
-    def episodes(self, lesson: Lesson, params: Params) -> Episodes:
-        episodes = self._subject.score(lesson.scoring, as_one_task(params))
-        self._known[_key(lesson, params)] = numbers_of(episodes)
-        return episodes
+    def rollout(self, lesson: Lesson, params: Params) -> Rollout:
+        rollout = self._subject.scored_rollout(lesson.scoring, as_one_task(params))
+        self._known[_key(lesson, params)] = numbers_of(rollout.episodes)
+        return rollout
 
 
 def _key(lesson: Lesson, params: Params) -> tuple[int, str]:

@@ -10,12 +10,12 @@ import numpy as np
 from maml_analysis.analyses.continual.journal import Journal, PassState
 from maml_analysis.analyses.continual.lesson import Learned, Lesson, Scorer, learn
 from maml_analysis.analyses.continual.setup import Setup
+from maml_analysis.analyses.continual.vital_signs import vital_signs
 from maml_analysis.instruments.layers import ProbeStates, chosen_measures, measured, visited
 from maml_analysis.instruments.subject import Row
 from maml_analysis.learning.learners import Learner, Stream
 from maml_analysis.learning.parameters import Params, as_one_task, copied, select
 from maml_analysis.learning.remedies.remedy import Remedy
-from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.measures.shapley import shares
 from maml_analysis.seeding import generator
 
@@ -87,7 +87,7 @@ class Pass:
     def _keep(self, lesson: Lesson, params: Params) -> None:
         """The parameters of a new stage, and states that they visit."""
         (rng,) = lesson.scoring.generators("states")
-        states = visited(0, self.score.episodes(lesson, params))
+        states = visited(0, self.score.rollout(lesson, params).episodes)
         self._state.params.append(params)
         self._state.states.append(ProbeStates.draw(states, _PROBE_STATES, rng))
 
@@ -168,11 +168,10 @@ class Pass:
     def _plasticity(self, stage: int) -> None:
         """The gain on the same fresh task, with the same noise, at every stage."""
         setup, params = self.setup, self._for_new_task(self._state.params[-1])
+        rollout = self.score.rollout(self.fresh, params)
         before = self.score(self.fresh, params)
         after = self._trial(setup.probe, self.fresh, params, self._remedy(stage), ())
         gain = after["return"] - before["return"]
-        layers = self._state.states[0].layers(setup.subject.policy, as_one_task(params))
-        last_hidden = [None, *layers.values()][-2]
         self._add(
             "plasticity",
             stage=stage,
@@ -180,10 +179,7 @@ class Pass:
             gain=gain,
             meta_gain=self._state.rows["plasticity"][0]["gain"] if stage else gain,
             success_gain=after["success"] - before["success"],
-            **{
-                name: float(MEASURES[name](last_hidden, last_hidden)) if last_hidden else math.nan
-                for name in ("effective_rank", "dormant_units")
-            },
+            **vital_signs(setup.learner, params, self._state.states[0], rollout),
         )
 
     def _recovery(self, task: int) -> None:

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from maml_analysis.learning.remedies.packnet import PackNet
 from maml_analysis.learning.remedies.plasticity import Redo, ShrinkAndPerturb
 from maml_analysis.learning.remedies.rehearsal import Rehearsal
 from maml_analysis.learning.remedies.remedy import Remedy
+from maml_analysis.learning.remedies.trial import try_hooks
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults
 from maml_analysis.user_code.reference import resolve
@@ -145,9 +147,9 @@ def set_up(subject: Subject[ContinualSettings]) -> Setup:
     return Setup(subject, start, *learners, remedy, penalty if settings.remedy != "none" else 0.0)
 
 
-def check(setup: Setup, tasks: int) -> None:
+def check(setup: Setup) -> None:
     """Refuse a remedy that cannot act, and name the settings that have no effect."""
-    settings, remedy = setup.settings, setup.remedy({}, 0, tasks, generator(0))
+    settings, remedy = setup.settings, setup.remedy({}, 0, 1, generator(0))
     unused = _FOR_INNER_STEPS if settings.learner == "ppo" else _FOR_PPO
     settings.warn_if_given(unused, f"the {settings.learner} learner")
     if settings.remedy == "none":
@@ -156,8 +158,12 @@ def check(setup: Setup, tasks: int) -> None:
         settings.warn_if_given(["penalty"], "packnet, unless it is 0")
     if setup.penalty and not remedy.names:
         raise InputError("only the tasks' own heads learn here, so a remedy has nothing to act on")
-    with reporting_faults(settings.remedy, "in check"):
-        remedy.check()
+    family = setup.subject.family
+    states = torch.from_numpy(family.first_observations(family.sample_tasks(1))).float()
+    with reporting_faults(settings.remedy, "in a trial of its hooks"):
+        try_hooks(
+            partial(setup.remedy, tasks=2, rng=generator(0)), setup.start, states.repeat(4, 1)
+        )
 
 
 def _remedy(name: str) -> Remedy:

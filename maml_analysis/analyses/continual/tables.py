@@ -11,6 +11,7 @@ import pandas as pd
 
 from maml_analysis.analyses.analysis import LongWork, Work
 from maml_analysis.analyses.continual.alone import Alone
+from maml_analysis.analyses.continual.findings import nothing_to_forget
 from maml_analysis.analyses.continual.journal import (
     FOLDER,
     PROGRESS,
@@ -21,7 +22,6 @@ from maml_analysis.analyses.continual.journal import (
 )
 from maml_analysis.analyses.continual.lesson import Lesson, Scorer
 from maml_analysis.analyses.continual.passes import Pass
-from maml_analysis.analyses.continual.presentation import nothing_to_forget
 from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
 from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.analyses.continual.setup import Setup, check, ppo_values, set_up
@@ -84,7 +84,7 @@ def plan(subject: Subject[ContinualSettings]) -> Work:
     if settings.tasks:
         setup.subject.family.check_tasks([lesson.task for lesson in sequence])
         settings.warn_if_given(["n_tasks", "goals_per_class"], "a sequence that --tasks lists")
-    check(setup, len(sequence))
+    check(setup)
     sizes = [_episodes(setup, len(sequence), each.protocol) for each in passes]
     one_task = setup.steps_of(setup.learner) / subject.family.max_path_length
     scorings = 1 if setup.is_long else setup.learner.updates + 1

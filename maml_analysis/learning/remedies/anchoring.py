@@ -20,7 +20,7 @@ class L2(Remedy):
     Up to a constant, that sum is one such term with the summed w and a weighted mean as its anchor.
     """
 
-    default_penalty, shared_head_penalty = 0.1, 0.1
+    default_penalty, shared_head_penalty = 0.01, 0.01
 
     def importance(self, params: Params, states: Tensor) -> Params:
         return {name: torch.ones_like(params[name]) for name in self.names}
@@ -52,7 +52,7 @@ class L2(Remedy):
 class ElasticWeights(L2):
     """w is the diagonal of the Fisher matrix, computed exactly (Kirkpatrick et al. 2017)."""
 
-    default_penalty, shared_head_penalty = 1.0, 0.1
+    default_penalty, shared_head_penalty = 3.0, 0.1
 
     def importance(self, params: Params, states: Tensor) -> Params:
         def diagonal(outputs: Tensor, pull: _Pull) -> Tensor:
@@ -69,7 +69,7 @@ class ElasticWeights(L2):
 class MemoryAwareSynapses(L2):
     """w is the mean of |d ||outputs||^2 / d theta| (Aljundi et al. 2018, section 4.1)."""
 
-    default_penalty, shared_head_penalty = 1.0, 0.1
+    default_penalty, shared_head_penalty = 0.1, 0.1
 
     def importance(self, params: Params, states: Tensor) -> Params:
         return _mean_over_states(self, lambda y, pull: pull(2 * y).abs(), params, states)

@@ -8,14 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Literal
 
-from maml_analysis import instruments, report
-from maml_analysis.analyses.analysis import (
-    Analysis,
-    Drawing,
-    Tabulation,
-    Work,
-    adapted_and_read,
-)
+from maml_analysis import instruments
+from maml_analysis.analyses.analysis import Analysis, Work, adapted_and_read
+from maml_analysis.analyses.rep_change import presentation
 from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.config.base import Count
 from maml_analysis.measures.catalogue import Measure, Value
@@ -29,7 +24,6 @@ if TYPE_CHECKING:
     from maml_analysis.instruments.subject import Row, Subject, Tables
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Colours, Summary
     from maml_analysis.workers import Workers
 
 
@@ -147,95 +141,14 @@ def _kl(
     return Value(float(subject.policy.distribution.kl(old, new).mean()), "distance")
 
 
-_CONTROLS = {
-    "shuffled": ("shuffled advantages", "0.1", "s"),
-    "random_network": ("random network", "0.5", "^"),
-    "input": ("the input", "0.72", "D"),
-}
-
-
-def _draw(table: pd.DataFrame, colours: Colours) -> Figure:
-    """Against the initial policy. Within each layer, the inner steps run from left to right."""
-    table = table[table["against"] == "initial"]
-    methods, measures = table["method"].unique(), table["measure"].unique()
-    figure, axes = report.panels(len(methods), len(measures))
-    layers, steps = list(table["layer"].unique()), table["step"].max()
-    summary = report.estimates(table, ["method", "measure", "condition", "layer", "step"], "value")
-    summary["x"] = summary["layer"].map(layers.index) + 0.7 * (
-        (summary["step"] - 0.5) / steps - 0.5
-    )
-    x_label = f"layer; steps 1 to {steps}" if steps > 1 else "layer"
-    for (row, method), (column, measure) in product(enumerate(methods), enumerate(measures)):
-        panel, own = axes[row, column], table[table["measure"] == measure]
-        rows = summary[(summary["method"] == method) & (summary["measure"] == measure)]
-        panel.set(ylabel=f"{measure} ({own['kind'].iloc[0]})", xlabel=x_label)
-        if rows.empty:
-            report.say_undefined(panel, own["reason"])
-            continue
-        styles = _CONTROLS | {"adapted": (f"{method}, adapted", colours[method], "o")}
-        for condition, style in styles.items():
-            _points(panel, rows[rows["condition"] == condition], *style)
-        report.name_ticks(panel, [re.sub(r"^hidden(?=\d+$)", "h", layer) for layer in layers])
-        panel.set_xlim(-0.5, len(layers) - 0.5)
-        _show_flat_as_flat(panel)
-    return report.finish(figure, summary)
-
-
-def _points(panel: Axes, rows: pd.DataFrame, label: str, colour: str, marker: str) -> None:
-    for _, steps in rows.groupby("layer"):
-        panel.plot(steps["x"], steps["value"], color=colour, marker=marker, markersize=3, gid=label)
-        panel.vlines(steps["x"], steps["low"], steps["high"], color=colour, linewidth=0.7)
-
-
-def _show_flat_as_flat(panel: Axes) -> None:
-    """Keep autoscaling from blowing rounding error up into a curve."""
-    low, high = panel.get_ylim()
-    if high - low < 1e-4:
-        panel.set_ylim(low - 0.05, high + 0.05)
-
-
-def _lines(tables: Tables) -> Iterator[str]:
-    table = report.last_step(tables["rep_change"].query("against == 'initial'"))
-    yield f"After {table['step'].iloc[0]} inner steps, against the initial policy:"
-    for (measure, layer), rows in table.groupby(["measure", "layer"], sort=False):
-        values = report.spelled_by(rows, "condition", "value")
-        means = rows.groupby("condition", sort=False)["value"].mean().drop("adapted").dropna()
-        controls = ", ".join(f"{name} {mean:.4g}" for name, mean in means.items())
-        own = values.get("adapted") or f"undefined: {rows['reason'].iloc[0]}"
-        yield f"  {measure} of {layer}: {own}" + (f"  ({controls})" if controls else "")
-    real = (
-        table[table["condition"] == "adapted"]
-        .groupby(["measure", "layer"], sort=False)["value"]
-        .mean()
-    )
-    if "relative_change" in real:
-        moved = real["relative_change"]
-        sizes = ", ".join(f"{layer} by {size:.1%}" for layer, size in moved[moved > 0].items())
-        yield f"Moved, as a share of the layer's norm: {sizes or 'nothing'}."
-        if (moved == 0).any():
-            yield f"Unchanged: {', '.join(moved.index[moved == 0])}."
-        hidden = [
-            n for n in moved.index if moved[n] > 0.1 and real.get(("cka_linear", n), 0) > 0.99
-        ]
-        if hidden:
-            yield f"CKA stays above 0.99 in {', '.join(hidden)}, and so misses this movement."
-    yield "Movement is not cause: `attribution` tells which layers earn the gain."
-
-
-def _summarise(table: pd.DataFrame) -> Summary:
-    rows = report.last_step(table[table["against"] == "initial"])
-    caption = "Each layer after the last step against the initial policy, and the controls."
-    return report.mean_table(caption, rows, ["method", "measure", "layer", "condition"], "value")
-
-
-_CAPTION = "Each layer after adapting, against the same layer before, beside three controls."
 ANALYSIS = Analysis(
     settings=RepChangeSettings,
     tables=("rep_change",),
     plan=plan,
     compute=compute,
-    lines=_lines,
-    figures={"rep_change": Drawing("rep_change", _draw, _CAPTION)},
-    summaries={"rep_change": Tabulation("rep_change", _summarise)},
+    lines=presentation.lines,
+    figures=presentation.FIGURES,
+    summaries=presentation.SUMMARIES,
+    questions=presentation.QUESTIONS,
     procedure=adapted_and_read,
 )

@@ -1,0 +1,5 @@
+name: Continual World's ten tasks, by PPO
+families: [ml10]  # It gives the network its inputs. The sequence brings its own classes.
+methods: [untrained]
+analyses:
+  continual: {sequence: cw10, sweep: {remedy: [rehearsal]}}

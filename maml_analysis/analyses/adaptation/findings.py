@@ -1,0 +1,86 @@
+"""Does adapting help, and which method is better?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from maml_analysis import report
+from maml_analysis.analyses.adaptation.summaries import with_gains
+from maml_analysis.analyses.analysis import Question
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from maml_analysis.instruments.subject import Tables
+    from maml_analysis.report import Answer, Effect, Namer
+
+
+def _after_one_step(tables: Tables) -> tuple[pd.DataFrame, str]:
+    table = with_gains(tables["adaptation"])
+    return table[table["step"] == 1], report.main_score(table)
+
+
+def gains(tables: Tables) -> dict[str, Effect]:
+    """Each method's, from one step, in the main score."""
+    rows, score = _after_one_step(tables)
+    column = "gain" if score == "return" else "success_gain"
+    return {name: report.effect(own, column) for name, own in report.by(rows, "method").items()}
+
+
+def _does_adapting_help(tables: Tables, name: Namer) -> Answer | None:
+    if not (every := gains(tables)):
+        return None
+    score = report.SCORES[report.main_score(tables["adaptation"])]
+    helped = {method: gain for method, gain in every.items() if gain.is_positive}
+    hurt = {method: gain for method, gain in every.items() if gain.is_negative}
+    unmoved = [method for method, gain in every.items() if gain.is_zero]
+    unclear = {k: gain for k, gain in every.items() if k not in (*helped, *hurt, *unmoved)}
+    if helped:
+        texts = ["Yes." if len(helped) == len(every) else "For some methods."]
+        texts.append(f"One step raises the {score} by {report.for_each(helped, name)}.")
+    else:
+        texts = ["Cannot tell." if unclear else "No."]
+    if hurt:
+        texts.append(f"One step changes the {score} by {report.for_each(hurt, name)}, a loss.")
+    if unmoved:
+        texts.append(f"It changes nothing for {report.in_words(map(name, unmoved))}.")
+    if unclear:
+        largest = max(unclear, key=lambda method: abs(unclear[method].value))
+        needs = (f"for {name(largest)}, " if len(unclear) > 1 else "") + unclear[largest].would_tell
+        texts.append(
+            f"The change in {score} is unclear at {report.for_each(unclear, name)}: {needs}."
+        )
+    return report.Answer(" ".join(texts))
+
+
+def _which_method_is_better(tables: Tables, name: Namer) -> Answer | None:
+    rows, score = _after_one_step(tables)
+    # An oracle is told the task, and so is no rival.
+    is_oracle = rows["method"].map(lambda label: (report.algo_in(label) or "").startswith("oracle"))
+    rivals = rows[~is_oracle.astype(bool)]
+    if rivals["method"].nunique() < 2:
+        return None
+    (best, own), *others = report.ranked(rivals, "method", score).items()
+    leads = {method: report.lead(own, theirs, score) for method, theirs in others}
+    second, margin = next(iter(leads.items()))
+    ahead = f"{name(best)} leads {name(second)} by {margin} in {report.SCORES[score]}"
+    if margin.is_zero:
+        text = f"Neither: after one step, {name(best)} and {name(second)} score exactly the same."
+    elif margin.is_positive:
+        text = f"{name(best)}. After one step, {ahead}."
+    else:
+        text = f"Cannot tell. After one step, {ahead}: {margin.would_tell}."
+    if len(leads) == 1:
+        return report.Answer(text)
+    clear = sum(each.is_positive for each in leads.values())
+    text += f" It is clearly ahead of {clear} of the {len(leads)} others."
+    picked = (
+        f"the best of {len(leads) + 1} was picked by these same scores, which flatters its lead"
+    )
+    return report.Answer(text, [picked, "oracles are left out"] if is_oracle.any() else [picked])
+
+
+QUESTIONS = (
+    Question("Does adapting help?", "adaptation", _does_adapting_help),
+    Question("Which method is better?", "methods", _which_method_is_better),
+)

@@ -1,0 +1,51 @@
+"""Two causal tests: which layers earn the gain of a step, and which could earn it alone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
+from maml_analysis.analyses.attribution import presentation
+from maml_analysis.analyses.attribution.settings import AttributionSettings
+
+if TYPE_CHECKING:
+    from maml_analysis.instruments.subject import Subject, Tables
+    from maml_analysis.workers import Workers
+
+
+# Both tests need PyTorch, which `--help` should not wait for.
+def plan(subject: Subject[AttributionSettings]) -> Work:
+    from maml_analysis.analyses.attribution import shares, sufficiency
+
+    alone = sufficiency.episodes(subject) if subject.settings.sufficiency else 0
+    return Work(len(subject.draw_tasks()), shares.episodes(subject) + alone)
+
+
+def compute(subject: Subject[AttributionSettings], workers: Workers) -> Tables:
+    from maml_analysis.analyses.attribution import shares, sufficiency
+
+    alone = (
+        {"sufficiency": sufficiency.table(subject, workers)} if subject.settings.sufficiency else {}
+    )
+    return shares.tables(subject, workers) | alone
+
+
+def _procedure(record: Record) -> str:
+    alone = (
+        " For sufficiency, each layer took one policy-gradient step alone, with each tensor's rate"
+        " set to move the policy by one KL divergence, which was tuned on training tasks."
+    )
+    return adapted_and_scored(record) + (alone if "sufficiency" in record["tables"] else "")
+
+
+ANALYSIS = Analysis(
+    settings=AttributionSettings,
+    tables=("attribution", "freezing", "sufficiency"),
+    plan=plan,
+    compute=compute,
+    lines=presentation.lines,
+    figures=presentation.FIGURES,
+    summaries=presentation.SUMMARIES,
+    questions=presentation.QUESTIONS,
+    procedure=_procedure,
+)

@@ -1,0 +1,229 @@
+"""The figures of continual learning. Where orders differ, a task is a place in the sequence."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from maml_analysis import report
+from maml_analysis.analyses.analysis import Drawing
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from maml_analysis.report import Canvas
+
+_METRICS = {
+    "learned": "when just learned",
+    "acc": "at the end",
+    "forgetting": "forgetting",
+    "transfer_auc": "forward transfer",
+}
+
+
+def main_protocol(table: pd.DataFrame) -> pd.DataFrame:
+    is_sequential = table["protocol"] == "sequential"
+    return table[is_sequential] if is_sequential.any() else table
+
+
+def main_rows(table: pd.DataFrame, value: str = "value") -> tuple[pd.DataFrame, str]:
+    """Of a table with a `score` column: the rows of success, or without any, those of return."""
+    score = "success" if table.loc[table["score"] == "success", value].fillna(0).any() else "return"
+    return table[table["score"] == score], score
+
+
+def _task_names(table: pd.DataFrame) -> list[str]:
+    """Its class, where every order and seed met that class there."""
+    classes = table.groupby("eval_task")["eval_class"]
+    is_named = table["eval_class"].nunique() > 1 and (classes.nunique() == 1).all()
+    names = classes.first().items()
+    return [
+        f"{n + 1} {name.removesuffix('-v3')}" if is_named else f"task {n + 1}" for n, name in names
+    ]
+
+
+def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    rows = main_protocol(table)
+    score, parts, names = report.main_score(rows), report.by(rows, "method"), _task_names(rows)
+    is_short = len(names) <= 5 and len(parts) > 4
+    height = 1.9 if is_short else min(1.5 + 0.14 * len(names), 3.4)
+    panels = canvas.panels(len(parts), 4 if is_short else 2, height, sharex=True, sharey=True)
+    means = rows.groupby(["eval_task", "method", "stage"])[score].mean()
+    # Tasks differ in their returns' scale, so each is coloured within its own range.
+    lowest, highest = means.groupby("eval_task").min(), means.groupby("eval_task").max()
+    for panel, method in zip(panels, parts, strict=True):
+        values = means.xs(method, level="method").unstack("eval_task")
+        shades = (
+            values if score == "success" else ((values - lowest) / (highest - lowest)).fillna(0.5)
+        )
+        numbers = [str(n + 1) for n in values.columns]
+        values = values.set_axis(["none", *names[: len(numbers)]]).set_axis(numbers, axis=1)
+        image = report.heat_map(panel, canvas, values, shades)
+        for task in range(len(numbers)):
+            corners = task + np.array([[-1, 1, 1, -1, -1], [1, 1, 3, 3, 1]]) / 2
+            panel.plot(*corners, color="#D55E00", linewidth=1, clip_on=False, gid="just learned")
+        panel.set(
+            title=canvas.name(method, 24),
+            xlim=(-0.5, len(numbers) - 0.5),
+            ylim=(len(numbers) + 0.5, -0.5),
+        )
+    canvas.label_edges("task that is scored", "after learning")
+    bar = panel.figure.colorbar(image, ax=panels, label=report.SCORES[score], aspect=30, shrink=0.9)
+    if score == "return":
+        bar.set_ticks([0, 1], labels=["task's\nworst", "task's\nbest"])
+    return canvas.finish()
+
+
+def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    rows = main_protocol(table)
+    score = report.main_score(rows)
+    values = {score: f"{report.SCORES[score]} over all tasks"}
+    return report.by_method(rows, canvas, "stage", "tasks learned", values)
+
+
+def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """Continual World's plot: a strip for each task, shaded while it is being learned."""
+    rows = main_protocol(table)
+    score, names = report.main_score(rows), _task_names(rows)
+    unit, divisor = ("millions", 1e6) if rows["env_steps"].max() >= 1e6 else ("thousands", 1e3)
+    rows = rows.assign(steps=rows["env_steps"] / divisor)
+    panels = canvas.panels(
+        len(names), 2, 0.8 if len(names) > 6 else 1.05, sharex=True, sharey=score == "success"
+    )
+    ends = rows[rows["method"] == rows["method"].iloc[0]].groupby("stage")["steps"].max()
+    for task, (panel, name) in enumerate(zip(panels, names, strict=True)):
+        summary = report.curves(panel, canvas, rows[rows["eval_task"] == task], "steps", score)
+        panel.axvspan(
+            *ends.reindex([task, task + 1]), color="0.9", zorder=0, linewidth=0, gid="being learned"
+        )
+        panel.set_title(name, loc="left", pad=2)
+        if score == "success":
+            panel.set(ylim=(-0.08, 1.08), yticks=[0, 1])
+    canvas.label_edges(f"environment steps ({unit})", score)
+    return canvas.finish(summary, summary["is_marked"].any())
+
+
+def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    rows = main_protocol(table)
+    score = report.main_score(rows)
+    (panel,) = canvas.panels(1)
+    summary = report.curves(panel, canvas, rows, "step", score)
+    if f"{score}_alone" in rows and rows[f"{score}_alone"].notna().any():
+        for method, own in report.by(rows, "method").items():
+            alone = own.groupby("step")[f"{score}_alone"].mean()
+            panel.plot(alone.index, alone, ":", color=canvas.colours[method], linewidth=0.9)
+        report.key(panel, "each task alone", linestyle=":")
+    panel.set(xlabel="updates on the current task", ylabel=report.SCORES[score])
+    return canvas.finish(summary, summary["is_marked"].any())
+
+
+def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    rows, score = main_rows(main_protocol(table).dropna(subset="value"))
+    parts = {
+        name: rows[rows["metric"] == name] for name in _METRICS if (rows["metric"] == name).any()
+    }
+    methods = list(rows["method"].unique())
+    panels = canvas.panels(len(parts), 4, 0.6 + 0.22 * len(methods), sharey=True)
+    if "learned" in parts:
+        panels[1].sharex(panels[0])
+    for panel, (metric, own) in zip(panels, parts.items(), strict=True):
+        summary = report.dots(panel, canvas, own, "method", "value", places=methods)
+        is_a_score = metric in ("learned", "acc")
+        label = report.SCORES[score] + ("" if is_a_score else " lost")
+        panel.set(
+            title=_METRICS[metric],
+            xlabel="share of the room left" if metric == "transfer_auc" else label,
+        )
+        if not is_a_score:
+            report.zero_line(panel, is_across=True)
+        elif score == "success":
+            panel.set_xlim(-0.05, 1.05)
+    return canvas.finish(summary, seeds_shown=True)
+
+
+def _recovery(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    moments = {"learned": "just learned", "final": "at the end", "recovered": "refreshed"}
+    rows, score = main_rows(table, "learned")
+    long = rows.melt(list(rows.columns.difference(moments)), list(moments), "moment")
+    (panel,) = canvas.panels(1)
+    summary = report.dots(
+        panel, canvas, long.assign(moment=long["moment"].map(moments)), "moment", "value"
+    )
+    panel.set_ylabel(f"{report.SCORES[score]} on an earlier task")
+    return canvas.finish(summary, seeds_shown=True)
+
+
+def _plasticity(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    values = {
+        "gain": "return gained on a fresh task",
+        "return": "return that it reaches",
+        **{name: canvas.name(name) for name in ("stable_rank", "dormant_units")},
+        "weight_norm": "norm of the weights",
+        "gradient_norm": "norm of the gradient",
+    }
+    if "stable_rank" not in table:
+        values["effective_rank"] = canvas.name("effective_rank")
+    values = {name: label for name, label in values.items() if name in table}
+    return report.by_method(table, canvas, "stage", "tasks learned", values)
+
+
+def _drift(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """CKA is undefined on a bandit's one state, and the relative change then stands in."""
+    measure = next(iter(table.dropna(subset="value")["measure"]), "cka_linear")
+    rows = table[table["measure"] == measure]
+    layers = report.by(rows, "layer")
+    panels = canvas.panels(len(layers), 4, sharex=True, sharey=True)
+    for panel, (layer, own) in zip(panels, layers.items(), strict=True):
+        for method, points in report.by(own, "method").items():
+            look: dict[str, Any] = {
+                "color": canvas.colours[method],
+                "marker": canvas.marker(method),
+            }
+            panel.scatter(
+                points["value"],
+                points["forgetting"],
+                8,
+                alpha=0.6,
+                linewidths=0,
+                gid=method,
+                **look,
+            )
+        panel.set_title(canvas.name(layer))
+    canvas.label_edges(f"{canvas.name(measure)} with its earlier self", "return lost on the task")
+    return canvas.finish()
+
+
+def _attribution(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    rows, score = main_rows(table, "lost")
+    rows = rows.assign(drift=1 - rows["cka_linear"])
+    values = {"value": f"{report.SCORES[score]} lost (Shapley)", "drift": "drift: 1 - linear CKA"}
+    summary = report.by_layer(rows, canvas, {k: values[k] for k in report.filled(rows, values)})[1]
+    return canvas.finish(summary, seeds_shown=True)
+
+
+FIGURES = {
+    f"continual_{name}": Drawing(f"continual_{table}", draw, caption)
+    for name, table, draw, caption in (
+        (
+            "matrix",
+            "matrix",
+            _matrix,
+            "Every task after each task, averaged over seeds and orders.",
+        ),
+        ("sequence", "matrix", _sequence, "The mean over all tasks, along the sequence."),
+        ("curve", "curve", _curve, "Each task's score throughout the sequence."),
+        ("progress", "progress", _progress, "How fast a task is learned."),
+        ("metrics", "metrics", _metrics, "What was learned, what is left, and what was forgotten."),
+        ("recovery", "recovery", _recovery, "Earlier tasks: learned, forgotten and refreshed."),
+        ("plasticity", "plasticity", _plasticity, "Learning a fresh task after earlier ones."),
+        ("drift", "drift", _drift, "Drift on an earlier task's states, against what it lost."),
+        (
+            "attribution",
+            "attribution",
+            _attribution,
+            "Which layers forget, beside how far they drift.",
+        ),
+    )
+}

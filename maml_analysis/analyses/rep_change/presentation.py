@@ -1,0 +1,135 @@
+"""The change of representations as a figure, lines, a table and a finding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from maml_analysis import report
+from maml_analysis.analyses.analysis import Drawing, Question, Tabulation
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from maml_analysis.instruments.subject import Tables
+    from maml_analysis.report import Answer, Canvas, Namer, Summary
+
+_FLOORS = {"random_network": ("a random network", "-"), "input": ("the input", ":")}
+
+
+def _after_adapting(table: pd.DataFrame) -> pd.DataFrame:
+    return report.last_step(table[table["against"] == "initial"])
+
+
+def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """Similarities run from 0 to 1, so that a tiny change looks as small as it is."""
+    table = _after_adapting(table)
+    measures, layers = report.by(table, "measure"), list(table["layer"].unique())
+    is_crowded = table["method"].nunique() * len(layers) > 3
+    panels, summaries = canvas.panels(len(measures), 2 if is_crowded else 4, 1.6), []
+    for panel, (measure, rows) in zip(panels, measures.items(), strict=True):
+        panel.set_ylabel(canvas.name(measure))
+        steps = rows[rows["condition"].isin(["adapted", "shuffled"])].dropna(subset="value")
+        if steps.empty:
+            report.say_undefined(panel, rows["reason"])
+            continue
+        is_control = steps["condition"] == "shuffled"
+        summaries.append(report.dots(panel, canvas, steps, "layer", "value", is_control, layers))
+        report.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
+        if rows["kind"].iloc[0] == "similarity":
+            _draw_floors(panel, rows, layers)
+            panel.set_ylim(min(0, steps["value"].min()) - 0.02, 1.06)
+        else:
+            report.zero_line(panel)
+    return canvas.finish(summaries[0] if summaries else None, seeds_shown=True)
+
+
+def _draw_floors(panel: Axes, rows: pd.DataFrame, layers: list[str]) -> None:
+    """Each method's own, as a rule across its place."""
+    methods = list(rows["method"].unique())
+    width = min(0.75 / len(methods), 0.6)
+    for condition, (label, style) in _FLOORS.items():
+        means = rows[rows["condition"] == condition].groupby(["layer", "method"])["value"].mean()
+        for (layer, method), value in means.dropna().items():
+            left = layers.index(layer) + width * (methods.index(method) - len(methods) / 2)
+            panel.plot(
+                [left, left + width], [value] * 2, style, color="0.55", linewidth=0.9, gid=label
+            )
+
+
+def lines(tables: Tables) -> Iterator[str]:
+    table = _after_adapting(tables["rep_change"])
+    yield f"After {table['step'].iloc[0]} inner steps, against the initial policy:"
+    for (measure, layer), rows in table.groupby(["measure", "layer"], sort=False):
+        values = report.spelled_by(rows, "condition", "value")
+        means = rows.groupby("condition", sort=False)["value"].mean().drop("adapted").dropna()
+        controls = ", ".join(f"{name} {mean:.4g}" for name, mean in means.items())
+        own = values.get("adapted") or f"undefined: {rows['reason'].iloc[0]}"
+        yield f"  {measure} of {layer}: {own}" + (f"  ({controls})" if controls else "")
+    real = (
+        table[table["condition"] == "adapted"]
+        .groupby(["measure", "layer"], sort=False)["value"]
+        .mean()
+    )
+    if "relative_change" in real:
+        moved = real["relative_change"]
+        sizes = ", ".join(f"{layer} by {size:.1%}" for layer, size in moved[moved > 0].items())
+        yield f"Moved, as a share of the layer's norm: {sizes or 'nothing'}."
+        if (moved == 0).any():
+            yield f"Unchanged: {', '.join(moved.index[moved == 0])}."
+        hidden = [
+            n for n in moved.index if moved[n] > 0.1 and real.get(("cka_linear", n), 0) > 0.99
+        ]
+        if hidden:
+            yield f"CKA stays above 0.99 in {', '.join(hidden)}, and so misses this movement."
+    yield "Movement is not cause: `attribution` tells which layers earn the gain."
+
+
+def _summarise(table: pd.DataFrame) -> Summary:
+    rows = _after_adapting(table)
+    caption = "Each layer after the last step against the initial policy, and the controls."
+    return report.mean_table(caption, rows, ["method", "measure", "layer", "condition"], "value")
+
+
+def _which_move(tables: Tables, name: Namer) -> Answer | None:
+    """By the relative change, which also sees a shift of the mean; or else by the first measure."""
+    table = _after_adapting(tables["rep_change"]).dropna(subset="value")
+    usable = table[table["kind"].isin(["similarity", "distance"]) & (table["measure"] != "kl")]
+    if usable.empty:
+        return None
+    measure = min(usable["measure"].unique(), key=lambda each: each != "relative_change")
+
+    def answer(rows: pd.DataFrame) -> Answer:
+        real = rows[rows["condition"] == "adapted"]
+        own = real[real["measure"] == measure]
+        own = own.assign(moved=own["value"].where(own["kind"] == "distance", 1 - own["value"]))
+        moved = own.groupby("layer", sort=False)["moved"].mean()
+        if not (moved > 1e-9).any():
+            return report.Answer("no layer moves.")
+        layer, verdict = report.top_layer(own, "moved", name, "moves")
+        size = report.effect(own[own["layer"] == layer], "value")
+        control = rows[
+            (rows[["condition", "measure", "layer"]] == ["shuffled", measure, layer]).all(axis=1)
+        ]
+        text = f"{verdict}, with a {name(measure)} of {size}"
+        text += f", where a shuffled step gives {control['value'].mean():.3g}"
+        if still := [name(each) for each in moved.index[moved <= 1e-9]]:
+            text += f"; nothing changes in {report.in_words(still)}"
+        similarity = real[real["measure"] == "cka_linear"].groupby("layer")["value"].mean()
+        missed = [name(k) for k in moved.index if moved[k] > 0.1 and similarity.get(k, 0) > 0.99]
+        blind = (
+            [f"CKA stays above 0.99 in {report.in_words(missed)}, and misses this"]
+            if missed
+            else []
+        )
+        return report.Answer(f"{text}.", [*blind, "a layer can move without earning anything"])
+
+    return report.each_method(table, name, answer)
+
+
+_CAPTION = "Each layer after the last step, against the same layer before, beside its controls."
+FIGURES = {"rep_change": Drawing("rep_change", _draw, _CAPTION)}
+SUMMARIES = {"rep_change": Tabulation("rep_change", _summarise)}
+QUESTIONS = (Question("Which layers move?", "rep_change", _which_move),)

@@ -1,0 +1,134 @@
+"""The pieces of a finding: an effect, whether it is clear, and what would make it so."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from maml_analysis.report.estimation import comparison, estimates, seeds_needed, unit_of
+from maml_analysis.report.markup import spelled
+from maml_analysis.report.names import in_words
+
+Namer = Callable[[object], str]
+"""From a method's label or a layer's name to what the reader calls it."""
+MOST_SPELT_OUT = 4
+_MOST_SEEDS = 100
+
+
+class Answer(NamedTuple):
+    text: str
+    cautions: Sequence[str] = ()
+
+
+class Finding(NamedTuple):
+    family: str
+    split: str
+    question: str
+    answer: str
+    cautions: Sequence[str]
+    figure: str
+
+
+class Effect(NamedTuple):
+    """A mean that is asked to differ from zero."""
+
+    value: float
+    low: float
+    high: float
+    would_tell: str
+    """What it would take, if it is not clear."""
+
+    @property
+    def is_positive(self) -> bool:
+        return self.low > 0
+
+    @property
+    def is_negative(self) -> bool:
+        return self.high < 0
+
+    @property
+    def is_zero(self) -> bool:
+        return self.value == self.low == self.high == 0
+
+    def __str__(self) -> str:
+        return spelled(self._asdict())
+
+
+def effect(table: pd.DataFrame, value: str) -> Effect:
+    return _effect(estimates(table, [], value).iloc[0], [table], value)
+
+
+def lead(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Effect:
+    """Of one table's `value` over another's, on the same tasks."""
+    return _effect(comparison(first, second, value)["difference"], [first, second], value)
+
+
+def _effect(found: Any, tables: Sequence[pd.DataFrame], value: str) -> Effect:
+    needed = seeds_needed(tables, value, _MOST_SEEDS)
+    if found["seeds"] < 2:
+        would_tell = "one seed cannot say how many would tell, so start with 5"
+    elif needed is None:
+        would_tell = f"it would take more {unit_of(tables[0])}s, and not only more seeds"
+    elif needed > _MOST_SEEDS:
+        would_tell = f"it would take over {_MOST_SEEDS} seeds to tell"
+    else:
+        would_tell = f"about {needed} seeds would tell"
+    return Effect(found["value"], found["low"], found["high"], would_tell)
+
+
+def by(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:
+    return {str(name): rows for name, rows in table.groupby(key, sort=False)}
+
+
+def ranked(table: pd.DataFrame, key: str, value: str) -> dict[str, pd.DataFrame]:
+    """`by`, from the largest mean `value` down."""
+    parts = by(table.dropna(subset=value), key)
+    return dict(sorted(parts.items(), key=lambda pair: -pair[1][value].mean()))
+
+
+def for_each(effects: dict[str, Effect], name: Namer) -> str:
+    """`1.0 [0.5, 1.5] for A and ...`; of many, only the two ends."""
+    spelt = {key: f"{each} for {name(key)}" for key, each in effects.items()}
+    if len(spelt) <= MOST_SPELT_OUT:
+        return in_words(spelt.values())
+    first, *_, last = sorted(effects, key=lambda key: effects[key].value)
+    return f"between {spelt[first]} and {spelt[last]} ({len(spelt)} methods)"
+
+
+def each_method(
+    table: pd.DataFrame, name: Namer, answer: Callable[[pd.DataFrame], Answer]
+) -> Answer:
+    """A sentence for each of the first few methods. A caution that all share is given once."""
+    answers = {name(method): answer(rows) for method, rows in by(table, "method").items()}
+    shown = dict(list(answers.items())[:MOST_SPELT_OUT])
+    texts = [f"{method}: {each.text}" for method, each in shown.items()]
+    if more := len(answers) - len(shown):
+        texts.append(f"The figure has {more} more.")
+    return Answer(
+        " ".join(texts), attributed({key: each.cautions for key, each in answers.items()})
+    )
+
+
+def attributed(cautions: Mapping[str, Sequence[str]]) -> list[str]:
+    """Each caution once, with the methods that it is about, unless it is about all."""
+
+    def about(caution: str) -> Iterable[str]:
+        return [method for method, own in cautions.items() if caution in own]
+
+    distinct = dict.fromkeys(caution for own in cautions.values() for caution in own)
+    return [
+        text if len([*about(text)]) == len(cautions) else f"{in_words(about(text))}: {text}"
+        for text in distinct
+    ]
+
+
+def top_layer(table: pd.DataFrame, value: str, name: Namer, verb: str) -> tuple[str, str]:
+    """The layer with the largest mean, and `<layer> <verb> most`, or why that cannot be said."""
+    (first, rows), *others = ranked(table, "layer", value).items()
+    if not others or (margin := lead(rows, others[0][1], value)).is_positive:
+        return first, f"{name(first)} {verb} most"
+    rivals = f"{name(first)} or {name(others[0][0])}"
+    return (
+        first,
+        f"cannot tell whether {rivals} {verb} more ({margin.would_tell}); {name(first)} leads",
+    )

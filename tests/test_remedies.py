@@ -1,0 +1,149 @@
+"""Each remedy's arithmetic, against a plain computation."""
+
+import numpy as np
+import pytest
+import torch
+
+from maml_analysis.learning.learners import InnerLearner
+from maml_analysis.learning.parameters import as_one_task, flatten, of_one_task
+from maml_analysis.learning.remedies.anchoring import L2, ElasticWeights, MemoryAwareSynapses
+from maml_analysis.learning.remedies.packnet import PackNet
+from maml_analysis.learning.remedies.plasticity import Redo, ShrinkAndPerturb
+from maml_analysis.learning.remedies.rehearsal import Rehearsal
+from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
+from tests import plain_autograd
+from tests.builders import configured, problem
+
+
+def example(**settings):
+    method, params, experience = problem(algo="multitask-trpo", **settings)
+    batch = experience.batches[0].of_tasks(slice(0, 1))
+    return method, params, batch, batch.observations[batch.weights > 0]
+
+
+def made(kind, method, names, task=0, memory=(), penalty=1.0, tasks=3):
+    remedy = kind()
+    vars(remedy).update(policy=method.policy, names=tuple(names), penalty=penalty, task=task)
+    vars(remedy).update(tasks=tasks, memory=dict(memory), rng=np.random.default_rng(task))
+    return remedy
+
+
+def jittered(params, seed, size=0.1):
+    rng = np.random.default_rng(seed)
+    return {k: v + torch.from_numpy(rng.normal(0, size, v.shape)).to(v) for k, v in params.items()}
+
+
+def after(kind, method, learned, states, names=None, **options):
+    """The remedy for the task that follows those that ended at each of `learned`."""
+    memory, names = {}, names or learned[0]
+    for task, params in enumerate(learned):
+        remedy = made(kind, method, names, task, memory)
+        remedy.after_task(params, states)
+        memory = remedy.memory
+    return made(kind, method, names, len(learned), memory, **options)
+
+
+@pytest.mark.parametrize("env", ["navigation", "tabular-mdp"])
+def test_ewcs_importance_is_the_diagonal_of_the_kls_hessian(env):
+    method, params, batch, states = example(env=env)
+    ours = flatten(made(ElasticWeights, method, params).importance(params, states).values())
+    fisher = plain_autograd.gradient_and_fisher(configured()[0], params, [batch])[2]
+    expected = torch.stack([fisher(row) @ row for row in torch.eye(len(ours), dtype=ours.dtype)])
+    torch.testing.assert_close(ours, expected)
+
+
+def test_the_importance_of_mas_is_the_mean_size_of_each_states_gradient():
+    method, params, _, states = example(env="tabular-mdp")
+    module = method.policy.network.module(params)
+    each = [
+        flatten(torch.autograd.grad(module(state).square().sum(), [*module.parameters()])).abs()
+        for state in states
+    ]
+    ours = made(MemoryAwareSynapses, method, params).importance(params, states)
+    torch.testing.assert_close(flatten(ours.values()), torch.stack(each).mean(0))
+
+
+def test_one_anchor_pulls_as_the_sum_over_earlier_tasks_does():
+    method, params, _, states = example()
+    learned = [jittered(params, seed) for seed in range(3)]
+    remedy = after(ElasticWeights, method, learned, states, penalty=2.0)
+    for name, gradient in remedy.gradients(params).items():
+        pulls = (remedy.importance(p, states)[name] * (params[name] - p[name]) for p in learned)
+        torch.testing.assert_close(gradient, 2 * sum(pulls))
+
+
+def test_the_descent_of_any_penalty_finds_the_closed_form():
+    method, params, _, states = example()
+    remedy = after(L2, method, [jittered(params, 0), jittered(params, 1)], states, penalty=3.0)
+    rates = {name: 0.05 * (number % 3) for number, name in enumerate(params)}
+    exact = remedy.pulled(params, rates)
+    torch.testing.assert_close(Remedy.pulled(remedy, params, rates), exact, atol=1e-4, rtol=0)
+    # There, the move is the rate times the penalty's own gradient.
+    for name, gradient in remedy.gradients(exact).items():
+        torch.testing.assert_close(exact[name], params[name] - rates[name] * gradient)
+
+
+@pytest.mark.parametrize("scale", [1.0, 0.5])
+def test_the_measured_rate_of_a_plain_step_is_its_own(scale):
+    method, params, batch, _ = example()
+    stepped = of_one_task(method.adapt(as_one_task(params), batch, step_scale=scale))
+    rates = InnerLearner(method, [scale], 1).rates(params, stepped, batch, list(params))
+    assert list(rates.values()) == pytest.approx([0.3 * scale] * len(params))
+
+
+def test_rehearsal_is_each_earlier_heads_own_kl():
+    method, params, _, states = example()
+    body = [name for name in params if not name.startswith("head")]
+    learned, one_state = [jittered(params, 0), jittered(params, 1)], states[3:4]
+    remedy = after(Rehearsal, method, learned, one_state, body)
+
+    def actions(own):
+        mean = method.policy.network.module(own)(one_state)
+        return torch.distributions.Normal(mean, own["head.log_std"].exp())
+
+    expected = sum(
+        torch.distributions.kl_divergence(
+            actions(then), actions(then | {k: params[k] for k in body})
+        )
+        for then in learned
+    )
+    torch.testing.assert_close(remedy.loss(params), expected.sum())
+
+
+def test_packnet_shares_the_weights_out_and_recalls_each_task_exactly():
+    method, start, _, states = example(hidden_sizes=(6, 6))
+    params, memory, learned = start, {}, []
+    for task in range(3):
+        remedy = made(PackNet, method, start, task, memory)
+        params = remedy.before_task(params)
+        for step in range(1, 11):
+            proposed = jittered(params, (task, step))
+            params = remedy.after_step(proposed, GradientStep(params, states, step / 10))
+        remedy.after_task(params, states)
+        memory = remedy.memory
+        learned.append(params)
+        assert (params["hidden2.weight"] != start["hidden2.weight"]).sum() == 12 * (task + 1)
+    for task, then in enumerate(learned):
+        torch.testing.assert_close(remedy.recall(params, task), then, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("activation", "bias"), [("relu", -50.0), ("tanh", 50.0)])
+def test_redo_renews_a_stuck_unit_and_keeps_the_function(activation, bias):
+    method, params, _, states = example(activation=activation, double=False)
+    params["hidden1.bias"][2] = bias
+    remedy = made(Redo, method, params, task=1, penalty=1e-3)
+    renewed = remedy.after_step(params, GradientStep(params, states, 0.1))
+    assert renewed["hidden1.bias"][2] == 0 and not renewed["hidden2.weight"][:, 2].any()
+    torch.testing.assert_close(remedy.outputs(renewed, states), remedy.outputs(params, states))
+    assert remedy.after_step(params, GradientStep(params, states, 0.2)) is params
+
+
+def test_shrink_and_perturb_mixes_in_a_new_network_from_the_second_task_on():
+    method, params, *_ = example(double=False)
+    first, second = (
+        made(ShrinkAndPerturb, method, ["hidden1.weight"], t, penalty=0.25) for t in (0, 1)
+    )
+    torch.testing.assert_close(first.before_task(params), params, rtol=0, atol=0)
+    fresh = method.policy.initial_params(np.random.default_rng(1))["hidden1.weight"]
+    expected = params | {"hidden1.weight": 0.75 * params["hidden1.weight"] + 0.25 * fresh}
+    torch.testing.assert_close(second.before_task(params), expected)
