@@ -19,7 +19,8 @@ _MODULES = {
     "envs.family": "Task",
     "envs.registry": "make_family",
     "errors": "InputError",
-    "instruments.modules": "compare_modules",
+    "instruments.modules.attributing": "attribute_modules",
+    "instruments.modules.comparing": "compare_modules",
     "learning.baselines": "Baseline",
     "learning.inner": "InnerStep",
     "learning.outer": "OuterStep",
@@ -27,6 +28,7 @@ _MODULES = {
     "measures.catalogue": "compare",
     "measures.continual": "continual_metrics",
     "report.estimation": "estimate",
+    "report.module_figure": "heat_map",
     "study.results": "Study load_study",
     "study.running": "run_study",
 }

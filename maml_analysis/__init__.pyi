@@ -13,7 +13,8 @@ from maml_analysis.api.runs import load_run as load_run
 from maml_analysis.envs.family import Task as Task
 from maml_analysis.envs.registry import make_family as make_family
 from maml_analysis.errors import InputError as InputError
-from maml_analysis.instruments.modules import compare_modules as compare_modules
+from maml_analysis.instruments.modules.attributing import attribute_modules as attribute_modules
+from maml_analysis.instruments.modules.comparing import compare_modules as compare_modules
 from maml_analysis.learning.baselines import Baseline as Baseline
 from maml_analysis.learning.inner import InnerStep as InnerStep
 from maml_analysis.learning.outer import OuterStep as OuterStep
@@ -21,6 +22,7 @@ from maml_analysis.learning.remedies.remedy import Remedy as Remedy
 from maml_analysis.measures.catalogue import compare as compare
 from maml_analysis.measures.continual import continual_metrics as continual_metrics
 from maml_analysis.report.estimation import estimate as estimate
+from maml_analysis.report.module_figure import heat_map as heat_map
 from maml_analysis.study.results import Study as Study
 from maml_analysis.study.results import load_study as load_study
 
@@ -35,6 +37,7 @@ __all__ = [
     'Task',
     'adapt_to',
     'adaptation',
+    'attribute_modules',
     'attribution',
     'between_runs',
     'compare',
@@ -42,6 +45,8 @@ __all__ = [
     'continual',
     'continual_metrics',
     'estimate',
+    'grounding',
+    'heat_map',
     'import_run',
     'load_run',
     'load_study',
@@ -247,6 +252,44 @@ def continual(
     """Learn tasks in sequence, and score all of them on the way.
 
     It returns the table continual_matrix. `run.table(name)` reads continual_curve, continual_progress, continual_metrics, continual_recovery, continual_plasticity, continual_drift, continual_attribution.
+    """
+
+def grounding(
+    run: RunFolder | str | os.PathLike[str],
+    *,
+    checkpoint: int | None = None,
+    split: Literal['train', 'test'] | None = None,
+    n_tasks: int | None = None,
+    classes: Iterable[Any] | str | float | None = None,
+    goals_per_class: int | None = None,
+    adapt_steps: int | None = None,
+    adapt_batch_size: int | None = None,
+    eval_episodes: int | None = None,
+    step_scale: float | None = None,
+    halve_rate: bool | None = None,
+    actions: Literal['sampled', 'mean'] | None = None,
+    seed: int | None = None,
+    env: Any | None = None,
+    network: Any | None = None,
+    inner: Any | None = None,
+    outer: Any | None = None,
+    baseline: Any | None = None,
+    test_vary: Mapping[str, Any] | str | None = None,
+    max_path_length: int | None = None,
+    task_range: Iterable[Any] | str | float | None = None,
+    stock_stepping: bool | None = None,
+    tag: Any | None = None,
+    workers: int | None = None,
+    out: Any | None = None,
+    layers: Iterable[Any] | str | float | None = None,
+    n_states: int | None = None,
+    n_checkpoints: int | None = None,
+    scales: Iterable[Any] | str | float | None = None,
+    measures: Iterable[Any] | str | float | None = None,
+) -> DataFrame:
+    """How well each measure's change ranks the change in behaviour, over checkpoints and steps.
+
+    It returns the table grounding.
     """
 
 def import_run(

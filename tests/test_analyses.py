@@ -35,6 +35,7 @@ COLUMNS = {
     "through_training": "task iteration layer measure against value",
     "between_runs": "task layer other_layer measure condition value",
     "probe": "task layer condition measure value",
+    "grounding": "task iteration scale layer kl return_change change_cka_linear",
 }
 CASES = [
     *({"algo": algo} for algo in ALGORITHMS),
@@ -60,6 +61,7 @@ def test_every_method_goes_through_every_analysis(settings, tiny):
     extras = {
         "between_runs": {"other_checkpoint": 0, "adapt_steps": None},
         "probe": {"n_tasks": 6},
+        "grounding": {"adapt_steps": None, "scales": [1], "measures": "cka_linear"},
         "continual": {"orders": 1, "adapt_steps": 2, "remedy": "ewc"},
     }
     for name in ANALYSES:

@@ -8,7 +8,10 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from scipy.linalg import orth, orthogonal_procrustes
+from scipy.spatial.distance import cdist, cosine
 from scipy.stats import ortho_group
+from sklearn.neighbors import NearestNeighbors
 
 import maml_analysis as ma
 from maml_analysis.errors import RunWarning, UndefinedMeasureWarning
@@ -170,3 +173,49 @@ def test_a_mask_is_refused_and_not_ignored():
     assert ma.compare(np.ma.asarray(x), y) == ma.compare(x, y)
     with pytest.raises(ma.InputError, match="masked"):
         ma.compare(np.ma.masked_greater(x, 1), y)
+
+
+NEWER = ["knn_overlap", "distance_correlation", "angular_cka", "angular_cca", "stable_rank"]
+
+
+def test_the_newer_measures_agree_with_independent_computations():
+    x, y = pair()
+    a, b = (NearestNeighbors(n_neighbors=10).fit(side).kneighbors_graph() for side in (x, y))
+    assert ma.compare(x, y, "knn_overlap") == pytest.approx(a.multiply(b).sum() / (10 * len(x)))
+
+    def covariance(first, second):  # Szekely et al. 2007, theorem 1: S1 + S2 - 2 S3.
+        a, b = cdist(first, first), cdist(second, second)
+        return (a * b).mean() + a.mean() * b.mean() - 2 * (a.mean(0) * b.mean(0)).mean()
+
+    squared = covariance(x, y) / np.sqrt(covariance(x, x) * covariance(y, y))
+    assert ma.compare(x, y, "distance_correlation") == pytest.approx(np.sqrt(squared))
+
+    x, y = x - x.mean(0), y - y.mean(0)
+    kernels = (x @ x.T).ravel(), (y @ y.T).ravel()
+    assert ma.compare(x, y, "angular_cka") == pytest.approx(np.arccos(1 - cosine(*kernels)))
+    white = [np.pad(orth(side), ((0, 0), (0, 9 - side.shape[1]))) for side in (x, y)]
+    turned = white[0] @ orthogonal_procrustes(*white)[0]
+    expected = np.arccos(1 - cosine(turned.ravel(), white[1].ravel()))
+    assert ma.compare(x, y, "angular_cca") == pytest.approx(expected)
+    assert ma.compare(x, y, "stable_rank") == pytest.approx(
+        (np.linalg.norm(y) / np.linalg.norm(y, 2)) ** 2
+    )
+
+
+@pytest.mark.parametrize("name", NEWER)
+def test_the_newer_measures_ignore_what_they_say_and_no_more(name):
+    x, y = pair()
+    expected, rows = ma.compare(x, y, name), np.random.default_rng(0).permutation(len(x))
+    moved = 1e3 * y @ ortho_group.rvs(9, random_state=0) + 1e4
+    assert ma.compare(x[rows], moved[rows], name) == pytest.approx(expected, abs=1e-6)
+    stretched = ma.compare(x, y * np.geomspace(1, 30, 9), name)
+    assert (stretched == pytest.approx(expected, abs=1e-6)) == (name == "angular_cca")
+    assert "constant" in undefined(x, np.ones((120, 3)), name)
+
+
+def test_neighbours_do_not_depend_on_repeats_or_on_the_order_of_ties():
+    x, y = pair()
+    again = [np.vstack([side, side[:40]]) for side in (x, y)]
+    assert ma.compare(*again, "knn_overlap") == pytest.approx(ma.compare(x, y, "knn_overlap"))
+    grid = np.indices((6, 6)).reshape(2, -1).T
+    assert ma.compare(grid, grid[:, ::-1] * 0.1, "knn_overlap") == 1

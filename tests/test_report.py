@@ -16,6 +16,7 @@ from maml_analysis.analyses.catalogue import ANALYSES, all_figures
 from maml_analysis.api import drawing
 from maml_analysis.api.analyses import analyse
 from maml_analysis.api.gathering import labels_for
+from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
 from maml_analysis.report.style import colours_for, encoded
 from maml_analysis.store.csv_tables import as_csv, read_table
@@ -34,6 +35,10 @@ HOSTILE = [
     "NA",
     "007",
 ]
+
+
+def drawn(name, table, **look):
+    return FIGURES[name].draw(table, Canvas(colours_for(table["method"]), **look))
 
 
 def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, command):
@@ -99,10 +104,11 @@ def test_many_methods_get_a_row_each():
         for step in (0, 1, 2)
     ]
     table = pd.DataFrame(rows).assign(success=float("nan"))
-    (panel,) = FIGURES["methods"].draw(table, colours_for("abcd")).axes
-    points = {tuple(point) for line in panel.lines for point in line.get_xydata()}
-    assert points == {(n + step, n) for n in range(4) for step in (0, 1)}
-    assert [label.get_text() for label in panel.get_yticklabels()] == list("abcd")
+    (panel,) = drawn("methods", table).axes
+    means = [line.get_xydata()[0] for line in panel.lines if line.get_zorder() == 3]
+    points = {(x, round(y)) for x, y in means}
+    assert points == {(n + step, 3 - n) for n in range(4) for step in (0, 1)}
+    assert [label.get_text() for label in panel.get_yticklabels()] == list("dcba")
 
 
 def test_labels_stay_text_in_csv_and_paths(tmp_path):
@@ -142,6 +148,8 @@ def test_a_method_keeps_its_colour():
     together = colours_for(["mine", "anil-trpo", "maml-trpo"])
     assert together["anil-trpo"] == colours_for(["anil-trpo"])["anil-trpo"]
     assert len(set(together.values())) == 3
+    variants = colours_for(["maml-ppo, multi-task start", "maml-ppo ewc"])
+    assert list(variants.values()).count(colours_for(["maml-ppo"])["maml-ppo"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -162,7 +170,7 @@ def test_a_learning_curve_ends_on_a_whole_window():
         method="m", seed=0, env_steps=lambda rows: rows["iteration"], post_success=None
     )
     metrics["pre_return"] = metrics["post_return"] = [0.0] * 399 + [7.0]
-    (panel,) = FIGURES["learning_curve"].draw(metrics, colours_for("m")).axes
+    (panel,) = drawn("learning_curve", metrics).axes
     assert panel.lines[0].get_ydata()[-1] == 1
 
 
@@ -172,11 +180,9 @@ def test_recovery_keeps_the_order_of_the_methods():
         | {"final": n + 1.0, "recovered": n + 2.0}
         for n, name in zip((0, 10), "za", strict=True)
     ]
-    (panel,) = FIGURES["continual_recovery"].draw(pd.DataFrame(rows), colours_for("za")).axes
-    assert [(bar.get_gid(), bar.get_height()) for bar in panel.patches] == [
-        *(("z", 3), ("z", 1), ("z", 2)),
-        *(("a", 13), ("a", 11), ("a", 12)),
-    ]
+    (panel,) = drawn("continual_recovery", pd.DataFrame(rows)).axes
+    means = [(line.get_gid(), list(line.get_ydata())) for line in panel.lines if line.get_gid()]
+    assert means == [("z", [3, 1, 2]), ("a", [13, 11, 12])]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +197,7 @@ def test_the_other_run_is_named_only_if_all_seeds_met_it(others, label):
     table = pd.DataFrame(rows).assign(
         method="m", measure="cca", layer="head", other_layer="head", value=0.5, checkpoint=9
     )
-    figure = FIGURES["between_runs"].draw(table.assign(other_checkpoint=7), {})
+    figure = drawn("between_runs", table.assign(other_checkpoint=7))
     assert figure.axes[0].get_xlabel() == label
 
 
@@ -215,7 +221,84 @@ def test_classes_are_named_only_where_every_seed_met_them():
             for place, name in enumerate(order)
         ]
         table = pd.DataFrame(rows).assign(method="m", protocol="reset", order=0, success=np.nan)
-        (panel,) = FIGURES["continual_matrix"].draw(table, {}).axes
-        return [label.get_text() for label in panel.get_xticklabels()]
+        panel = drawn("continual_matrix", table).axes[0]
+        return [label.get_text() for label in panel.get_yticklabels()[1:]]
 
-    assert (names("ab"), names("ba")) == (["a 0", "b 1"], ["task 0", "task 1"])
+    assert (names("ab"), names("ba")) == (["1 a", "2 b"], ["task 1", "task 2"])
+
+
+def curves(scores):
+    """Three seeds of each method, from -40 to its score."""
+    rows = [
+        {
+            "method": name,
+            "seed": seed,
+            "task": 0,
+            "step": step,
+            "return": score + seed if step else -40,
+        }
+        for name, score in scores.items()
+        for seed in range(3)
+        for step in (0, 1)
+    ]
+    return pd.DataFrame(rows).assign(success=np.nan, task_class="x")
+
+
+def test_many_methods_get_a_panel_each_and_one_that_diverges_flattens_none():
+    figure = drawn("adaptation", curves(dict.fromkeys("abcdef", -10.0) | {"promp": -901.0}))
+    assert [panel.get_title() for panel in figure.axes] == [*"abcdef", "ProMP"]
+    (limits,) = {panel.get_ylim() for panel in figure.axes}
+    assert -60 < limits[0] < -40 and not figure.legends
+    assert [text.get_text() for text in figure.axes[-1].texts] == ["falls to -900"]
+
+
+def test_seeds_are_shown_and_a_wide_interval_does_not_flatten_them():
+    table = curves({"a": 0.0, "b": 0.0}).query("step == 1 and seed < 2")
+    (panel,) = drawn("methods", table).axes
+    seeds = [list(line.get_xdata()) for line in panel.lines if line.get_marker() == "."]
+    assert seeds == [[0, 1], [0, 1]]
+    assert np.ptp(panel.get_xlim()) < 2.5  # The interval is 12.7 wide.
+
+
+def test_the_profile_is_the_share_of_scores_above_each_threshold():
+    table = curves({"a": 0.0, "b": 1.5})
+    (panel,) = drawn("performance_profile", table).axes
+    for line in panel.lines:
+        scores = table[(table["method"] == line.get_gid()) & (table["step"] == 1)]["return"]
+        assert line.get_ydata() == pytest.approx([(scores > x).mean() for x in line.get_xdata()])
+
+
+def legend_of(figure):
+    return [text.get_text() for text in (figure.legends or [figure.axes[0].get_legend()])[0].texts]
+
+
+def test_a_figure_is_restyled_from_the_study_file_and_from_python(study, tmp_path, command):
+    looks = {"all": {"labels": {"maml-trpo": "$Ours$"}}, "adaptation": {"size": [3, 1.5]}}
+    looks["adaptation"]["methods"] = ["ANIL-VPG", "maml-trpo"]
+    status, printed = study(figures=looks)
+    assert status == 0 and "$Ours$" in printed
+    assert command("figures", tmp_path / "out")[0] == 0
+    assert Image.open(tmp_path / "out/figures/navigation/adaptation.png").size == (600, 300)
+    done = ma.load_study(tmp_path / "out")
+    assert legend_of(done.figure("adaptation")) == ["ANIL-VPG", "$Ours$"]
+    own = done.figure("adaptation", methods="anil-vpg", labels={"anil-vpg": "b"}, size="page")
+    assert legend_of(own) == ["b"] and own.get_figwidth() == 6.8
+
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert done.figure("adaptation", ax=right) is figure
+    assert right.has_data() and not left.has_data() and len(figure.axes) == 2
+    with pytest.raises(ma.InputError, match="Did you mean 'maml-trpo'"):
+        done.figure("adaptation", methods=["maml-tpro"])
+    for wrong in ({"adaption": {}}, {"all": {"methods": ["x"]}}, {"all": {"size": "wide"}}):
+        assert study(out="never", figures=wrong)[0] == 2
+
+
+def test_one_ax_is_divided_among_a_figures_panels(run, no_figures):
+    ma.rep_change(run, **SMALL)
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    run.figure("rep_change", ax=right)
+    assert len(figure.axes) == 5 and all(panel.has_data() for panel in figure.axes[1:])
+    assert min(panel.get_position().x0 for panel in figure.axes[1:]) > left.get_position().x1
+    assert right.get_ylabel() == "CCA"

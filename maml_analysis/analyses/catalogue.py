@@ -12,6 +12,7 @@ ANALYSES = (
     "through_training",
     "between_runs",
     "probe",
+    "grounding",
     "continual",
 )
 

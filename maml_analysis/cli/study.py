@@ -48,8 +48,12 @@ def _announce(planned: PlannedStudy) -> None:
     )
     for run, analyses in planned.waiting if planned.execution.dry_run else ():
         work = [] if run.is_trained else [f"train ({run.steps_left:,} steps)"]
-        work += [f"{each.name} ({each.steps:,} steps)" for each in analyses]
+        work += [f"{_tagged(each)} ({each.steps:,} steps)" for each in analyses]
         print(f"  {run.title}: {', '.join(work)}")
+
+
+def _tagged(analysis: PlannedAnalysis) -> str:
+    return " ".join(filter(None, [analysis.name, analysis.record["tag"]]))
 
 
 class _Watch:
@@ -90,5 +94,4 @@ class _Watch:
                     yield f"{run.title}: {place}, return {last['post_return']:.4g}"
             for each in analyses:
                 if each.long and 0 < (share := each.long.share_done()) < 1:
-                    what = " ".join(filter(None, [each.name, each.record["tag"]]))
-                    yield f"{run.title}: {what}, {share:.0%} done"
+                    yield f"{run.title}: {_tagged(each)}, {share:.0%} done"

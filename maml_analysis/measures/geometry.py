@@ -105,7 +105,7 @@ def angular_cka(x: Representation, y: Representation) -> float:
     return angle(cka_linear(x, y))
 
 
-def angle(cosine: float) -> float:
+def angle(cosine: float | np.floating) -> float:
     # arccos would turn the last bits of a cosine of 1 into an angle of 1e-8.
     return 0.0 if cosine > 1 - 1e-14 else float(np.arccos(cosine))
 

@@ -101,7 +101,8 @@ def dots(
         look: dict[str, Any] = {"color": canvas.colours[str(method)], "linestyle": ""}
         is_named = is_across or is_titled
         look |= {"marker": "o" if is_named else canvas.marker(str(method)), "zorder": 3}
-        look |= {"markerfacecolor": "white"} if is_hollow else {"gid": None if is_named else method}
+        look["gid"] = None if is_named or is_hollow else method
+        look["markerfacecolor"] = "white" if is_hollow else look["color"]
         panel.plot(*points(rows, "value"), **look)
     for method, rows in seeds.groupby("method", sort=False):
         panel.plot(*points(rows, "value", 0.35), color=canvas.colours[str(method)], **_SEED)
@@ -120,7 +121,8 @@ def dots(
 
 def key(panel: Axes, text: str, **look: Any) -> None:
     """An entry of the legend for a kind of mark that all methods share."""
-    panel.plot([], [], **{"color": "0.3", "linestyle": ""} | look, gid=text)
+    look = {"color": "0.3", "linestyle": ""} | look
+    panel.plot([], [], gid=text, **look)
 
 
 def zero_line(panel: Axes, is_across: bool = False) -> None:

@@ -92,7 +92,7 @@ def by_layer(
 
 def layer_against_layer(
     panel: Axes, canvas: Canvas, rows: pd.DataFrame, limits: tuple[float, float]
-) -> object:
+) -> Any:
     """A heat map of `value`, by `layer` and `other_layer` in the order in which they appear."""
     grid = {"index": rows["layer"].unique(), "columns": rows["other_layer"].unique()}
     values = rows.groupby(["layer", "other_layer"])["value"].mean().unstack().reindex(**grid)

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from pydantic import model_validator
 
 from maml_analysis import instruments
@@ -23,7 +19,6 @@ from maml_analysis.errors import InputError, NumericalError, RunWarning
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
     from maml_analysis.instruments.subject import Row, Subject, Tables
     from maml_analysis.learning.parameters import Params

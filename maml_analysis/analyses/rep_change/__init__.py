@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import TYPE_CHECKING, Literal
 
 from maml_analysis import instruments
@@ -16,10 +14,6 @@ from maml_analysis.config.base import Count
 from maml_analysis.measures.catalogue import Measure, Value
 
 if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
     from maml_analysis.instruments.layers import ProbeStates
     from maml_analysis.instruments.subject import Row, Subject, Tables
     from maml_analysis.learning.parameters import Params

@@ -20,7 +20,7 @@ class L2(Remedy):
     Up to a constant, that sum is one such term with the summed w and a weighted mean as its anchor.
     """
 
-    default_penalty, shared_head_penalty = 0.01, 0.01
+    default_penalty, shared_head_penalty = 0.01, 0.1
 
     def importance(self, params: Params, states: Tensor) -> Params:
         return {name: torch.ones_like(params[name]) for name in self.names}

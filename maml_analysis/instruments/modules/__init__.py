@@ -1,0 +1,1 @@
+"""Instruments for any PyTorch model."""
