@@ -151,7 +151,7 @@ def test_which_layers_move():
         "MAML-TRPO: head moves most, with a relative change of 1.50 [1.25, 1.75], where a shuffled"
         " step gives 0.25; nothing changes in hidden 1."
     )
-    assert found.cautions[0] == "CKA stays above 0.99 in hidden 2, and misses this"
+    assert found.cautions[0] == "CKA misses some of this: it stays above 0.99 in a layer that moves"
     assert (
         found.cautions[-1] == "adapting has no clear gain for MAML-TRPO, so this may describe noise"
     )

@@ -1,5 +1,6 @@
 """PPO on one task after another: what it learns and forgets, and what it leaves on disk."""
 
+import re
 import shutil
 
 import numpy as np
@@ -12,9 +13,10 @@ from maml_analysis.analyses.continual import alone, lesson
 from maml_analysis.analyses.continual.settings import SEQUENCES
 from maml_analysis.analyses.continual.setup import REMEDIES, set_up
 from maml_analysis.api.analyses import analyse, subject_for
+from maml_analysis.cli import progress
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.parameters import as_one_task
-from tests.builders import ROOT, TINY, contents, flags
+from tests.builders import ROOT, SETTINGS, TINY, contents, flags
 from tests.processes import start, wait_for
 from tests.user_envs import Picture
 from tests.user_parts import Residual
@@ -100,8 +102,8 @@ def test_the_tables_tell_one_story(heads, blank):
     drift = found["continual_drift"].query("stage == 3 and measure == 'cka_linear'")
     np.testing.assert_array_equal(shares["cka_linear"], drift["value"])
 
-    progress = found["continual_progress"]
-    is_alike = (progress["return"] == progress["return_alone"]).groupby(progress["stage"]).all()
+    within = found["continual_progress"]
+    is_alike = (within["return"] == within["return_alone"]).groupby(within["stage"]).all()
     assert is_alike.tolist() == [True, False, False]
     assert metrics(blank)["learned"] == np.mean(np.diag(scores[1:]))
 
@@ -277,3 +279,17 @@ def test_a_study_spreads_remedies_over_workers(tmp_path, no_comparison_figures):
     assert table.equals(two.table("continual_curve"))
     assert set(table["method"]) == {"untrained", "untrained packnet", "untrained homeward"}
     assert len(list(tmp_path.glob("2/runs/**/alone/*.json"))) == 3
+
+
+def test_a_log_gets_each_runs_progress_and_the_time_left(study, monkeypatch, no_comparison_figures):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOOKS", 0.02)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0.0)
+    own = {key: value for key, value in THREE.items() if key != "workers"}
+    settings = SETTINGS | {"num_iterations": 12}
+    status, printed = study(
+        methods="maml-trpo", seeds=1, settings=settings, analyses={"continual": own}
+    )
+    assert status == 0
+    assert re.search(r"study: [1-9]\d?% done; about \d+ s left", printed)
+    assert re.search(r"seed 0: iteration \d+ of 12, return -\d", printed)
+    assert re.search(r"seed 0: continual, [1-9]\d?% done", printed)

@@ -120,7 +120,9 @@ def _job(
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     pairs = table.groupby(["method", "measure"], sort=False)
-    panels = iter(canvas.panels(2 * pairs.ngroups, 2 if pairs.ngroups < 3 else 4, 1.9))
+    panels = iter(
+        canvas.panels(2 * pairs.ngroups, 2 if pairs.ngroups < 3 else 4, 2.0, sharey="row")
+    )
     for (method, measure), own in pairs:
         summary = report.estimates(own, ["condition", "layer", "other_layer"], "value")
         limits = (min(0.0, summary["value"].min()), max(1.0, summary["value"].max()))
@@ -131,7 +133,7 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
             report.layer_against_layer(panel, canvas, own[own["condition"] == condition], limits)
             # The longer arm, since the other may be cut at the measure's range.
             arms = np.maximum(rows["high"] - rows["value"], rows["value"] - rows["low"])
-            spread = f", within ± {arms.max():.2f}" if arms.notna().any() else ""
+            spread = f"\n(each within ± {arms.max():.2f})" if arms.notna().any() else ""
             panel.set(title=canvas.name(measure) + spread, xlabel=name)
             panel.set_ylabel(canvas.name(method, 24) if condition == "other" else "")
     return canvas.finish(summary)

@@ -3,7 +3,6 @@ from .estimation import comparison as comparison
 from .estimation import estimates as estimates
 from .estimation import filled as filled
 from .estimation import last_step as last_step
-from .findings import MOST_SPELT_OUT as MOST_SPELT_OUT
 from .findings import Answer as Answer
 from .findings import Effect as Effect
 from .findings import Namer as Namer

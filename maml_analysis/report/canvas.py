@@ -68,7 +68,7 @@ class Canvas:
         """For panels with shared axes: each label once for each row or column."""
         count, columns = len(self._panels), self._columns
         for number, panel in enumerate(self._panels):
-            if x is not None and number + columns >= count:
+            if x is not None and number // columns == (count - 1) // columns:
                 panel.set_xlabel(x)
             if y is not None and number % columns == 0:
                 panel.set_ylabel(y)

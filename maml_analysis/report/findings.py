@@ -11,8 +11,8 @@ from maml_analysis.report.names import in_words
 
 Namer = Callable[[object], str]
 """From a method's label or a layer's name to what the reader calls it."""
-MOST_SPELT_OUT = 4
-_MOST_SEEDS = 100
+_MOST_SPELT_OUT = 4
+_MOST_SENTENCES, _MOST_SEEDS = 2, 100
 
 
 class Answer(NamedTuple):
@@ -89,7 +89,7 @@ def ranked(table: pd.DataFrame, key: str, value: str) -> dict[str, pd.DataFrame]
 def for_each(effects: dict[str, Effect], name: Namer) -> str:
     """`1.0 [0.5, 1.5] for A and ...`; of many, only the two ends."""
     spelt = {key: f"{each} for {name(key)}" for key, each in effects.items()}
-    if len(spelt) <= MOST_SPELT_OUT:
+    if len(spelt) <= _MOST_SPELT_OUT:
         return in_words(spelt.values())
     first, *_, last = sorted(effects, key=lambda key: effects[key].value)
     return f"between {spelt[first]} and {spelt[last]} ({len(spelt)} methods)"
@@ -100,10 +100,10 @@ def each_method(
 ) -> Answer:
     """A sentence for each of the first few methods. A caution that all share is given once."""
     answers = {name(method): answer(rows) for method, rows in by(table, "method").items()}
-    shown = dict(list(answers.items())[:MOST_SPELT_OUT])
+    shown = dict(list(answers.items())[:_MOST_SENTENCES])
     texts = [f"{method}: {each.text}" for method, each in shown.items()]
     if more := len(answers) - len(shown):
-        texts.append(f"The figure has {more} more.")
+        texts.append(f"The figure has the other {more}.")
     return Answer(
         " ".join(texts), attributed({key: each.cautions for key, each in answers.items()})
     )

@@ -14,7 +14,8 @@ from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.estimation import estimates
 
 _MOST_MARKED = 12
-_SEED: dict[str, Any] = {"marker": ".", "markersize": 3, "markeredgewidth": 0, "linestyle": ""}
+_SEED: dict[str, Any] = {"marker": ".", "markersize": 4.5, "markeredgewidth": 0, "linestyle": ""}
+_INTERVAL: dict[str, Any] = {"linewidth": 2.0, "alpha": 0.25}
 
 
 def seed_means(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.DataFrame:
@@ -42,26 +43,41 @@ def _intervals_within_reach(panel: Axes, axis: str = "y") -> Iterator[None]:
 def curves(
     panel: Axes, canvas: Canvas, table: pd.DataFrame, x: str, value: str, is_titled: bool = False
 ) -> pd.DataFrame:
-    """Each method's line and band, and where it has few points, its seeds.
+    """Each method's line with a band; or where it has few points, with intervals and seeds.
 
     A panel that `is_titled` with its one method adds nothing to the legend.
     """
     summary, seeds = estimates(table, ["method", x], value), seed_means(table, ["method", x], value)
     is_marked = summary.groupby("method")[x].size().max() <= _MOST_MARKED
+    if summary.empty:
+        return summary.assign(is_marked=False)
     lines = {str(name): rows.sort_values(x) for name, rows in summary.groupby("method", sort=False)}
+    # Methods stand a little apart, by a share of each place's distance to the next.
+    places = np.sort(summary[x].unique()).astype(float)
+    gaps = np.minimum(np.diff(places, prepend=-np.inf), np.diff(places, append=np.inf))
+    gaps = np.nan_to_num(gaps, posinf=0) * is_marked * min(0.3 / len(lines), 0.08)
+
+    def along(rows: pd.DataFrame, method: str, shift: float = 0.0) -> np.ndarray:
+        lane = list(lines).index(method) - (len(lines) - 1) / 2 + shift
+        return np.asarray(rows[x] + lane * np.interp(rows[x], places, gaps))
+
     for method, rows in lines.items():
         colour, own = canvas.colours[method], seeds[seeds["method"] == method]
-        marker = "" if not is_marked else "o" if is_titled else canvas.marker(method)
-        panel.plot(
-            rows[x], rows["value"], color=colour, marker=marker, gid=None if is_titled else method
-        )
+        look: dict[str, Any] = {"color": colour, "gid": None if is_titled else method}
+        look["marker"] = "" if not is_marked else "o" if is_titled else canvas.marker(method)
+        panel.plot(along(rows, method), rows["value"], zorder=3, **look)
         if is_marked:
-            panel.plot(own[x], own["value"], color=colour, alpha=0.7, **_SEED)
+            panel.plot(along(own, method), own["value"], color=colour, **_SEED)
     with _intervals_within_reach(panel):
         for method, rows in lines.items():
-            band = rows[x], rows["low"], rows["high"]
-            panel.fill_between(*band, color=canvas.colours[method], alpha=0.15, linewidth=0)
-    if pd.api.types.is_integer_dtype(summary[x]):
+            ends, colour = (along(rows, method), rows["low"], rows["high"]), canvas.colours[method]
+            if is_marked:
+                panel.vlines(*ends, color=colour, **_INTERVAL)
+            else:
+                panel.fill_between(*ends, color=colour, alpha=0.15, linewidth=0)
+    if pd.api.types.is_integer_dtype(summary[x]) and len(places) <= 6:
+        panel.set_xticks(places)
+    elif pd.api.types.is_integer_dtype(summary[x]):
         panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     return summary.assign(is_marked=is_marked)
 
@@ -85,7 +101,7 @@ def dots(
     names, is_across = list(places or table[x].unique()), x == "method"
     keys = list(dict.fromkeys(["method", "hollow", x]))
     summary, seeds = estimates(table, keys, value), seed_means(table, keys, value)
-    lanes = sorted(table["hollow"].unique(), reverse=is_across)
+    lanes = sorted(table["hollow"].unique(), reverse=True)
     methods = ["any"] if is_across else list(table["method"].unique())
     width = min(0.75 / (len(methods) * len(lanes)), 0.3)
 
@@ -109,7 +125,7 @@ def dots(
     with _intervals_within_reach(panel, "x" if is_across else "y"):
         for method, rows in summary.groupby("method", sort=False):
             ends = np.stack([points(rows, "low"), points(rows, "high")], axis=1)
-            panel.plot(*ends, color=canvas.colours[str(method)], linewidth=0.7, alpha=0.7)
+            panel.plot(*ends, color=canvas.colours[str(method)], solid_capstyle="butt", **_INTERVAL)
     if is_across:
         panel.set_yticks(range(len(names)), [canvas.name(name, 30) for name in names])
         panel.set_ylim(len(names) - 0.5, -0.5)

@@ -19,13 +19,11 @@ _THRESHOLDS = 41
 
 
 def _curves(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    means = table.groupby(["step", "method"])["return"].mean()
+    means = table.groupby(["step", "method", "seed"])["return"].mean()
     worst = means.loc[0].min()
-    floors = {"return": worst - 0.5 * (means.max() - worst)} if means.max() > worst else {}
-    is_diverging = means.min() < floors.get("return", -np.inf)
-    summary = report.method_curves(
-        table, canvas, "step", "inner steps", floors=floors if is_diverging else None
-    )[1]
+    floor = worst - 0.15 * (means.max() - worst)
+    floors = {"return": floor} if means.min() < floor < worst else None
+    summary = report.method_curves(table, canvas, "step", "inner steps", floors=floors)[1]
     return canvas.finish(summary, seeds_shown=True)
 
 
@@ -68,14 +66,12 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     parts = report.by(table[is_last | (table["step"] == 0)], "method")
     panels = canvas.panels(len(parts), 2, sharex=True, sharey=True)
     for panel, (method, rows) in zip(panels, parts.items(), strict=True):
-        summary = report.dots(
-            panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True
-        )
+        report.dots(panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True)
         panel.set(title=canvas.name(method, 44), ylim=(-0.05, 1.05))
     report.key(panel, "before adapting", marker="o", markerfacecolor="white")
     report.key(panel, "after the last step", marker="o")
     canvas.label_edges(y="success rate")
-    return canvas.finish(summary, seeds_shown=True)
+    return canvas.finish(report.estimates(table, ["method"], "success"), seeds_shown=True)
 
 
 def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:

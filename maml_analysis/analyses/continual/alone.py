@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from maml_analysis.analyses.continual.journal import FOLDER, PROGRESS, fingerprint
+from maml_analysis.analyses.continual.journal import FOLDER, fingerprint, progress_file
 from maml_analysis.analyses.continual.lesson import Lesson, Scorer, learn
 from maml_analysis.analyses.continual.setup import Setup
 from maml_analysis.errors import InputError
@@ -31,7 +31,7 @@ class Alone:
 
     @property
     def progress_file(self) -> Path:
-        return self._path.with_name(f"{PROGRESS}-{self._path.stem}")
+        return progress_file(self.setup, self.lesson.learning.tasks)
 
     def curve(self, wait: bool = True) -> list[Row] | None:
         """The task's score before each update and after the last.

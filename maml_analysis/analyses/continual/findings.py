@@ -119,7 +119,7 @@ def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
         return None
     matrices, texts = report.by(matrix, "method"), []
     shown = [method for method in matrices if method in parts]
-    if len(shown) > report.MOST_SPELT_OUT:
+    if len(shown) > 2:
         shown = [next(iter(parts)), next(reversed(parts))]
         texts.append(f"Of {len(parts)} methods, these forget the most and the least.")
     for method in shown:

@@ -30,7 +30,7 @@ from maml_analysis.store.run import package_versions, run_id
 from maml_analysis.store.writer import RunWriter, locked
 
 FOLDER = "continual_runs"
-_RESUME, PROGRESS = "resume.safetensors", ".progress"
+_RESUME = "resume.safetensors"
 
 
 @dataclass
@@ -50,9 +50,18 @@ class PassState:
 
 def fingerprint(setup: Setup, *more: Any) -> str:
     """Of the learner, its start, and `more`. Work on disk is used again only under an equal one."""
+    return _digest(setup, parameters_digest(setup.start), *more)
+
+
+def progress_file(setup: Setup, *more: Any) -> Path:
+    """Its name leaves out the parameters, so that a study knows it before the run is trained."""
+    return setup.subject.folder / FOLDER / f".progress-{_digest(setup, *more)}"
+
+
+def _digest(setup: Setup, *more: Any) -> str:
     subject, settings = setup.subject, setup.settings
     facts = [
-        *(run_id(subject.config), parameters_digest(setup.start), package_versions()),
+        *(run_id(subject.config), package_versions()),
         *(code_of(subject.config, subject.method, subject.family), settings_of(subject.family)),
         *(subject.family.name, ppo_values(subject), setup.steps_of(setup.learner)),
         *(settings.seed, settings.eval_episodes, settings.actions, *more),
@@ -79,6 +88,7 @@ class RunJournal(Journal):
     """Checkpoint k of its run folder is stage k."""
 
     folder: Path
+    progress: Path
     setup: Setup
     task_names: Sequence[str]
 
@@ -128,7 +138,7 @@ class RunJournal(Journal):
         return PassState(stages[::2], states, critic, memory, record["rows"])
 
     def note_progress(self, share: float) -> None:
-        (self.folder / PROGRESS).write_text(str(share))
+        self.progress.write_text(str(share))
 
     def save(self, state: PassState) -> None:
         """The file that a resume reads goes last, so it is never ahead of the others."""

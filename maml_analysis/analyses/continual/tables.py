@@ -14,10 +14,10 @@ from maml_analysis.analyses.continual.alone import Alone
 from maml_analysis.analyses.continual.findings import nothing_to_forget
 from maml_analysis.analyses.continual.journal import (
     FOLDER,
-    PROGRESS,
     Journal,
     RunJournal,
     fingerprint,
+    progress_file,
     share_done,
 )
 from maml_analysis.analyses.continual.lesson import Lesson, Scorer
@@ -59,8 +59,7 @@ def _journal(
     if not setup.is_long:
         return Journal()
     settings, remedy = setup.settings, setup.settings.remedy
-    digest = fingerprint(
-        setup,
+    facts = (
         [(each.learning.tasks, each.scoring.first) for each in (*lessons, fresh)],
         (protocol, order, order_id, settings.heads, setup.scored_updates),
         (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
@@ -73,8 +72,13 @@ def _journal(
         f"order{order}",
     ]
     name = safe_name("-".join(word for word in words if word and word != "sequential"))
-    folder = setup.subject.folder / FOLDER / f"{name}-{digest}"
-    return RunJournal(folder, setup, [each.task.name for each in lessons])
+    folder = setup.subject.folder / FOLDER / f"{name}-{fingerprint(setup, *facts)}"
+    return RunJournal(
+        folder,
+        progress_file(setup, settings.tag, *facts),
+        setup,
+        [each.task.name for each in lessons],
+    )
 
 
 def plan(subject: Subject[ContinualSettings]) -> Work:
@@ -96,8 +100,9 @@ def plan(subject: Subject[ContinualSettings]) -> Work:
         "steps_per_task": setup.steps_of(setup.learner),
         "ppo_settings": ppo_values(subject),
     }
-    folders = [each.journal.folder for each in passes if isinstance(each.journal, RunJournal)]
-    weights = {folder / PROGRESS: size for folder, size in zip(folders, sizes, strict=True)}
+    journals = [each.journal for each in passes if isinstance(each.journal, RunJournal)]
+    weights = {journal.progress: size for journal, size in zip(journals, sizes, strict=True)}
+    folders = [journal.folder for journal in journals]
     weights |= {each.progress_file: one_task for each in alone}
     return Work(len(sequence), episodes, resolved, LongWork(folders, partial(share_done, weights)))
 

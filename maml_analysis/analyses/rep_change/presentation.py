@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from maml_analysis.report import Answer, Canvas, Namer, Summary
 
 _FLOORS = {"random_network": ("a random network", "-"), "input": ("the input", ":")}
+_CKA_MISSES = "CKA misses some of this: it stays above 0.99 in a layer that moves"
 
 
 def _after_adapting(table: pd.DataFrame) -> pd.DataFrame:
@@ -108,7 +109,9 @@ def _which_move(tables: Tables, name: Namer) -> Answer | None:
         moved = own.groupby("layer", sort=False)["moved"].mean()
         if not (moved > 1e-9).any():
             return report.Answer("no layer moves.")
-        layer, verdict = report.top_layer(own, "moved", name, "moves")
+        layer, verdict = report.top_layer(
+            own[own["layer"].map(moved) > 1e-9], "moved", name, "moves"
+        )
         size = report.effect(own[own["layer"] == layer], "value")
         control = rows[
             (rows[["condition", "measure", "layer"]] == ["shuffled", measure, layer]).all(axis=1)
@@ -118,12 +121,8 @@ def _which_move(tables: Tables, name: Namer) -> Answer | None:
         if still := [name(each) for each in moved.index[moved <= 1e-9]]:
             text += f"; nothing changes in {report.in_words(still)}"
         similarity = real[real["measure"] == "cka_linear"].groupby("layer")["value"].mean()
-        missed = [name(k) for k in moved.index if moved[k] > 0.1 and similarity.get(k, 0) > 0.99]
-        blind = (
-            [f"CKA stays above 0.99 in {report.in_words(missed)}, and misses this"]
-            if missed
-            else []
-        )
+        is_missed = ((moved > 0.1) & (similarity.reindex(moved.index) > 0.99)).any()
+        blind = [_CKA_MISSES] if is_missed else []
         return report.Answer(f"{text}.", [*blind, "a layer can move without earning anything"])
 
     return report.each_method(table, name, answer)
