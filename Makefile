@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .venv-parity/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint parity bench figures stub wheel-check
+.PHONY: install demo test lint parity bench figures stub docs tutorial wheel-check
 
 install: .venv/installed
 
@@ -23,6 +23,8 @@ parity: .venv-parity/installed
 	$(PEERS)/pytest --numprocesses 2 --dist worksteal tests/parity/test_*.py
 
 bench: .venv-parity/installed
+	$(PEERS)/python $(INSTALL) pytorch-cka==1.1.3 ckatorch==1.0.3 seaborn
+	$(PEERS)/python $(INSTALL) --no-deps torch-cka==0.21
 	$(PEERS)/python -m benchmarks $(if $(ONLY),--only $(ONLY))
 
 figures: install
@@ -30,6 +32,14 @@ figures: install
 
 stub: install
 	$(BIN)/python scripts/write_stub.py
+
+docs: install
+	$(BIN)/python scripts/write_reference.py
+
+# The notebook runs in a folder of its own, so that its runs do not pile up.
+tutorial: install
+	folder=$$(mktemp -d) && cp docs/tutorial.ipynb $$folder && \
+		PATH=$(CURDIR)/$(BIN):$$PATH jupyter-execute $$folder/tutorial.ipynb && rm -r $$folder
 
 wheel-check: install
 	bash .ci/check-wheel $(BIN)/python

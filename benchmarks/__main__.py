@@ -12,6 +12,8 @@ GROUPS = (
     "ppo",
     "commands",
     "analyses",
+    "continual",
+    "modules",
     "growth",
     "gpu",
 )

@@ -32,6 +32,10 @@ class RunWarning(UserWarning):
     """Something that should be known before a run's numbers are trusted."""
 
 
+class FindingWarning(RunWarning):
+    """A caution about one run's result. A study says it in its findings, for all seeds at once."""
+
+
 class UndefinedMeasureWarning(UserWarning):
     """A measure has no value for its input."""
 

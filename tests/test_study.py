@@ -210,7 +210,7 @@ def test_one_failure_does_not_stop_the_rest(study, tmp_path, no_comparison_figur
         ({"settings": {"algo": "promp"}}, "algo under 'settings' is overridden by 'methods'"),
         ({"families": [{"env": "navigation", "algo": "promp"}]}, "algo under 'families'"),
         ({"families": "ml10", "sweep": {"env": ["navigation"]}}, "env under 'families'"),
-        ({"settings": {"hidden_sizes": [2] * 11}, "analyses": "attribution"}, "at most 8 groups"),
+        ({"analyses": {"grounding": {"measures": "stable_rank"}}}, "no similarity or distance"),
         ({"analyses": {"attribution": {"classes": "nowhere"}}}, "unknown class"),
         ({"settings": {"adapt_batch_size": 10**8}}, "--adapt-batch-size"),
         ({"analyses": {"adaptation": {"eval_episodes": 10**9}}}, "--eval-episodes"),

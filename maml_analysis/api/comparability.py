@@ -42,7 +42,8 @@ def disagreement(records: Sequence[tuple[str, Record]]) -> str | None:
     first_of_label: dict[str, Record] = {}
     for label, record in records:
         peer = first_of_label.setdefault(label, record)
-        for key in [key for key in record if key not in PROVENANCE]:
+        # A later release may store more tables for the same settings.
+        for key in [key for key in record if key not in (*PROVENANCE, "tables")]:
             other = records[0][1] if key in _DECIDE_THE_TASKS else peer
             if record[key] != other.get(key):
                 return key

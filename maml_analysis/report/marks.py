@@ -66,7 +66,7 @@ def curves(
         look: dict[str, Any] = {"color": colour, "gid": None if is_titled else method}
         look["marker"] = "" if not is_marked else "o" if is_titled else canvas.marker(method)
         panel.plot(along(rows, method), rows["value"], zorder=3, **look)
-        if is_marked:
+        if is_marked and len(own):
             panel.plot(along(own, method), own["value"], color=colour, **_SEED)
     with _intervals_within_reach(panel):
         for method, rows in lines.items():

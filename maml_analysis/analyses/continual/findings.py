@@ -54,7 +54,7 @@ def lines(tables: Tables) -> Iterator[str]:
     for (protocol, score), rows in headline.groupby(["protocol", "score"], sort=False):
         yield f"  {protocol}, {score}: {report.listed(rows, 'metric')}"
     score = report.main_score(matrix)
-    if score == "success" and "transfer_auc" not in set(metrics["metric"]):
+    if score == "success" and "auc_alone" not in set(metrics["metric"]):
         yield "transfer_auc needs each task learned alone as well: add --transfer."
     yield from _task_lines(matrix[matrix["protocol"] == "sequential"], score)
     if "continual_attribution" in tables:

@@ -20,12 +20,12 @@ from maml_analysis.analyses.continual.journal import (
     progress_file,
     share_done,
 )
-from maml_analysis.analyses.continual.lesson import Lesson, Scorer
-from maml_analysis.analyses.continual.passes import Pass
+from maml_analysis.analyses.continual.lesson import Lesson
+from maml_analysis.analyses.continual.passes import TRIALS_OF_A_HEAD, Pass
 from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
 from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.analyses.continual.setup import Setup, check, ppo_values, set_up
-from maml_analysis.errors import RunWarning
+from maml_analysis.errors import FindingWarning
 from maml_analysis.instruments.subject import Row, Subject, Tables
 from maml_analysis.measures.continual import continual_metrics
 from maml_analysis.measures.shapley import evaluations
@@ -38,7 +38,7 @@ _SCORES = ("return", "success")
 
 
 def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
-    subject, tasks, score = setup.subject, task_sequence(setup.subject), Scorer(setup.subject)
+    subject, tasks = setup.subject, task_sequence(setup.subject)
     # A repeated task keeps its first number, and with it the noise that it is scored under.
     names = [repr(task) for task in tasks]
     lessons = [Lesson.of(setup, task, names.index(repr(task))) for task in tasks]
@@ -48,7 +48,7 @@ def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
             own = [lessons[index] for index in order]
             fresh = Lesson.of(setup, fresh_task(subject, order_id, tasks), order_id, "fresh")
             journal = _journal(setup, own, fresh, protocol, number, order_id)
-            passes.append(Pass(setup, own, fresh, protocol, number, order_id, journal, score))
+            passes.append(Pass(setup, own, fresh, protocol, number, order_id, journal))
     distinct = {lesson.scoring.first: lesson for lesson in lessons}.values()
     return passes, [Alone(setup, lesson) for lesson in distinct if setup.learns_alone_too]
 
@@ -61,7 +61,7 @@ def _journal(
     settings, remedy = setup.settings, setup.settings.remedy
     facts = (
         [(each.learning.tasks, each.scoring.first) for each in (*lessons, fresh)],
-        (protocol, order, order_id, settings.heads, setup.scored_updates),
+        (protocol, order, order_id, settings.heads, settings.new_head, setup.scored_updates),
         (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
         setup.steps_of(setup.probe),
     )
@@ -112,10 +112,12 @@ def _episodes(setup: Setup, tasks: int, protocol: str) -> float:
     between = 0 if setup.is_long else setup.learner.updates - 1
     scorings = 1 + tasks + tasks * (tasks * len(setup.scored_updates) + between + 1)
     steps = tasks * setup.steps_of(setup.learner)
+    if protocol == "sequential" and setup.picks_heads:
+        steps += TRIALS_OF_A_HEAD * math.comb(tasks + 1, 2) * setup.subject.family.max_path_length
     if protocol == "sequential":
         moving = set(setup.learner.method.groups)
         moving -= {setup.subject.policy.network.head} if setup.has_own_heads else set()
-        scorings += 2 * tasks + 1 + (tasks - 1) * (1 + max(evaluations(len(moving)) - 2, 0))
+        scorings += 2 * (tasks + 1) + (tasks - 1) * (1 + max(evaluations(len(moving)) - 2, 0))
         steps += (tasks + 1) * setup.steps_of(setup.probe)
         steps += (tasks - 1) * setup.steps_of(setup.refresher)
     return scorings * setup.settings.eval_episodes + steps / setup.subject.family.max_path_length
@@ -145,8 +147,11 @@ def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
     tables["metrics"] = subject.table(
         [_metric_rows(tables["matrix"], progress, settings.normalize)]
     )
+    if settings.learner == "inner" and not alone:
+        is_of_transfer = tables["metrics"]["metric"].isin(["auc_alone", "transfer_auc"])
+        tables["metrics"] = tables["metrics"][~is_of_transfer].reset_index(drop=True)
     if caution := nothing_to_forget(tables["matrix"]):
-        warnings.warn(caution, RunWarning, stacklevel=1)
+        warnings.warn(caution, FindingWarning, stacklevel=1)
     remedy = short_name(settings.remedy)
     return {f"continual_{name}": table.assign(remedy=remedy) for name, table in tables.items()}
 

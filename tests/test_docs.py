@@ -1,0 +1,89 @@
+"""The manual's commands and code run, at small sizes, and its links lead somewhere."""
+
+import re
+import runpy
+import shlex
+from contextlib import suppress
+
+import pytest
+
+import maml_analysis as ma
+from maml_analysis.analyses.continual import setup
+from maml_analysis.api import request
+from maml_analysis.cli.arguments import parse
+from maml_analysis.config import resolve
+from maml_analysis.instruments.subject import Subject
+from maml_analysis.workers import pool
+from tests.builders import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Their flags are checked, and they are not run: they take minutes, or need a cluster or old files.
+LONG = r"--sequence|ml10|cheetah|experiments/\w+\.yaml|^import|SLURM|study demo$"
+SMALL = {"hidden_sizes": (6, 6), "max_path_length": 6, "meta_batch_size": 2, "adapt_batch_size": 3}
+
+
+@pytest.fixture
+def small(monkeypatch, tmp_path, no_figures):
+    """Whatever sizes a page asks for, it gets these."""
+
+    def shrunk(given, *rest, **options):
+        config = resolve.resolve(given, *rest, **options)
+        count = min(config.num_iterations, 2)
+        return config.model_copy(update=SMALL | {"num_iterations": count, "pretrain_iterations": 0})
+
+    draw = Subject.requested_tasks
+    monkeypatch.setattr(request, "resolve", shrunk)
+    monkeypatch.setattr(Subject, "requested_tasks", lambda self, default: draw(self, default)[:5])
+    monkeypatch.setattr(pool.loky, "cpu_count", lambda: 1)
+    monkeypatch.setattr(setup, "_USUAL_STEPS", 60)
+    monkeypatch.setattr("maml_analysis.api.drawing.figures_of", lambda tables: [])
+    for name in ("examples", "experiments", "analysis", "results", "tests"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    monkeypatch.chdir(tmp_path)
+
+
+def commands_in(block):
+    for line in block.replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:1] == ["maml-analysis"]:
+            yield words[1:]
+        elif words[:1] == ["python"] and (script := re.match(r"analysis/(\w+)", words[1])):
+            yield [script[1], *words[2:]]
+        elif words[:1] == ["python"]:
+            assert (ROOT / words[1]).exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_pages_commands_and_code_run(page, small, command, tmp_path):
+    text, names = page.read_text(), {}
+    if re.search(r"runs/nav\b", text) and "--out runs/nav" not in text:
+        ma.train(out="runs/nav")
+    for lead, kind, block in re.findall(r"([^\n]*)\n\n```(\w+)\n(.*?)```", text, re.DOTALL):
+        if kind == "yaml" and (name := re.search(r"`(\w+\.yaml)`", lead)):
+            (tmp_path / name[1]).write_text(block)
+        elif kind == "python" and "SLURM" not in block and "def step" not in block:
+            exec(block, names)
+        for words in commands_in(block) if kind == "sh" else ():
+            with suppress(SystemExit):  # --help
+                parse(words)
+                if not re.search(LONG, " ".join(words)):
+                    status, printed = command(*words)
+                    assert status == 0, (words, printed)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), (target, anchor)
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/write_reference.py"))
+    assert script["REFERENCE"].read_text() == script["reference"](), "run make docs"
