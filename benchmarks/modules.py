@@ -61,7 +61,9 @@ def _peers() -> dict[str, Callable[[], object]]:
 
 def rows() -> Iterator[Row]:
     small, large = (
-        peak_gb([sys.executable, "-c", f"from benchmarks.modules import ours; ours('cka_linear', {n})"])
+        peak_gb(
+            [sys.executable, "-c", f"from benchmarks.modules import ours; ours('cka_linear', {n})"]
+        )
         for n in (_SAMPLES, 10 * _SAMPLES)
     )
     yield Row("all pairs of 10 layers on 20,000 samples, peak memory", small, " GB", at_most=1)

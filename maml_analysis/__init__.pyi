@@ -240,7 +240,6 @@ def continual(
     ppo_settings: Mapping[str, Any] | str | None = None,
     probe_steps: int | None = None,
     heads: Literal['shared', 'per-task'] | None = None,
-    new_head: Literal['start', 'best'] | None = None,
     reveal_task: bool | None = None,
     protocol: Iterable[Any] | str | float | None = None,
     orders: int | None = None,

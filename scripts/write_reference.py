@@ -25,7 +25,10 @@ SHARED = {name: describe(field) for name, field in AnalysisSettings.model_fields
 
 def _signature(name: str, function: Any) -> str:
     """Without types, and with a function's many settings as `**settings`."""
-    signature, has_settings = inspect.signature(function), "\n\nSettings." in (function.__doc__ or "")
+    signature, has_settings = (
+        inspect.signature(function),
+        "\n\nSettings." in (function.__doc__ or ""),
+    )
     kept = [
         each.replace(annotation=each.empty)
         for each in signature.parameters.values()
@@ -66,7 +69,9 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
         function = member.fget if isinstance(member, property) else member
         is_ours = inspect.isfunction(function) and function.__module__.startswith("maml_analysis")
         if is_ours and not key.startswith("_") and function.__doc__:
-            called = f"{name}.{key}" if function is not member else _signature(f"{name}.{key}", member)
+            called = (
+                f"{name}.{key}" if function is not member else _signature(f"{name}.{key}", member)
+            )
             yield f"**`{called}`**"
             yield from _paragraphs(function)
 

@@ -61,7 +61,10 @@ def test_every_method_goes_through_every_analysis(settings, tiny):
     extras = {
         "between_runs": {"other_checkpoint": 0, "adapt_steps": None},
         "probe": {"n_tasks": 6},
-        "attribution": {"controls": False, "sufficiency": "algo" not in settings or len(settings) > 1},
+        "attribution": {
+            "controls": False,
+            "sufficiency": "algo" not in settings or len(settings) > 1,
+        },
         "grounding": {"adapt_steps": None, "scales": [1], "measures": "cka_linear"},
         "continual": {"orders": 1, "adapt_steps": 2, "remedy": "ewc"},
     }

@@ -40,7 +40,7 @@ _BEFORE_THE_PPO_LEARNER: Record = {
     "heads": "shared",
     "reveal_task": False,
     "ppo_settings": {},
-    **{"penalty": None, "new_head": "start"},
+    "penalty": None,
 }
 
 

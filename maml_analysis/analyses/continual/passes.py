@@ -19,7 +19,7 @@ from maml_analysis.learning.remedies.remedy import Remedy
 from maml_analysis.measures.shapley import shares
 from maml_analysis.seeding import generator
 
-TRIALS_OF_A_HEAD, _PROBE_STATES = 5, 256
+_PROBE_STATES = 256
 _DRIFT_MEASURES = chosen_measures(["cka_linear", "relative_change"])
 _SCORES = ("return", "success")
 
@@ -101,8 +101,6 @@ class Pass:
         setup, state, task = self.setup, self._state, stage - 1
         lesson, remedy = self.sequence[task], self._remedy(task)
         params = self._for_new_task(state.params[-1 if self._is_sequential else 0])
-        if setup.picks_heads and self._is_sequential:
-            params = self._with_best_head(lesson, params)
         stream, score = (self.order_id, stage), None if setup.is_long else self.score
         watch = partial(self._watch, stage)
         learned = learn(setup.learner, lesson, params, state.critic, remedy, stream, score, watch)
@@ -111,18 +109,6 @@ class Pass:
         state.critic = learned.critic if self._is_sequential and not setup.has_own_heads else {}
         self._keep(lesson, learned.params)
         self._progress(stage, learned)
-
-    def _with_best_head(self, lesson: Lesson, params: Params) -> Params:
-        """An earlier task's head often reaches the object, which a new one must first find out.
-
-        As in Wolczyk et al. 2022. The heads are tried on the goals that the task is learned on.
-        """
-
-        def tried(own: Params) -> float:
-            rollout = lesson.learning.roll_out(as_one_task(own), TRIALS_OF_A_HEAD, "heads")
-            return float(rollout.episodes.mean_return().item())
-
-        return max((params | self.setup.head_of(then) for then in self._state.params), key=tried)
 
     def _watch(self, stage: int, update: int, params: Params) -> None:
         """Score every task now and then."""

@@ -90,8 +90,6 @@ class ContinualSettings(AnalysisSettings):
     """PPO's steps in each test of plasticity or recovery; by default a tenth, at most 20,000."""
     heads: Literal["shared", "per-task"] = "shared"
     """Whether each task has a head and a critic of its own."""
-    new_head: Literal["start", "best"] = "start"
-    """A task's own head begins as the run's, or as the earlier head that does best on it."""
     reveal_task: bool = False
     """Show Meta-World's goal, in the three numbers that are otherwise zero."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (

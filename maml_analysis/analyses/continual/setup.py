@@ -77,10 +77,6 @@ class Setup:
         return self.settings.heads == "per-task"
 
     @property
-    def picks_heads(self) -> bool:
-        return self.has_own_heads and self.settings.new_head == "best"
-
-    @property
     def is_long(self) -> bool:
         """Whether it is worth keeping on disk as it goes."""
         return self.settings.learner == "ppo"
@@ -156,8 +152,6 @@ def check(setup: Setup) -> None:
     settings, remedy = setup.settings, setup.remedy({}, 0, 1, generator(0))
     unused = _FOR_INNER_STEPS if settings.learner == "ppo" else _FOR_PPO
     settings.warn_if_given(unused, f"the {settings.learner} learner")
-    if not setup.has_own_heads and not settings.sequence:
-        settings.warn_if_given(["new_head"], "a shared head")
     if settings.remedy == "none":
         settings.warn_if_given(["penalty"], "continual without a remedy")
     elif settings.remedy == "packnet" and settings.penalty:

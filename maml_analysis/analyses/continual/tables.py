@@ -21,7 +21,7 @@ from maml_analysis.analyses.continual.journal import (
     share_done,
 )
 from maml_analysis.analyses.continual.lesson import Lesson
-from maml_analysis.analyses.continual.passes import TRIALS_OF_A_HEAD, Pass
+from maml_analysis.analyses.continual.passes import Pass
 from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
 from maml_analysis.analyses.continual.settings import ContinualSettings
 from maml_analysis.analyses.continual.setup import Setup, check, ppo_values, set_up
@@ -61,7 +61,7 @@ def _journal(
     settings, remedy = setup.settings, setup.settings.remedy
     facts = (
         [(each.learning.tasks, each.scoring.first) for each in (*lessons, fresh)],
-        (protocol, order, order_id, settings.heads, settings.new_head, setup.scored_updates),
+        (protocol, order, order_id, settings.heads, setup.scored_updates),
         (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
         setup.steps_of(setup.probe),
     )
@@ -112,8 +112,6 @@ def _episodes(setup: Setup, tasks: int, protocol: str) -> float:
     between = 0 if setup.is_long else setup.learner.updates - 1
     scorings = 1 + tasks + tasks * (tasks * len(setup.scored_updates) + between + 1)
     steps = tasks * setup.steps_of(setup.learner)
-    if protocol == "sequential" and setup.picks_heads:
-        steps += TRIALS_OF_A_HEAD * math.comb(tasks + 1, 2) * setup.subject.family.max_path_length
     if protocol == "sequential":
         moving = set(setup.learner.method.groups)
         moving -= {setup.subject.policy.network.head} if setup.has_own_heads else set()
