@@ -15,7 +15,6 @@ from maml_analysis.api.analyses import analyse, subject_for
 from maml_analysis.learning.parameters import flatten, of_one_task
 from maml_analysis.store.checkpoints import save_checkpoint
 from maml_analysis.store.run import state_of
-from maml_analysis.workers import Workers
 from tests.builders import SMALL
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -40,9 +39,8 @@ def test_rescaling_a_relu_network_moves_the_shares_and_not_what_suffices(run):
 
 def test_each_tensors_rate_moves_the_policy_by_the_set_kl(run):
     subject = subject_for("attribution", run, SMALL)
-    with Workers(1) as workers:
-        rates, _ = sufficiency._tuned(subject, workers)
     (group,) = subject.groups(subject.draw_tasks())
+    rates = sufficiency.unit_rates([sufficiency._slopes(subject, group)[1]], 3)
     start, gradients, batch = sufficiency._gradients(subject, group)
     for name, gradient in gradients.items():
         stepped = start | {name: start[name] - 1e-2 * rates[name] * gradient}

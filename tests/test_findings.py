@@ -104,7 +104,7 @@ def test_which_method_is_better(gains, answer):
 
 
 def test_the_seeds_that_are_asked_for_tell_in_four_studies_of_five():
-    needed = seeds_needed(0.7 + np.array(WOBBLE)[:, None], None, 100)
+    needed = seeds_needed(0.7 + np.array(WOBBLE)[:, None], None, 100).seeds
     studies = np.random.default_rng(0).normal(0.7, 1, (4000, needed))
     assert 0.77 < (stats.ttest_1samp(studies, 0, axis=1).pvalue < 0.05).mean() < 0.86
 
@@ -112,7 +112,7 @@ def test_the_seeds_that_are_asked_for_tell_in_four_studies_of_five():
 def test_tasks_that_all_seeds_share_are_not_outweighed_by_more_seeds():
     table = adaptation({"a": (1, 0.01)})
     table["return"] += table["step"] * (10 * table["task"] - 5)
-    assert "more tasks, and not only more seeds" in ask("help", adaptation=table).answer
+    assert "about 3 seeds would tell, on more tasks" in ask("help", adaptation=table).answer
 
 
 def test_one_seed_a_failed_run_and_unlike_protocols_stand_beside_the_finding():

@@ -36,22 +36,26 @@ def mean(scores: np.ndarray, classes: Classes = None) -> Estimate:
     return _around(means.mean(), _seed_term(means), _task_term(scores, classes))
 
 
-def seeds_needed(scores: np.ndarray, classes: Classes, most: int) -> int | None:
-    """How many would give `mean` an interval clear of 0 in four studies of five, if the mean and
-    the spread are as they seem. Over `most` is `most + 1`; None, if the tasks alone forbid it.
+class Need(NamedTuple):
+    seeds: int
+    more_tasks: bool
 
-    The least n with |mean| - z[0.8] sd / sqrt(n) > the half-width at n seeds.
+
+def seeds_needed(scores: np.ndarray, classes: Classes, most: int) -> Need:
+    """How many would give `mean` an interval clear of 0 in four studies of five, if the mean and
+    the spread of two or more seeds are as they seem. Over `most` is `most + 1`.
+
+    The least n with |mean| - z[0.8] sd / sqrt(n) > the half-width at n seeds. If the tasks' term
+    alone reaches 0, it takes more tasks too, and the count is for plenty of them.
     """
-    means, of_tasks = np.nanmean(scores, axis=1), _task_term(scores, classes) or 0.0
-    if len(means) < 2 or (of_tasks and of_tasks >= means.mean() ** 2):
-        return None
-    for seeds in range(len(means) + 1, most + 1):
+    means, of_tasks = np.nanmean(scores, axis=1), math.sqrt(_task_term(scores, classes) or 0.0)
+    more_tasks = bool(of_tasks and of_tasks >= abs(means.mean()))
+    for seeds in range(len(means) + (not more_tasks), most + 1):
         error = means.std(ddof=1) / math.sqrt(seeds)
-        if abs(means.mean()) - 0.8416 * error > math.hypot(
-            _student(seeds - 1) * error, of_tasks**0.5
-        ):
-            return seeds
-    return most + 1
+        half = math.hypot(_student(seeds - 1) * error, 0 if more_tasks else of_tasks)
+        if abs(means.mean()) - 0.8416 * error > half:
+            return Need(seeds, more_tasks)
+    return Need(most + 1, more_tasks)
 
 
 def unpaired_difference(first: np.ndarray, second: np.ndarray, classes: Classes = None) -> Estimate:

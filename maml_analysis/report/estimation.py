@@ -78,11 +78,7 @@ def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     """
     (ours, theirs), classes = _score_matrices([first, second], value)
     paired = set(first["seed"]) == set(second["seed"])
-    difference = (
-        intervals.mean(ours - theirs, classes)
-        if paired
-        else intervals.unpaired_difference(ours, theirs, classes)
-    )
+    difference = _difference(ours, theirs, classes, paired)
     wins = _cut(intervals.probability_of_improvement(ours, theirs, classes, paired), SHARE)
     fewer, more = sorted([ours, theirs], key=len)
     seeds = "paired seeds" if paired else "seeds" if len(fewer) > 1 else "one method's seeds"
@@ -93,7 +89,19 @@ def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     }
 
 
-def seeds_needed(tables: Sequence[pd.DataFrame], value: str, most: int) -> int | None:
+def difference(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Estimate:
+    """As in `comparison`."""
+    (ours, theirs), classes = _score_matrices([first, second], value)
+    return _difference(ours, theirs, classes, set(first["seed"]) == set(second["seed"]))
+
+
+def _difference(ours: np.ndarray, theirs: np.ndarray, classes: Classes, paired: bool) -> Estimate:
+    if paired:
+        return intervals.mean(ours - theirs, classes)
+    return intervals.unpaired_difference(ours, theirs, classes)
+
+
+def seeds_needed(tables: Sequence[pd.DataFrame], value: str, most: int) -> intervals.Need:
     """To tell one table's mean from zero, or two tables' means apart. See `intervals`."""
     matrices, classes = _score_matrices([table.dropna(subset=value) for table in tables], value)
     seeds = min(map(len, matrices))

@@ -1,11 +1,11 @@
 """The pieces of a finding: an effect, whether it is clear, and what would make it so."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
-from maml_analysis.report.estimation import comparison, estimates, seeds_needed, unit_of
+from maml_analysis.report.estimation import difference, estimates, seeds_needed, unit_of
 from maml_analysis.report.markup import spelled
 from maml_analysis.report.names import in_words
 
@@ -55,25 +55,24 @@ class Effect(NamedTuple):
 
 
 def effect(table: pd.DataFrame, value: str) -> Effect:
-    return _effect(estimates(table, [], value).iloc[0], [table], value)
+    mean, low, high = estimates(table, [], value).iloc[0][["value", "low", "high"]]
+    return Effect(mean, low, high, _what_would_tell([table], value))
 
 
 def lead(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Effect:
     """Of one table's `value` over another's, on the same tasks."""
-    return _effect(comparison(first, second, value)["difference"], [first, second], value)
+    return Effect(*difference(first, second, value), _what_would_tell([first, second], value))
 
 
-def _effect(found: Any, tables: Sequence[pd.DataFrame], value: str) -> Effect:
-    needed = seeds_needed(tables, value, _MOST_SEEDS)
-    if found["seeds"] < 2:
-        would_tell = "one seed cannot say how many would tell, so start with 5"
-    elif needed is None:
-        would_tell = f"it would take more {unit_of(tables[0])}s, and not only more seeds"
-    elif needed > _MOST_SEEDS:
-        would_tell = f"it would take over {_MOST_SEEDS} seeds to tell"
-    else:
-        would_tell = f"about {needed} seeds would tell"
-    return Effect(found["value"], found["low"], found["high"], would_tell)
+def _what_would_tell(tables: Sequence[pd.DataFrame], value: str) -> str:
+    if min(table.dropna(subset=value)["seed"].nunique() for table in tables) < 2:
+        return "one seed cannot say how many would tell, so start with 5"
+    seeds, more_tasks = seeds_needed(tables, value, _MOST_SEEDS)
+    if seeds > _MOST_SEEDS:
+        return f"it would take over {_MOST_SEEDS} seeds to tell"
+    return f"about {seeds} seeds would tell" + (
+        f", on more {unit_of(tables[0])}s" if more_tasks else ""
+    )
 
 
 def by(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:

@@ -32,8 +32,8 @@ def compute(subject: Subject[AttributionSettings], workers: Workers) -> Tables:
 
 def _procedure(record: Record) -> str:
     alone = (
-        " For sufficiency, each layer took one policy-gradient step alone, with each tensor's rate"
-        " set to move the policy by one KL divergence, which was tuned on training tasks."
+        " For sufficiency, each layer took one policy-gradient step alone. Its tensors' rates were"
+        " set by the KL divergence that they cause, and tuned on training tasks."
     )
     return adapted_and_scored(record) + (alone if "sufficiency" in record["tables"] else "")
 

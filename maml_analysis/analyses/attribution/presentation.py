@@ -144,11 +144,10 @@ def _which_suffice(tables: Tables, name: Namer) -> Answer:
         short = [shares[layer] for layer, margin in margins.items() if margin.is_negative]
         parts = [f"yes for {report.in_words(enough)}"] if enough else []
         parts += [f"no for {report.in_words(short)}"] if short else []
-        parts += [
-            f"cannot tell for {shares[layer]}, where {margin.would_tell}"
-            for layer, margin in margins.items()
-            if not (margin.is_positive or margin.is_negative)
-        ]
+        if unclear := [k for k in margins if shares[k] not in (*enough, *short)]:
+            hardest = min(unclear, key=lambda layer: abs(margins[layer].value))
+            listed = report.in_words(shares[layer] for layer in unclear)
+            parts.append(f"cannot tell for {listed}, where {margins[hardest].would_tell}")
         return report.Answer(f"{'; '.join(parts)}. Together they have a {words} of {total}.")
 
     found = report.each_method(tables["sufficiency"], name, answer)

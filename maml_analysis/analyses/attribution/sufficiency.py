@@ -1,8 +1,9 @@
 """Which layers could earn the gain alone, by a step that no rescaling of the tensors changes.
 
 A tensor with gradient g moves the policy by KL = r^2 g'Fg / 2 at rate r, to second order. So the
-rate sqrt(2 kl / g'Fg) moves it by `kl`, in whatever units it is stored. One `kl` for each group is
-tuned on training tasks, where g'Fg is averaged too.
+rate sqrt(2 kl / g'Fg) moves it by `kl`, in whatever units it is stored. On training tasks, each
+tensor gets the `kl` at which it alone does best, and each group one factor for its tensors' steps.
+One `kl` for all tensors would let a tensor that does harm hold its whole group back.
 """
 
 import math
@@ -24,70 +25,80 @@ from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.workers import Workers
 
 _Subject = Subject[AttributionSettings]
-_FIRST_TRIED = tuple(2.0**power for power in (-10, -6, -2, 2, 6))
-_REFINEMENTS = (4.0, 2.0)
-"""The best so far is multiplied and divided by each in turn."""
+_KLS = (1 / 256, 1 / 16, 1.0, 16.0)
+_Rates = Mapping[str, float]
+"""A step: the rate of each tensor that moves."""
 
 
-def _parts(subject: _Subject) -> dict[str, tuple[str, ...]]:
-    """Each group, whether or not the method adapts it, and all together."""
-    groups = subject.policy.network.groups
-    return {name: (name,) for name in groups} | {"all": groups}
+def _parts(subject: _Subject) -> dict[str, list[str]]:
+    """The tensors of each group, whether or not the method adapts it, and of all together."""
+    groups, params = subject.policy.network.groups, subject.policy.for_tasks(subject.params, 1)
+    parts = {name: [name] for name in groups} | {"all": list(groups)}
+    return {part: list(select(params, own)) for part, own in parts.items()}
+
+
+def _factors(tensors: int) -> list[float]:
+    """Tensors that all do the same must share one step between them."""
+    return [2.0**-power for power in range(math.ceil(math.log2(max(tensors, 1))) + 1, -2, -1)]
 
 
 def _tuning(subject: _Subject) -> _Subject:
-    """Its scores are means over tasks, so a few episodes of each will do."""
-    episodes = math.ceil(subject.settings.eval_episodes / 3)
+    """Its scores are means over tasks, so a few episodes of each will do. With fewer than three,
+    luck can pick a step that does harm."""
+    episodes = max(math.ceil(subject.settings.eval_episodes / 3), 3)
     return subject.for_tuning().with_settings(eval_episodes=episodes)
 
 
 def episodes(subject: _Subject) -> float:
-    tuning, parts = _tuning(subject), len(_parts(subject))
-    tries = parts * (len(_FIRST_TRIED) + 2 * len(_REFINEMENTS))
+    tuning, parts = _tuning(subject), _parts(subject)
+    tries = len(parts["all"]) * len(_KLS) + sum(len(_factors(len(p))) + 2 for p in parts.values())
     return sum(
         len(own.draw_tasks()) * (own.episodes_per_step + scorings * own.settings.eval_episodes)
-        for own, scorings in ((tuning, tries), (subject, parts + 1))
+        for own, scorings in ((tuning, tries), (subject, len(parts) + 1))
     )
 
 
 def table(subject: _Subject, workers: Workers) -> pd.DataFrame:
-    rates, kls = _tuned(_tuning(subject), workers)
-    job = partial(_gains, rates=rates, kls=kls)
+    job = partial(_gains, steps=_tuned(_tuning(subject), workers))
     return subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
 
 
-def _tuned(subject: _Subject, workers: Workers) -> tuple[dict[str, float], dict[str, float]]:
-    """Each tensor's rate for a KL of 1, and each part's best KL."""
+def _tuned(subject: _Subject, workers: Workers) -> dict[str, _Rates]:
+    """Each part's best step."""
     tasks = subject.draw_tasks()
     gradients, curvatures = zip(*subject.for_each_group(_slopes, tasks, workers), strict=True)
-    means = {name: sum(own[name] for own in curvatures) / len(tasks) for name in curvatures[0]}
-    rates = {name: math.sqrt(2 / mean) if mean > 0 else 0.0 for name, mean in means.items()}
-    returns: dict[str, dict[float, float]] = {part: {} for part in _parts(subject)}
 
-    def best() -> dict[str, float]:
-        # Among equals the smallest step wins.
-        return {part: max(sorted(own), key=own.__getitem__) for part, own in returns.items()}
+    known: dict[str, float] = {}
 
-    for factor in (None, *_REFINEMENTS):
-        tried = [
-            (part, kl)
-            for part in returns
-            for kl in ((best()[part] / factor, best()[part] * factor) if factor else _FIRST_TRIED)
-        ]
-        jobs = [
-            partial(_summed_returns, subject, group, own, rates, tried)
-            for group, own in zip(subject.groups(tasks), gradients, strict=True)
-        ]
-        for (part, kl), total in zip(tried, np.sum(workers.run(jobs), axis=0), strict=True):
-            returns[part][kl] = total
-    return rates, best()
+    def best(tried: Mapping[str, Sequence[_Rates]]) -> dict[str, _Rates]:
+        """Of each list, the first with the highest return."""
+        new = [step for steps in tried.values() for step in steps if repr(step) not in known]
+        pairs = zip(subject.groups(tasks), gradients, strict=True)
+        totals = workers.run([partial(_summed_returns, subject, *pair, new) for pair in pairs])
+        known.update(zip(map(repr, new), np.sum(totals, axis=0), strict=True))
+        return {key: max(steps, key=lambda step: known[repr(step)]) for key, steps in tried.items()}
+
+    rates = unit_rates(curvatures, len(tasks))
+    alone = best({k: [{k: rate * math.sqrt(kl)} for kl in _KLS] for k, rate in rates.items()})
+    joined = {part: {k: alone[k][k] for k in names} for part, names in _parts(subject).items()}
+    rough = best({part: _scaled(step, _factors(len(step))) for part, step in joined.items()})
+    return best({part: _scaled(step, (1, 0.5**0.5, 2**0.5)) for part, step in rough.items()})
+
+
+def unit_rates(curvatures: Sequence[Mapping[str, float]], tasks: int) -> dict[str, float]:
+    """Each tensor's rate for a mean KL of 1, from each job's sums of g'Fg."""
+    means = {name: sum(own[name] for own in curvatures) / tasks for name in curvatures[0]}
+    return {name: math.sqrt(2 / mean) if mean > 0 else 0.0 for name, mean in means.items()}
+
+
+def _scaled(step: _Rates, factors: Sequence[float]) -> list[_Rates]:
+    return [{name: factor * rate for name, rate in step.items()} for factor in factors]
 
 
 def _gradients(subject: _Subject, group: TaskGroup) -> tuple[Params, Params, Batch]:
     start = group.start(subject.params)
     batch = subject.explore(group, start, 0)
-    names = list(select(start, subject.policy.network.groups))
-    return start, policy_gradients(subject, start, batch, names), batch
+    return start, policy_gradients(subject, start, batch, _parts(subject)["all"]), batch
 
 
 @torch.enable_grad()
@@ -103,37 +114,27 @@ def _slopes(subject: _Subject, group: TaskGroup) -> tuple[Params, dict[str, floa
     return gradients, curvatures
 
 
-def _stepped(
-    start: Params, gradients: Params, rates: Mapping[str, float], groups: Sequence[str], kl: float
-) -> Params:
-    own = select(gradients, groups)
-    return start | {name: start[name] - math.sqrt(kl) * rates[name] * own[name] for name in own}
+def _stepped(start: Params, gradients: Params, step: _Rates) -> Params:
+    return start | {name: start[name] - rate * gradients[name] for name, rate in step.items()}
 
 
 def _summed_returns(
-    subject: _Subject,
-    group: TaskGroup,
-    gradients: Params,
-    rates: Mapping[str, float],
-    tried: Sequence[tuple[str, float]],
+    subject: _Subject, group: TaskGroup, gradients: Params, steps: Sequence[_Rates]
 ) -> list[float]:
-    start, parts, totals = group.start(subject.params), _parts(subject), []
-    for part, kl in tried:
+    start, totals = group.start(subject.params), []
+    for step in steps:
         try:
-            stepped = _stepped(start, gradients, rates, parts[part], kl)
-            totals.append(float(subject.score(group, stepped).mean_return().sum()))
+            scored = subject.score(group, _stepped(start, gradients, step))
+            totals.append(float(scored.mean_return().sum()))
         except NumericalError:  # A step that blows the policy up is not the best.
             totals.append(-math.inf)
     return totals
 
 
-def _gains(
-    subject: _Subject, group: TaskGroup, rates: Mapping[str, float], kls: Mapping[str, float]
-) -> list[Row]:
+def _gains(subject: _Subject, group: TaskGroup, steps: Mapping[str, _Rates]) -> list[Row]:
     start, gradients, _ = _gradients(subject, group)
     before, rows = worth(subject, group, start), []
-    for part, groups in _parts(subject).items():
-        gains = worth(subject, group, _stepped(start, gradients, rates, groups, kls[part])) - before
-        values = {"gain": gains[0], "success_gain": gains[1]}
-        rows += task_rows(group, values, layer=part, step_kl=kls[part])
+    for part, step in steps.items():
+        gains = worth(subject, group, _stepped(start, gradients, step)) - before
+        rows += task_rows(group, {"gain": gains[0], "success_gain": gains[1]}, layer=part)
     return rows
