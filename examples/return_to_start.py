@@ -1,6 +1,6 @@
 """Your own remedy: a pull towards the parameters that the sequence began with.
 
-maml-analysis continual --run runs/x --learner ppo --remedy examples/return_to_start.py:Homeward
+maml-analysis continual --run runs/x --remedy examples/return_to_start.py:Homeward
 """
 
 import torch

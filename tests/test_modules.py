@@ -207,6 +207,16 @@ def test_labels_are_left_out_of_a_batch_and_masks_are_not():
         assert value(a, b, inputs, measures="cka_linear") == expected
 
 
+class Joining(nn.Linear):
+    def forward(self, parts):
+        return super().forward(torch.cat(parts, 1))
+
+
+def test_a_list_that_the_model_takes_whole_is_one_batch():
+    (a, b), parts = two(lambda: Joining(4, 3)), list(torch.randn(2, 20, 2))
+    assert value(a, b, parts, measures="cka_linear") == by_hand(a(parts), b(parts))
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
 def test_each_model_runs_in_its_own_precision(dtype):
     (a, b), x = two(lambda: nn.Linear(4, 3)), torch.randn(50, 4)

@@ -221,7 +221,15 @@ def test_another_tools_folder_cannot_name_code(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["residual_network", "normalized_step", "momentum_step", "bright_square", "unit_cosine"]
+    "name",
+    [
+        "residual_network",
+        "normalized_step",
+        "momentum_step",
+        "bright_square",
+        "unit_cosine",
+        "return_to_start",
+    ],
 )
 def test_an_example_runs_as_its_docstring_says(name, command, tiny, tmp_path, monkeypatch):
     text = (EXAMPLES / f"{name}.py").read_text()

@@ -61,8 +61,9 @@ def draw_figures(
     figures, colours, drawn = all_figures(), colours_for(labels), {}
     for name in names:
         look = look_of(name, looks)
-        order = chosen_methods(look.methods, list(colours)) if look.methods else None
-        own = pd.concat([rows[rows["method"] == each] for each in order]) if order else rows
+        order = [label for each in look.methods or () for label in _matches(each, list(colours))]
+        parts = [rows[rows["method"] == label] for label in dict.fromkeys(order)]
+        own = pd.concat([rows[:0], *parts]) if look.methods else rows
         if len(own):
             with own_style(is_guest=ax is not None):
                 drawn[name] = figures[name].draw(own, Canvas(colours, look.labels, look.size, ax))
@@ -77,15 +78,17 @@ def look_of(name: str, looks: Looks) -> FigureSettings:
     return FigureSettings.parse(values | {"labels": parts[0].labels | parts[1].labels})
 
 
-def chosen_methods(wanted: Iterable[str], labels: Sequence[str]) -> list[str]:
-    """By their labels, by their names in figures, or by the method that they are variants of."""
-    found = []
-    for name in wanted:
-        matches = [label for label in labels if name in (label, written(label))]
-        if not (matches := matches or [label for label in labels if algo_in(label) == name]):
+def _matches(name: str, labels: Sequence[str]) -> list[str]:
+    """By a label, by its name in figures, or by the method that it is a variant of."""
+    exact = [label for label in labels if name in (label, written(label))]
+    return exact or [label for label in labels if algo_in(label) == name]
+
+
+def check_methods(wanted: Iterable[str] | None, labels: Sequence[str]) -> None:
+    """Drawing itself passes over a method that is missing, since its runs may have failed."""
+    for name in wanted or ():
+        if not _matches(name, labels):
             raise unknown_name("method of the figure", name, labels)
-        found += matches
-    return list(dict.fromkeys(found))
 
 
 def run_figures(

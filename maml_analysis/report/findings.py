@@ -48,7 +48,7 @@ class Effect(NamedTuple):
 
     @property
     def is_zero(self) -> bool:
-        return self.value == self.low == self.high == 0
+        return self.value == 0 and not self.high > 0
 
     def __str__(self) -> str:
         return spelled(self._asdict())

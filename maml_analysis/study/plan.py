@@ -9,7 +9,7 @@ from typing import Any
 
 from maml_analysis.analyses.catalogue import all_figures, analysis_named
 from maml_analysis.api.analyses import prepare
-from maml_analysis.api.drawing import chosen_methods
+from maml_analysis.api.drawing import check_methods
 from maml_analysis.api.gathering import whole_metrics
 from maml_analysis.api.records import settings_record
 from maml_analysis.api.request import check_trainable, differences
@@ -93,7 +93,7 @@ def _check_figures(spec: StudySpec, runs: Sequence[PlannedRun]) -> None:
     for name, look in spec.figures.items():
         if name not in (known := ["all", *all_figures()]):
             raise unknown_name("figure", name, known)
-        chosen_methods(look.get("methods", ()), list(dict.fromkeys(labels)))
+        check_methods(look.get("methods", ()), list(dict.fromkeys(labels)))
 
 
 _Placed = Mapping[Path, tuple[Variant, PlannedRun]]

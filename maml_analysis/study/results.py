@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from maml_analysis.analyses.catalogue import all_figures, all_summaries
-from maml_analysis.api.drawing import draw_figures, look_of
+from maml_analysis.api.drawing import check_methods, draw_figures, look_of
 from maml_analysis.api.findings import as_text, study_findings
 from maml_analysis.api.gathering import parts_of_table
 from maml_analysis.api.runs import Run, facts_as_html, load_run
@@ -92,6 +92,7 @@ class Study:
         rows = self._part(self._available("figure", name, all_figures())[name].table, family, split)
         stored = look_of(name, self._folder.manifest.get("figures", {})).model_dump()
         looks = {"all": stored, name: {"methods": methods, "labels": labels, "size": size}}
+        check_methods(look_of(name, {name: looks[name]}).methods, self._folder.manifest["labels"])
         if drawn := draw_figures([name], rows, self._folder.manifest["labels"], looks, ax):
             return drawn[name]
         raise InputError(f"the figure {name} does not apply to this study")

@@ -156,7 +156,9 @@ def check(setup: Setup) -> None:
         settings.warn_if_given(["penalty"], "continual without a remedy")
     elif settings.remedy == "packnet" and settings.penalty:
         settings.warn_if_given(["penalty"], "packnet, unless it is 0")
-    if setup.penalty and not remedy.names:
+    if not setup.penalty:
+        return
+    if not remedy.names:
         raise InputError("only the tasks' own heads learn here, so a remedy has nothing to act on")
     family = setup.subject.family
     states = torch.from_numpy(family.first_observations(family.sample_tasks(1))).float()

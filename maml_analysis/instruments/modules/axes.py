@@ -47,8 +47,10 @@ def sample_axes(
     """For every module that runs. None where its output is not one for each sample."""
     modules = dict(model.named_modules())
     whole = next(iter(tensors_in(arguments)), None)
-    if whole is None or (given is not None and not 0 <= given < whole.ndim):
-        raise InputError("the inputs hold no tensor" + (f" with an axis {given}" if given else ""))
+    if whole is None:  # Such as sentences, which cannot be tried in parts.
+        return {k: SampleAxis(given or 0) for k in recorded(model, arguments, modules)}
+    if given is not None and not 0 <= given < whole.ndim:
+        raise InputError(f"inputs of shape {list(whole.shape)} have no axis {given}")
     has_sequences = any(getattr(m, "batch_first", None) is False for m in modules.values())
     candidates = [given] if given is not None else range(min(whole.ndim, 1 + has_sequences))
     # Such a model mixes its samples, or adds noise, along any axis: only the shapes can tell.

@@ -21,8 +21,9 @@ class Arguments(NamedTuple):
 Unpack = Callable[[Any], Arguments]
 
 
-def batches_of(inputs: Any) -> Iterator[Any]:
-    """A tensor, a tuple or a mapping is one batch. So is `[x, y]`, as a loader gives it."""
+def batches_of(inputs: Any, model: nn.Module) -> Iterator[Any]:
+    """A tensor, a tuple or a mapping is one batch. So is `[x, y]`, as a loader gives it, and a list
+    that the model takes whole."""
     if isinstance(inputs, Dataset) and not isinstance(inputs, IterableDataset):
         raise InputError("a Dataset gives single samples: wrap it in a DataLoader")
     if isinstance(inputs, tuple):
@@ -34,10 +35,36 @@ def batches_of(inputs: Any) -> Iterator[Any]:
     )
     if isinstance(inputs, list) and all(isinstance(each, Tensor | np.ndarray) for each in inputs):
         is_one = len({each.ndim for each in inputs}) > 1
+    if isinstance(inputs, list) and inputs and not is_one:
+        whole = Arguments((inputs,), {})
+        if isinstance(inputs[0], str) or (not _runs(model, inputs[0]) and _runs(model, whole)):
+            return iter([whole])
     return iter([inputs] if is_one else inputs)
 
 
-def ways_to_unpack(model: nn.Module, batch: Any) -> Iterator[Unpack]:
+def _runs(model: nn.Module, batch: Any) -> bool:
+    try:
+        way_that_runs(model, batch)
+    except InputError:
+        return False
+    return True
+
+
+def way_that_runs(model: nn.Module, batch: Any) -> Unpack:
+    errors = []
+    for unpack in _ways_to_unpack(model, batch):
+        try:
+            positional, named = for_model(model, unpack(batch))
+            model(*positional, **named)
+        except Exception as error:
+            errors.append(error)
+        else:
+            return unpack
+    cause = f"{type(model).__name__} cannot run on the first batch: {errors[0]}"
+    raise InputError(f"{cause}. Give batches that are just its arguments") from errors[0]
+
+
+def _ways_to_unpack(model: nn.Module, batch: Any) -> Iterator[Unpack]:
     """From the likeliest down. A batch may hold more than the model takes, such as labels."""
     taken = inspect.signature(model.forward).parameters.values()
     by_place = [p for p in taken if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

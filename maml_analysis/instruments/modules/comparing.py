@@ -71,13 +71,13 @@ def compare_modules(
         raise unknown_name("pool", pool, [*POOLS, "flatten"])
     ours, theirs = _layer_names(layers, other_layers, pairs)
     models = [unwrapped(first), unwrapped(second)]
-    batches = batches_of(inputs)
-    if (batch := next(batches, None)) is None:
-        raise InputError("the inputs hold no batch")
     with ExitStack() as stack:
         models += [_reinitialised(models[1])] if controls else []
         for model in models:
             stack.enter_context(evaluating(model))
+        batches = batches_of(inputs, models[0])
+        if (batch := next(batches, None)) is None:
+            raise InputError("the inputs hold no batch")
         options = None if pool == "flatten" else pool, sample_axis
         readers = [Reader(m, batch, theirs if n else ours, *options) for n, m in enumerate(models)]
         every = (_read(readers, each) for each in chain([batch], batches))

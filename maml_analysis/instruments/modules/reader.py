@@ -10,11 +10,9 @@ from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.instruments.modules.axes import sample_axes, unit_axes
 from maml_analysis.instruments.modules.batches import (
     Arguments,
-    Unpack,
-    for_model,
     mapped,
     tensors_in,
-    ways_to_unpack,
+    way_that_runs,
 )
 from maml_analysis.instruments.modules.recording import module_of, recorded
 
@@ -40,7 +38,7 @@ class Reader:
         sample_axis: int | None,
     ) -> None:
         self.model, self._pool, self._sample_axis = model, pool, sample_axis
-        self._unpack = _way_that_runs(model, batch)
+        self._unpack = way_that_runs(model, batch)
         arguments, modules = self._arguments(batch), dict(model.named_modules())
         self._axes = sample_axes(model, arguments, sample_axis)
         self._shape = _shape_of(arguments)
@@ -101,17 +99,3 @@ class Reader:
 
 def _shape_of(arguments: Arguments) -> list[Any]:
     return [tensor.shape for tensor in tensors_in(arguments)]
-
-
-def _way_that_runs(model: nn.Module, batch: Any) -> Unpack:
-    errors = []
-    for unpack in ways_to_unpack(model, batch):
-        try:
-            positional, named = for_model(model, unpack(batch))
-            model(*positional, **named)
-        except Exception as error:
-            errors.append(error)
-        else:
-            return unpack
-    cause = f"{type(model).__name__} cannot run on the first batch: {errors[0]}"
-    raise InputError(f"{cause}. Give batches that are just its arguments") from errors[0]
