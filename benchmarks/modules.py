@@ -39,21 +39,24 @@ def ours(measure: str, samples: int = _SAMPLES) -> None:
     ma.compare_modules(*_models(), _Batches(samples), measures=measure, pairs="all")
 
 
-def _peers() -> dict[str, Callable[[], object]]:
+def _peers() -> dict[str, Callable[[int], object]]:
     """All of them average over batches, which is our `cka_minibatch`."""
     import cka
     import ckatorch
     import torch_cka
 
-    def with_torch_cka() -> None:
-        torch_cka.CKA(*_models(), "a", "b", _NAMES, _NAMES).compare(*[_Batches(_SAMPLES)] * 2)
+    def with_torch_cka(samples: int) -> None:
+        loader = torch.utils.data.DataLoader(list(_Batches(samples)), batch_size=None)
+        torch_cka.CKA(*_models(), "a", "b", _NAMES, _NAMES).compare(loader, loader)
 
-    def with_ckatorch() -> None:
-        batches = torch.utils.data.DataLoader(torch.randn(_SAMPLES, _UNITS), _BATCH, shuffle=True)
+    def with_ckatorch(samples: int) -> None:
+        # It takes a batch's second axis for the samples.
+        inputs = [{"input": x} for x, _ in _Batches(samples)]
+        batches = torch.utils.data.DataLoader(inputs, 1, shuffle=True)
         ckatorch.CKA(*_models(), _NAMES)(batches, epochs=1)
 
     return {
-        "pytorch-cka": lambda: cka.compute_cka(*_models(), _Batches(_SAMPLES), progress=False),
+        "pytorch-cka": lambda n: cka.compute_cka(*_models(), _Batches(n), progress=False),
         "ckatorch": with_ckatorch,
         "torch-cka": with_torch_cka,
     }
@@ -69,8 +72,13 @@ def rows() -> Iterator[Row]:
     yield Row("all pairs of 10 layers on 20,000 samples, peak memory", small, " GB", at_most=1)
     yield Row("the same on ten times the samples", large / small, "x", at_most=1.05)
     peers = _peers()
-    fastest = min(peers, key=lambda name: seconds(peers[name]))
-    works = [partial(ours, "cka_minibatch"), partial(ours, "cka_linear"), peers[fastest]]
+    # Some take minutes, so the fastest is found on a part of the samples.
+    fastest = min(peers, key=lambda name: seconds(partial(peers[name], 4 * _BATCH), repeats=3))
+    works = [
+        partial(ours, "cka_minibatch"),
+        partial(ours, "cka_linear"),
+        partial(peers[fastest], _SAMPLES),
+    ]
     *times, theirs = alternating(*(partial(seconds, work) for work in works), repeats=3)
     for kind, time in zip(("minibatch", "exact"), times, strict=True):
         detail = f"{time:.2f} s against {theirs:.2f} s for {fastest}, the fastest of {len(peers)}"

@@ -13,12 +13,13 @@ from maml_analysis.api import request
 from maml_analysis.cli.arguments import parse
 from maml_analysis.config import resolve
 from maml_analysis.instruments.subject import Subject
+from maml_analysis.study import variants
 from maml_analysis.workers import pool
 from tests.builders import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Their flags are checked, and they are not run: they take minutes, or need a cluster or old files.
-LONG = r"--sequence|ml10|cheetah|experiments/\w+\.yaml|^import|SLURM|study demo$"
+LONG = r"--sequence|ml10|cheetah|experiments/\w+\.yaml|^import|SLURM|study demo$|iterations 200"
 SMALL = {"hidden_sizes": (6, 6), "max_path_length": 6, "meta_batch_size": 2, "adapt_batch_size": 3}
 
 
@@ -34,6 +35,7 @@ def small(monkeypatch, tmp_path, no_figures):
     draw = Subject.requested_tasks
     monkeypatch.setattr(request, "resolve", shrunk)
     monkeypatch.setattr(Subject, "requested_tasks", lambda self, default: draw(self, default)[:5])
+    monkeypatch.setattr(variants, "_seeds", lambda *_: (0,))
     monkeypatch.setattr(pool.loky, "cpu_count", lambda: 1)
     monkeypatch.setattr(setup, "_USUAL_STEPS", 60)
     monkeypatch.setattr("maml_analysis.api.drawing.figures_of", lambda tables: [])
@@ -56,8 +58,9 @@ def commands_in(block):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_commands_and_code_run(page, small, command, tmp_path):
     text, names = page.read_text(), {}
-    if re.search(r"runs/nav\b", text) and "--out runs/nav" not in text:
-        ma.train(out="runs/nav")
+    for name in ("runs/nav", "runs/x"):  # A page may take a run as given.
+        if f"--run {name}" in text and f"--out {name}" not in text:
+            ma.train(out=name)
     for lead, kind, block in re.findall(r"([^\n]*)\n\n```(\w+)\n(.*?)```", text, re.DOTALL):
         if kind == "yaml" and (name := re.search(r"`(\w+\.yaml)`", lead)):
             (tmp_path / name[1]).write_text(block)

@@ -9,8 +9,10 @@ import pytest
 from scipy import stats
 
 import maml_analysis as ma
+from maml_analysis.analyses.continual import findings as continual
 from maml_analysis.api.findings import as_text, study_findings
 from maml_analysis.measures.intervals import seeds_needed
+from maml_analysis.report.names import written
 
 WOBBLE = (-1.0, 0.0, 1.0)
 """Each seed's own offset. Its 95% interval is 2.48 to either side."""
@@ -235,12 +237,20 @@ def test_which_layers_forget():
         {"hidden1": (15, 1), "hidden2": 5}, "value", "order", score="return", lost=20.0
     )
     table["cka_linear"] = table["layer"].map({"hidden1": 0.9, "hidden2": 0.5})
-    assert ask("layers forget", continual_attribution=table).answer == (
+    matrix = table.assign(protocol="sequential", success=np.nan)
+
+    def answer(shares):
+        tables = {"continual_attribution": shares, "continual_matrix": matrix}
+        return continual.QUESTIONS[1].answer(tables, written).text
+
+    assert answer(table) == (
         "MAML-TRPO: hidden 1 forgets most, with 15.0 [12.5, 17.5], or 75% of the return lost."
         " By CKA, hidden 2 drifts most."
     )
     kept = table.assign(value=0.0, lost=0.0)
-    assert "no clear loss" in ask("layers forget", continual_attribution=kept).answer
+    assert "no clear loss" in answer(kept)
+    cancelling = table.assign(value=table["layer"].map({"hidden1": 8.0, "hidden2": -7.0}), lost=1.0)
+    assert "no clear loss" in answer(cancelling.query("seed == 0 and order == 0"))
 
 
 def test_the_command_the_report_and_python_agree_and_a_label_stays_text(
@@ -256,3 +266,18 @@ def test_the_command_the_report_and_python_agree_and_a_label_stays_text(
     assert "<script>" not in page
     shown = " ".join(html.unescape(re.sub("<[^>]+>", " ", page.partition("<details")[0])).split())
     assert " ".join(findings.partition("\n")[2].split()) in shown
+
+
+def test_which_measure_tracks_behaviour():
+    def steps(e):
+        changes = {"change_relative_change": 1, "change_rsa": 0, "change_cka_linear": -1}
+        return [
+            {"iteration": n, "scale": 1.0, "kl": 9 * n + e, "return_change": 0.0}
+            | {name: slope * (9 * n + e) if slope else n % 2 for name, slope in changes.items()}
+            for n in range(3)
+        ]
+
+    assert ask("measure", grounding=rows_of({"a": steps})).answer == (
+        "a: at one step size, the KL of the actions is ranked best by relative change, at 1.00, and"
+        " then RSA, at 0; against linear CKA, at -1.00."
+    )

@@ -192,11 +192,15 @@ def _which_measure(tables: Tables, name: Namer) -> Answer | None:
 
     def answer(rows: pd.DataFrame) -> Answer:
         measures = report.ranked(rows, "measure", "rank_correlation")
-        shown = dict.fromkeys([*list(measures)[:2], *{"cka_linear"} & measures.keys()])
-        each = (f"{report.effect(measures[k], 'rank_correlation')} for {name(k)}" for k in shown)
-        text = f"{name(next(iter(measures)))} ranks the KL of the actions best"
+        spelt = {
+            k: f"{name(k)}, at {report.effect(v, 'rank_correlation')}" for k, v in measures.items()
+        }
+        best = list(measures)[:2]
+        text = f"at {rows['over'].iloc[0]}, the KL of the actions is ranked best by "
+        text += ", and then ".join(spelt[k] for k in best)
         return report.Answer(
-            f"{text}: at {rows['over'].iloc[0]}, the correlation is {report.in_words(each)}.",
+            text
+            + (f"; against {spelt['cka_linear']}." if "cka_linear" in spelt.keys() - best else "."),
             ["the seeds are pooled into each task's correlation, so the intervals are over tasks"],
         )
 

@@ -14,19 +14,19 @@ from maml_analysis.measures.representation import Representation, Undefined
 
 _SMALLEST_SHARE = 1e-7
 """Squaring loses the directions that are weaker than this share of the strongest."""
-_ENOUGH_SAMPLES = 20_000
 
 
 class LayerSums:
     """Of one layer. It works in the first chunk's units: less its mean, and over its scale."""
 
-    def __init__(self, first: Representation, dtype: type) -> None:
+    def __init__(self, first: Representation, dtype: type, enough: int) -> None:
+        self._enough = enough
         self.scale, self.tolerance, self._dtype = first.scale, first.tolerance, dtype
         self.offset = first.values.mean(axis=0).astype(dtype)
         self.width = len(self.offset)
         self.own = np.zeros((self.width + 2,) * 2)
         self.distinct: set[float] = set()
-        """The samples' squared norms, until there are more than any rank needs."""
+        """The samples' squared norms, until there are `enough` for any two ranks."""
 
     def add(self, values: np.ndarray) -> np.ndarray:
         """[n, unit] -> [n, unit + 2], with each sample's squared norm and a 1.
@@ -38,8 +38,8 @@ class LayerSums:
         x /= self.scale
         rows[:, -2], rows[:, -1] = np.einsum("ij,ij->i", x, x), 1
         self.own += rows.T @ rows
-        if len(self.distinct) < _ENOUGH_SAMPLES:
-            self.distinct.update(np.unique(rows[:, -2])[:_ENOUGH_SAMPLES].tolist())
+        if len(self.distinct) < self._enough:
+            self.distinct.update(np.unique(rows[:, -2])[: self._enough].tolist())
         return rows
 
     @property
@@ -187,8 +187,10 @@ class Sums:
         is_single = _FINE_IN_FLOAT32.issuperset(measures) and all(
             x.tolerance > 1e-9 for x in first.values()
         )
+        enough = 2 * max(x.values.shape[1] for x in first.values()) + 1
         self.layers = {
-            key: LayerSums(x, np.float32 if is_single else float) for key, x in first.items()
+            key: LayerSums(x, np.float32 if is_single else float, enough)
+            for key, x in first.items()
         }
         self.pairs = {pair: PairSums(*(self.layers[key] for key in pair)) for pair in pairs}
         self._has_changes = bool(_OF_CHANGES.intersection(measures))

@@ -160,7 +160,9 @@ def heat_map(panel: Axes, canvas: Canvas, values: pd.DataFrame, shades: Any) -> 
     image = panel.imshow(shades, cmap="cividis", vmin=0, vmax=1, aspect="auto")
     inches = panel.get_position().width * panel.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
     size, largest = min(6.5, 24 * inches / numbers.shape[1]), np.abs(np.nan_to_num(numbers)).max()
-    for (row, column), value in np.ndenumerate(numbers) if size >= 5 else ():
+    for (row, column), value in (
+        np.ndenumerate(numbers) if size >= 5 and numbers.shape[1] <= 6 else ()
+    ):
         text = "n/a" if np.isnan(value) else f"{value:z.{2 if largest < 10 else 0}f}"
         colour = "white" if shades[row, column] < 0.5 else "black"
         panel.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)

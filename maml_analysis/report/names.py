@@ -14,6 +14,7 @@ _METHODS = {
 }
 _REMEDIES = {"l2": "L2", "ewc": "EWC", "mas": "MAS", "packnet": "PackNet", "redo": "ReDo"}
 _REMEDIES |= {"rehearsal": "rehearsal", "shrink-perturb": "shrink and perturb"}
+_WITH_A_REMEDY = re.compile(rf"(.*?) (?:\+ )?({'|'.join(_REMEDIES)})")
 _WORDS = {
     "cca": "CCA",
     "svcca": "SVCCA",
@@ -43,6 +44,11 @@ def algo_in(label: str) -> str | None:
     return next((algo for algo in ALGORITHMS if re.match(rf"{algo}($|[-, ])", label)), None)
 
 
+def remedy_in(label: str) -> str | None:
+    """The built-in remedy that a label ends in."""
+    return found[2] if (found := _WITH_A_REMEDY.fullmatch(label)) else None
+
+
 def written(name: object, own: Mapping[str, str] | None = None) -> str:
     """`own` are a user's names, which come first. Any name that is not ours stays as it is."""
     name, own = str(name), own or {}
@@ -53,7 +59,7 @@ def written(name: object, own: Mapping[str, str] | None = None) -> str:
     method, _, step = algo.partition("-")
     first = own.get(algo) or _METHODS.get(method, f"{method.upper()}-") + step.upper()
     rest = re.sub(r"^-", ", ", name.removeprefix(algo))
-    remedy = re.fullmatch(rf"(.*?) (?:\+ )?({'|'.join(_REMEDIES)})", rest)
+    remedy = _WITH_A_REMEDY.fullmatch(rest)
     return first + (f"{remedy[1]} + {_REMEDIES[remedy[2]]}" if remedy else rest)
 
 

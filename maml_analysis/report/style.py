@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from maml_analysis.report.names import algo_in
+from maml_analysis.report.names import algo_in, remedy_in
 
 Colours = Mapping[str, str]
 
@@ -40,6 +40,7 @@ _METHODS = (
     *("anil-vpg", "multitask-trpo", "metasgd-trpo", "promp", "oracle-trpo", "untrained"),
     *("multitask-ppo", "oracle-ppo"),
 )
+_REMEDIES = ("rehearsal", "packnet", "l2", "ewc", "mas", "shrink-perturb", "redo")
 _DRAWING = threading.RLock()
 
 
@@ -69,12 +70,17 @@ class _Figure(Figure):
 def colours_for(labels: Iterable[str]) -> dict[str, str]:
     """A usual method has the same colour everywhere; other labels share out the free ones.
 
-    Among the variants of one method, the plain one has its colour, or else the first.
+    Among the variants of one method, the plain one has its colour, or else the first. A remedy has
+    its own, where that is free.
     """
     names, usual = list(dict.fromkeys(labels)), dict(zip(_METHODS, PALETTE, strict=False))
     fixed: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name not in usual):
-        if colour := usual.pop(algo_in(name) or "", None):
+        if not remedy_in(name) and (colour := usual.pop(algo_in(name) or "", None)):
+            fixed[name] = colour
+    of_remedies = dict(zip(_REMEDIES, PALETTE[2:], strict=False))
+    for name in names:
+        if (colour := of_remedies.get(remedy_in(name) or "")) and colour not in fixed.values():
             fixed[name] = colour
     free = cycle([colour for colour in PALETTE if colour not in fixed.values()] or PALETTE)
     return {name: fixed.get(name) or next(free) for name in names}

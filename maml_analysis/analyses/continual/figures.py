@@ -23,12 +23,12 @@ _METRICS = {
 }
 
 
-def main_protocol(table: pd.DataFrame) -> pd.DataFrame:
+def _main_protocol(table: pd.DataFrame) -> pd.DataFrame:
     is_sequential = table["protocol"] == "sequential"
     return table[is_sequential] if is_sequential.any() else table
 
 
-def main_rows(table: pd.DataFrame, value: str = "value") -> tuple[pd.DataFrame, str]:
+def _main_rows(table: pd.DataFrame, value: str = "value") -> tuple[pd.DataFrame, str]:
     """Of a table with a `score` column: the rows of success, or without any, those of return."""
     score = "success" if table.loc[table["score"] == "success", value].fillna(0).any() else "return"
     return table[table["score"] == score], score
@@ -45,7 +45,7 @@ def _task_names(table: pd.DataFrame) -> list[str]:
 
 
 def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows = main_protocol(table)
+    rows = _main_protocol(table)
     score, parts, names = report.main_score(rows), report.by(rows, "method"), _task_names(rows)
     is_short = len(names) <= 5 and len(parts) > 4
     height = 1.9 if is_short else min(1.5 + 0.14 * len(names), 3.4)
@@ -77,7 +77,7 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows = main_protocol(table)
+    rows = _main_protocol(table)
     score = report.main_score(rows)
     values = {score: f"{report.SCORES[score]} over all tasks"}
     return report.by_method(rows, canvas, "stage", "tasks learned", values)
@@ -85,7 +85,7 @@ def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """Continual World's plot: a strip for each task, shaded while it is being learned."""
-    rows = main_protocol(table)
+    rows = _main_protocol(table)
     score, names = report.main_score(rows), _task_names(rows)
     unit, divisor = ("millions", 1e6) if rows["env_steps"].max() >= 1e6 else ("thousands", 1e3)
     rows = rows.assign(steps=rows["env_steps"] / divisor)
@@ -106,7 +106,7 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows = main_protocol(table)
+    rows = _main_protocol(table)
     score = report.main_score(rows)
     (panel,) = canvas.panels(1)
     summary = report.curves(panel, canvas, rows, "step", score)
@@ -120,7 +120,7 @@ def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows, score = main_rows(main_protocol(table).dropna(subset="value"))
+    rows, score = _main_rows(_main_protocol(table).dropna(subset="value"))
     parts = {
         name: rows[rows["metric"] == name] for name in _METRICS if (rows["metric"] == name).any()
     }
@@ -138,14 +138,14 @@ def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
         )
         if not is_a_score:
             report.zero_line(panel, is_across=True)
-        elif score == "success":
-            panel.set_xlim(-0.05, 1.05)
+        if score == "success" and metric != "transfer_auc":
+            panel.set_xlim(min(own["value"].min(), 0) - 0.05, 1.05)
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _recovery(table: pd.DataFrame, canvas: Canvas) -> Figure:
     moments = {"learned": "just learned", "final": "at the end", "recovered": "refreshed"}
-    rows, score = main_rows(table, "learned")
+    rows, score = _main_rows(table, "learned")
     long = rows.melt(list(rows.columns.difference(moments)), list(moments), "moment")
     (panel,) = canvas.panels(1)
     summary = report.dots(
@@ -196,7 +196,7 @@ def _drift(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _attribution(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows, score = main_rows(table, "lost")
+    rows, score = _main_rows(table, "lost")
     rows = rows.assign(drift=1 - rows["cka_linear"])
     values = {"value": f"{report.SCORES[score]} lost (Shapley)", "drift": "drift: 1 - linear CKA"}
     summary = report.by_layer(rows, canvas, {k: values[k] for k in report.filled(rows, values)})[1]

@@ -9,7 +9,6 @@ import numpy as np
 
 from maml_analysis import report
 from maml_analysis.analyses.analysis import Question, Tabulation
-from maml_analysis.analyses.continual.figures import main_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +57,7 @@ def lines(tables: Tables) -> Iterator[str]:
         yield "transfer_auc needs each task learned alone as well: add --transfer."
     yield from _task_lines(matrix[matrix["protocol"] == "sequential"], score)
     if "continual_attribution" in tables:
-        rows, score = main_rows(tables["continual_attribution"], "lost")
+        rows = tables["continual_attribution"].query("score == @score")
         yield f"Each layer's share of the {score} that an earlier task lost, and its linear CKA:"
         similarity = report.spelled_by(rows, "layer", "cka_linear")
         for layer, share in report.spelled_by(rows, "layer", "value").items():
@@ -145,13 +144,18 @@ def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
 
 
 def _which_forget(tables: Tables, name: Namer) -> Answer:
-    table, score = main_rows(tables["continual_attribution"], "lost")
+    score, table = report.main_score(tables["continual_matrix"]), tables["continual_attribution"]
+    table = table[table["score"] == score]
 
     def answer(rows: pd.DataFrame) -> Answer:
         total = report.effect(rows, "lost")
-        if total.value <= 0 or total.low <= 0:
+        # One order of one seed has no interval. Shares that mostly cancel are then taken for noise.
+        sizes = rows.groupby("layer")["value"].mean().abs()
+        if total.low <= 0 or total.value <= sizes.sum() / 2:
             return report.Answer(f"there is no clear loss to share out, at {total}.")
-        layer, verdict = report.top_layer(rows, "value", name, "forgets")
+        layer, verdict = report.top_layer(
+            rows[rows["layer"].map(sizes) > 0], "value", name, "forgets"
+        )
         share, similarity = (
             report.effect(rows[rows["layer"] == layer], "value"),
             rows.groupby("layer")["cka_linear"].mean(),

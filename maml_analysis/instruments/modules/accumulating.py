@@ -140,19 +140,21 @@ class MinibatchCka:
             raise InputError(f"{MINIBATCH_CKA} needs as many samples in every layer")
         if (n := sizes.pop()) < 4:
             return
-        layers = (
-            batch[k] if batch[k].dtype == torch.float64 else batch[k].float() for k in self._layers
+        # In PyTorch, since NumPy's threads would compete with those that run the models.
+        is_double = any(batch[layer].dtype == torch.float64 for layer in self._layers)
+        grams = torch.empty(
+            len(self._layers), n, n, dtype=torch.float64 if is_double else torch.float32
         )
-        centred = [(x - x.mean(0)).numpy() for x in layers]
-        grams = np.empty((len(centred), n, n), np.result_type(*centred))
-        for gram, x in zip(grams, centred, strict=True):
-            np.matmul(x, x.T, out=gram)
+        for gram, layer in zip(grams, self._layers, strict=True):
+            x = batch[layer].to(gram)
+            x = x - x.mean(0)
+            torch.mm(x, x.T, out=gram)
         # With centred features, the estimator needs only the Gram matrices and their diagonals.
-        flat, norms = grams.reshape(len(grams), -1), grams.diagonal(0, 1, 2).astype(float)
-        traces = np.outer(norms.sum(1), norms.sum(1)) / ((n - 1) * (n - 2))
+        flat, norms = grams.flatten(1), grams.diagonal(0, 1, 2).double()
+        traces = torch.outer(norms.sum(1), norms.sum(1)) / ((n - 1) * (n - 2))
         hsic = flat @ flat.T + traces - n / (n - 2) * norms @ norms.T
         # Weighted by its size, so that a short last batch counts for less.
-        self._hsic += hsic / (n - 3)
+        self._hsic += hsic.numpy() / (n - 3)
 
     def values(self) -> dict[Pair, list[Value]]:
         if not np.isfinite(self._hsic).all():

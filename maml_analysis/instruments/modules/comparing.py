@@ -139,13 +139,12 @@ def _pairs(outputs: Mapping[Layer, Tensor], pairs: Any) -> list[Pair]:
 
 
 def _check_alike(outputs: Mapping[Layer, Tensor], pairs: Sequence[Pair]) -> None:
+    sizes = {layer: len(x) for layer, x in outputs.items()}
     for x, y in pairs:
-        if absent := [layer.name for layer in (x, y) if layer not in outputs]:
-            raise InputError(f"the layer {absent[0]!r} did not run on every batch")
-        if len(outputs[x]) != len(outputs[y]):
-            counts = (
-                f"{x.name!r} has {len(outputs[x])} samples and {y.name!r} has {len(outputs[y])}"
-            )
+        if x not in sizes or y not in sizes:
+            raise InputError(f"the layer {(y if x in sizes else x).name!r} did not run on a batch")
+        if sizes[x] != sizes[y]:
+            counts = f"{x.name!r} has {sizes[x]} samples and {y.name!r} has {sizes[y]}"
             raise InputError(f"{counts}; rows must be the same samples")
 
 
