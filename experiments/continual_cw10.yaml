@@ -3,3 +3,5 @@ families: [ml10]  # It gives the network its inputs. The sequence brings its own
 methods: [untrained]
 analyses:
   continual: {sequence: cw10, sweep: {remedy: [rehearsal]}}
+figures:
+  all: {labels: {untrained: PPO}}

@@ -6,3 +6,6 @@ analyses:
     sequence: short
     transfer: true
     sweep: {remedy: [none, rehearsal, packnet, l2, ewc, mas, shrink-perturb, redo]}
+figures:
+  all: {labels: {untrained: PPO}}
+  continual_curve: {methods: [untrained, untrained rehearsal, untrained packnet]}

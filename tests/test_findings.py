@@ -114,7 +114,7 @@ def test_the_seeds_that_are_asked_for_tell_in_four_studies_of_five():
 def test_tasks_that_all_seeds_share_are_not_outweighed_by_more_seeds():
     table = adaptation({"a": (1, 0.01)})
     table["return"] += table["step"] * (10 * table["task"] - 5)
-    assert "about 3 seeds would tell, on more tasks" in ask("help", adaptation=table).answer
+    assert "it would take more tasks to tell" in ask("help", adaptation=table).answer
 
 
 def test_one_seed_a_failed_run_and_unlike_protocols_stand_beside_the_finding():

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import maml_analysis as ma
+from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.modules import accumulating
 from maml_analysis.instruments.modules.batches import tensors_in
 from maml_analysis.measures.catalogue import MEASURES
@@ -192,6 +193,15 @@ class Masked(nn.Linear):
         return {"logits": super().forward(features if mask is None else features * mask)}
 
 
+def test_a_guess_about_an_optional_argument_is_said():
+    a, x = Masked(4, 3), torch.randn(20, 4)
+    with pytest.warns(RunWarning, match="gets 1 of a batch's 2 items, as features"):
+        ma.compare_modules(a, a, [(x, torch.arange(20))])
+    with pytest.warns(RunWarning, match="does not get padding of a batch"):
+        ma.compare_modules(a, a, [{"features": x, "padding": x, "labels": x}])
+
+
+@pytest.mark.filterwarnings("ignore:Masked gets")
 def test_labels_are_left_out_of_a_batch_and_masks_are_not():
     (a, b), x, y = two(lambda: Masked(4, 3)), torch.randn(20, 4), torch.arange(20)
     mask = (torch.rand(20, 4) > 0.3).float()

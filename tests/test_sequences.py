@@ -241,6 +241,16 @@ class InPlace(ma.Remedy):
         return params
 
 
+class Keeping(ma.Remedy):
+    def after_task(self, params, states):
+        self.old = params
+
+
+class Detached(ma.Remedy):
+    def loss(self, params):
+        return params["head.bias"].detach().sum()
+
+
 class Listing(ma.Remedy):
     def after_task(self, params, states):
         self.memory["all"] = [states]
@@ -253,6 +263,8 @@ class Listing(ma.Remedy):
         ({"remedy": Forgetful}, "Forgetful.after_step must return all of the parameters"),
         ({"remedy": InPlace}, "in place"),
         ({"remedy": Listing}, "names to tensors"),
+        ({"remedy": Keeping}, "keeps self.old"),
+        ({"remedy": Detached}, "no detach"),
         ({"remedy": print}, "subclass of ma.Remedy"),
         ({"remedy": "shrink-perturb", "penalty": 2}, "from 0 to 1"),
         ({"sequence": "cw10"}, "Start from a Meta-World run"),

@@ -67,6 +67,11 @@ class Canvas:
     def label_edges(self, x: str | None = None, y: str | None = None) -> None:
         """For panels with shared axes: each label once for each row or column."""
         count, columns = len(self._panels), self._columns
+        figure = self._panels[0].figure
+        width, height = (pixels / figure.dpi for pixels in figure.bbox.size)
+        # About 15 letters go to an inch.
+        x = x and textwrap.fill(x, max(int(15 * width / columns), 14))
+        y = y and textwrap.fill(y, max(int(13 * height / math.ceil(count / columns)), 9))
         for number, panel in enumerate(self._panels):
             if x is not None and number // columns == (count - 1) // columns:
                 panel.set_xlabel(x)

@@ -65,9 +65,12 @@ def lead(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Effect:
 
 
 def _what_would_tell(tables: Sequence[pd.DataFrame], value: str) -> str:
-    if min(table.dropna(subset=value)["seed"].nunique() for table in tables) < 2:
+    present = min(table.dropna(subset=value)["seed"].nunique() for table in tables)
+    if present < 2:
         return "one seed cannot say how many would tell, so start with 5"
     seeds, more_tasks = seeds_needed(tables, value, _MOST_SEEDS)
+    if seeds <= present:
+        return f"it would take more {unit_of(tables[0])}s to tell"
     if seeds > _MOST_SEEDS:
         return f"it would take over {_MOST_SEEDS} seeds to tell"
     return f"about {seeds} seeds would tell" + (

@@ -52,6 +52,8 @@ def remedy_in(label: str) -> str | None:
 def written(name: object, own: Mapping[str, str] | None = None) -> str:
     """`own` are a user's names, which come first. Any name that is not ours stays as it is."""
     name, own = str(name), own or {}
+    if own and name not in own and written(name) in own:
+        return own[written(name)]
     if name in own or name in _WORDS:
         return own.get(name) or _WORDS[name]
     if not (algo := algo_in(name)):

@@ -1,6 +1,5 @@
 """Whole figures that several analyses share."""
 
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,7 +42,7 @@ def method_curves(
         panels = canvas.panels(len(methods), 5, 1.25, sharex=True, sharey=True)
         name = main_score(table, values) if len(values) == 2 else present[0]
         parts = [(rows, name) for rows in methods.values()]
-        canvas.label_edges(y=textwrap.fill(values[name], 18))
+        canvas.label_edges(y=values[name])
     else:
         panels = canvas.panels(len(present), 3, sharex=True)
         parts = [(table, name) for name in present]

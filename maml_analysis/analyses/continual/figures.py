@@ -65,7 +65,7 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
             corners = task + np.array([[-1, 1, 1, -1, -1], [1, 1, 3, 3, 1]]) / 2
             panel.plot(*corners, color="#D55E00", linewidth=1, clip_on=False, gid="just learned")
         panel.set(
-            title=canvas.name(method, 24),
+            title=canvas.name(method, 16 if is_short else 30),
             xlim=(-0.5, len(numbers) - 0.5),
             ylim=(len(numbers) + 0.5, -0.5),
         )
@@ -134,7 +134,7 @@ def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
         label = report.SCORES[score] + ("" if is_a_score else " lost")
         panel.set(
             title=_METRICS[metric],
-            xlabel="share of the room left" if metric == "transfer_auc" else label,
+            xlabel="relative gain" if metric == "transfer_auc" else label,
         )
         if not is_a_score:
             report.zero_line(panel, is_across=True)

@@ -42,7 +42,7 @@ def nothing_to_forget(matrix: pd.DataFrame) -> str | None:
     if is_learned:
         return None
     evidence = f"their {score} was {start:.3g} before the sequence, and {end:.3g} when just learned"
-    return f"the tasks were not learned, so there was nothing to forget: {evidence}"
+    return f"the tasks were not clearly learned, so there was nothing to forget: {evidence}"
 
 
 def lines(tables: Tables) -> Iterator[str]:
@@ -120,7 +120,7 @@ def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
     shown = [method for method in matrices if method in parts]
     if len(shown) > 2:
         shown = [next(iter(parts)), next(reversed(parts))]
-        texts.append(f"Of {len(parts)} methods, these forget the most and the least.")
+        texts.append(f"Of {len(parts)} methods, these have the highest and the lowest forgetting.")
     for method in shown:
         own, lost = matrices[method], report.effect(parts[method], "value")
         start, learned = (
@@ -167,8 +167,8 @@ def _which_forget(tables: Tables, name: Namer) -> Answer:
             text + ("" if drifter == layer else f" By CKA, {name(drifter)} drifts most.")
         )
 
-    # Those that lose the most have the most to share out.
-    order = list(report.ranked(table, "method", "lost"))
+    # Those that change the most have the most to share out.
+    order = list(report.ranked(table.assign(lost=table["lost"].abs()), "method", "lost"))
     return report.each_method(
         table.sort_values("method", key=lambda x: x.map(order.index), kind="stable"), name, answer
     )

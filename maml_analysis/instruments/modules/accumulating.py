@@ -39,10 +39,9 @@ class Accumulator:
     def add(self, batch: Mapping[Layer, Tensor]) -> None:
         for layer, held in self._held.items():
             if (width := batch[layer].shape[1]) != self._widths.setdefault(layer, width):
+                advice = "Use pool='mean'; or drop_last, if the model squeezes a batch of one"
                 sizes = f"{self._widths[layer]} units in one batch and {width} in another"
-                raise InputError(
-                    f"the layer {layer.name!r} has {sizes}. Pool over its positions: pool='mean'"
-                )
+                raise InputError(f"the layer {layer.name!r} has {sizes}. {advice}")
             held.append(batch[layer])
             self._numbers += batch[layer].numel()
         if self._numbers > _NUMBERS_IN_A_CHUNK:

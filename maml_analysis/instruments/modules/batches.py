@@ -1,6 +1,7 @@
 """From what a `DataLoader` gives to the arguments of a model."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import Dataset, IterableDataset
 
 from maml_analysis.errors import InputError
+
+_LABELS = r"label|target|^y$"
 
 
 class Arguments(NamedTuple):
@@ -122,3 +125,20 @@ def for_model(model: nn.Module, arguments: Arguments) -> Arguments:
         return tensor.to(weight.device, dtype, copy=True)
 
     return Arguments(*mapped(moved, tuple(arguments)))
+
+
+def doubt_about(model: nn.Module, batch: Any, passed: Arguments) -> str | None:
+    """Where an optional argument of a user's model could as well have had, or not had, an item."""
+    taken = inspect.signature(model.forward).parameters.values()
+    optional = [p.name for p in taken if p.default is not p.empty]
+    if not optional or isinstance(batch, Arguments) or type(model).__module__.startswith("torch."):
+        return None
+    if isinstance(batch, Mapping):
+        unused = [str(k) for k in batch if k not in passed.named and not re.search(_LABELS, str(k))]
+        is_open = passed.named and unused and set(optional) - passed.named.keys()
+        return f"does not get {', '.join(unused)} of a batch" if is_open else None
+    needed = sum(p.default is p.empty for p in taken)
+    if isinstance(batch, tuple | list) and len(batch) > needed:
+        names = [p.name for p in taken][: len(passed.positional)]
+        return f"gets {len(names)} of a batch's {len(batch)} items, as {', '.join(names)}"
+    return None

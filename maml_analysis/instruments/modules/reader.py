@@ -10,6 +10,7 @@ from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.instruments.modules.axes import sample_axes, unit_axes
 from maml_analysis.instruments.modules.batches import (
     Arguments,
+    doubt_about,
     mapped,
     tensors_in,
     way_that_runs,
@@ -40,6 +41,9 @@ class Reader:
         self.model, self._pool, self._sample_axis = model, pool, sample_axis
         self._unpack = way_that_runs(model, batch)
         arguments, modules = self._arguments(batch), dict(model.named_modules())
+        if doubt := doubt_about(model, batch, arguments):
+            advice = "To choose yourself, give dictionaries whose keys are its arguments' names"
+            warnings.warn(f"{type(model).__name__} {doubt}. {advice}", RunWarning, stacklevel=1)
         self._axes = sample_axes(model, arguments, sample_axis)
         self._shape = _shape_of(arguments)
         self._names = (
@@ -60,8 +64,10 @@ class Reader:
             a for a in ran if not any(b != a and b.startswith(f"{a}." if a else "") for b in ran)
         ]
         if odd := [name for name in inner if self._axes[name] is None]:
-            cause = f"{', '.join(odd)} give no output for each sample"
-            warnings.warn(f"{cause}, and are left out", RunWarning, stacklevel=4)
+            cause = "their outputs do not follow the samples, as with packed sequences"
+            warnings.warn(
+                f"some layers are left out ({', '.join(odd)}): {cause}", RunWarning, stacklevel=1
+            )
         return [name for name in inner if name not in odd]
 
     def _named(self, layers: Sequence[str]) -> dict[str, str]:

@@ -19,12 +19,14 @@ def try_hooks(make: Callable[[Params, int], Remedy], params: Params, states: Ten
         remedy.check()
         name = type(remedy).__name__
         _check_parameters(f"{name}.before_task", remedy.before_task(given), params)
-        loss = remedy.loss(given)
-        if not (loss is None or isinstance(loss, int | float) or _is_scalar(loss)):
-            raise InputError(f"{name}.loss must give one number as a tensor, or None")
+        _check_loss(remedy, given)
         step = GradientStep(given, states, 1.0)
         _check_parameters(f"{name}.after_step", remedy.after_step(given, step), params)
+        attributes = _attributes(remedy)
         remedy.after_task(given, states)
+        if lost := [key for key, _ in _attributes(remedy).items() - attributes.items()]:
+            cause = f"keeps self.{min(lost)}, which the next task's copy will not have"
+            raise InputError(f"{name}.after_task {cause}. Put tensors into self.memory")
         if not all(isinstance(k, str) and torch.is_tensor(v) for k, v in remedy.memory.items()):
             raise InputError(f"{name}.memory must map names to tensors, so that it can be saved")
         memory = remedy.memory
@@ -33,8 +35,21 @@ def try_hooks(make: Callable[[Params, int], Remedy], params: Params, states: Ten
         raise InputError(f"{name} changes the parameters in place. Return new ones")
 
 
-def _is_scalar(value: Any) -> bool:
-    return torch.is_tensor(value) and value.numel() == 1
+def _attributes(remedy: Remedy) -> dict[str, tuple[int, int]]:
+    """Enough of each to tell that it was set, or grew."""
+    own = {key: value for key, value in vars(remedy).items() if key != "memory"}
+    return {k: (id(v), len(v) if isinstance(v, list | dict | set) else 0) for k, v in own.items()}
+
+
+@torch.enable_grad()
+def _check_loss(remedy: Remedy, params: Params) -> None:
+    moved = {name: (params[name] + 0.01).requires_grad_() for name in remedy.names}
+    loss: Any = remedy.loss(params | moved)
+    if isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad:
+        return
+    if loss is not None and torch.as_tensor(loss).any():
+        wanted = "one number as a tensor that depends on `params`, with no detach; or None"
+        raise InputError(f"{type(remedy).__name__}.loss must give {wanted}")
 
 
 def _check_parameters(hook: str, found: Any, like: Params) -> None:
