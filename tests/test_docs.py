@@ -59,7 +59,7 @@ def commands_in(block):
 def test_a_pages_commands_and_code_run(page, small, command, tmp_path):
     text, names = page.read_text(), {}
     for name in ("runs/nav", "runs/x"):  # A page may take a run as given.
-        if f"--run {name}" in text and f"--out {name}" not in text:
+        if f"--run {name}" in text and not re.search(f"(?m)^maml-analysis train.*{name}\\b", text):
             ma.train(out=name)
     for lead, kind, block in re.findall(r"([^\n]*)\n\n```(\w+)\n(.*?)```", text, re.DOTALL):
         if kind == "yaml" and (name := re.search(r"`(\w+\.yaml)`", lead)):

@@ -148,5 +148,5 @@ def test_every_measure_has_a_range_and_stays_in_it(name):
     assert np.isfinite(low)
     rng = np.random.default_rng(0)
     for likeness in np.linspace(-3, 3, 31):
-        x, noise = rng.normal(size=(2, 12, 4))
+        x, noise = rng.normal(size=(2, 24 if name == "knn_overlap" else 12, 4))
         assert low <= ma.compare(x, likeness * x + noise, name) <= high

@@ -19,8 +19,8 @@ def continual_metrics(
     as NaN or by rows that end at the diagonal. A metric that needs one, or is undefined, is NaN.
 
     `curves[j]` are the scores on task j at even intervals of its own training, from its start to
-    its end, and `alone[j]` those of a learner that meets only that task. With them come `auc`,
-    `auc_alone` and, for scores from 0 to 1, `transfer_auc` (Wolczyk et al. 2021, section 4.1).
+    its end, and `alone[j]` those of a learner that meets only that task. With them come `learned`,
+    `auc`, `auc_alone` and, for scores from 0 to 1, `transfer_auc` (Wolczyk et al. 2021, section 4.1).
     """
     scores = _square(matrix)
     tasks = len(scores)
@@ -30,8 +30,7 @@ def continual_metrics(
     learned, final = scores.diagonal(), scores[-1]
     dr_bwt = _mean((scores - learned)[np.tril_indices(tasks, -1)])
     in_unit_range = np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1
-    return {
-        "learned": _mean(learned),
+    metrics = {
         "acc": _mean(final),
         "bwt": _mean((final - learned)[:-1]),
         "fwt": _mean(scores.diagonal(1) - before[1:]),
@@ -42,7 +41,10 @@ def continual_metrics(
         "dr_fwt": _mean(scores[np.triu_indices(tasks, 1)]),
         "forgetting": _mean([scores[j:-1, j].max() - final[j] for j in range(tasks - 1)]),
         "forgetting_all_rows": _mean([scores[:-1, j].max() - final[j] for j in range(tasks - 1)]),
-    } | ({} if curves is None and alone is None else _transfer(curves, alone, tasks))
+    }
+    if curves is None and alone is None:
+        return metrics
+    return {"learned": _mean(learned)} | metrics | _transfer(curves, alone, tasks)
 
 
 def _transfer(curves: Any, alone: Any, tasks: int) -> dict[str, float]:
