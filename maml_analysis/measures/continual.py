@@ -20,7 +20,7 @@ def continual_metrics(
 
     `curves[j]` are the scores on task j at even intervals of its own training, from its start to
     its end, and `alone[j]` those of a learner that meets only that task. With them come `learned`,
-    `auc`, `auc_alone` and, for scores from 0 to 1, `transfer_auc` (Wolczyk et al. 2021, section 4.1).
+    `auc`, `auc_alone` and, for scores from 0 to 1, `transfer_auc` (Wolczyk et al. 2021).
     """
     scores = _square(matrix)
     tasks = len(scores)

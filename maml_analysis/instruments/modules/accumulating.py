@@ -124,7 +124,7 @@ class Accumulator:
 
 
 class MinibatchCka:
-    """Linear CKA from the sum of each batch's unbiased HSIC (Nguyen et al. 2021, equation 2).
+    """Linear CKA from the sum of each batch's unbiased HSIC (Nguyen et al. 2021).
 
     It holds nothing but one batch's Gram matrices, however wide the layers. Batches must be random.
     """

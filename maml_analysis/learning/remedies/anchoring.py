@@ -67,7 +67,7 @@ class ElasticWeights(L2):
 
 
 class MemoryAwareSynapses(L2):
-    """w is the mean of |d ||outputs||^2 / d theta| (Aljundi et al. 2018, section 4.1)."""
+    """w is the mean of |d ||outputs||^2 / d theta| (Aljundi et al. 2018)."""
 
     default_penalty, shared_head_penalty = 0.1, 0.1
 

@@ -15,7 +15,7 @@ _STEPS_BETWEEN_RECYCLING = 1000
 
 class ShrinkAndPerturb(Remedy):
     """Each later task starts from (1 - penalty) theta + penalty theta', where theta' is a newly
-    initialised network (after Ash and Adams 2020, section 4)."""
+    initialised network (after Ash and Adams 2020)."""
 
     default_penalty = 0.2
 

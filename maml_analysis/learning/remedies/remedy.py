@@ -87,8 +87,8 @@ class Remedy(Part):
     def pulled(self, proposed: Params, rates: dict[str, float]) -> Params:
         """Towards the minimum of sum_k ||theta_k - proposed_k||^2 / (2 rates_k) + penalty * loss.
 
-        This is the implicit form of a gradient step on the penalty (Parikh and Boyd 2014, section
-        4.2), which no weight can make diverge. Each descent step is halved until the sum falls.
+        This is the implicit form of a gradient step on the penalty (Parikh and Boyd 2014),
+        which no weight can make diverge. Each descent step is halved until the sum falls.
         """
         rates = {name: rate for name, rate in rates.items() if rate > 0}
 
