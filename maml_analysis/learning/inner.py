@@ -196,3 +196,9 @@ class TrpoInnerStep(InnerStep):
 
     def describe(self) -> str:
         return f"the natural gradient with a KL bound of {self.inner_max_kl:g}"
+
+
+@torch.enable_grad()
+def policy_gradients(policy: Policy, params: Params, batch: Batch, names: Sequence[str]) -> Params:
+    """Each task's own [T, ...], of the loss that a plain inner step descends."""
+    return policy.gradients(partial(score_loss, batch=batch), params, batch, names)

@@ -8,7 +8,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +21,10 @@ from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.critic import Critic, CriticState
 from maml_analysis.learning.distributions import Gaussian
 from maml_analysis.learning.experience import Experience
+from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.minibatches import minibatch_slopes
-from maml_analysis.learning.objectives import score_loss
 from maml_analysis.learning.outer import PpoOuterStep
 from maml_analysis.learning.parameters import Params, as_one_task, flatten, of_one_task, select
 from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
@@ -87,7 +86,6 @@ class InnerLearner(Learner):
             params = remedy.after_step(params, step)
             yield Update(rollout.episodes, params, critic)
 
-    @torch.enable_grad()
     def rates(
         self, before: Params, after: Params, batch: Batch, names: Sequence[str]
     ) -> dict[str, float]:
@@ -95,8 +93,7 @@ class InnerLearner(Learner):
 
         That is a plain step's own rate. It lets a penalty weigh the same against any other step.
         """
-        loss = partial(score_loss, batch=batch)
-        gradients = self.method.policy.gradients(loss, as_one_task(before), batch, names)
+        gradients = policy_gradients(self.method.policy, as_one_task(before), batch, names)
         ratios = {k: (after[k] - before[k]).norm() / gradients[k].norm() for k in names}
         return {name: ratio.nan_to_num(0.0, 0.0).item() for name, ratio in ratios.items()}
 

@@ -21,7 +21,6 @@ from .marks import curves as curves
 from .marks import dots as dots
 from .marks import heat_map as heat_map
 from .marks import key as key
-from .marks import name_ticks as name_ticks
 from .marks import say_undefined as say_undefined
 from .marks import zero_line as zero_line
 from .markup import spelled as spelled

@@ -1,14 +1,12 @@
 """Where a step's gain went: Shapley values with their controls, and the freezing test."""
 
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
-import torch
 
 from maml_analysis.analyses.attribution.settings import AttributionSettings
 from maml_analysis.instruments.subject import Row, Subject, Tables, task_rows
-from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.objectives import score_loss
+from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures import shapley
@@ -40,12 +38,6 @@ def worth(subject: _Subject, group: TaskGroup, params: Params) -> np.ndarray:
     """[2, task]: return and success."""
     scored = subject.score(group, params)
     return np.stack([scored.mean_return(), scored.success_rate()])
-
-
-@torch.enable_grad()
-def policy_gradients(subject: _Subject, params: Params, batch: Batch, names: list[str]) -> Params:
-    """Each task's own [T, ...], of the loss that a plain inner step descends."""
-    return subject.policy.gradients(partial(score_loss, batch=batch), params, batch, names)
 
 
 def _job(subject: _Subject, group: TaskGroup) -> tuple[list[Row], list[Row]]:
@@ -84,7 +76,9 @@ def _game(subject: _Subject, group: TaskGroup, start: Params) -> tuple[_Columns,
     found = shapley.shares(
         players, worth_of, group.generators("orders")[0], subject.settings.orders
     )
-    gradients = policy_gradients(subject, start, steps[0].batch, list(select(start, players)))
+    gradients = policy_gradients(
+        subject.policy, start, steps[0].batch, list(select(start, players))
+    )
     squares = np.array(
         [_squared_norms(select(gradients, [name]), len(group.tasks)) for name in players]
     )

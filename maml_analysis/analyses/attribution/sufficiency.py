@@ -15,10 +15,11 @@ import pandas as pd
 import torch
 
 from maml_analysis.analyses.attribution.settings import AttributionSettings
-from maml_analysis.analyses.attribution.shares import policy_gradients, worth
+from maml_analysis.analyses.attribution.shares import worth
 from maml_analysis.errors import NumericalError
 from maml_analysis.instruments.subject import Row, Subject, task_rows
 from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.natural_gradient import fisher_operator
 from maml_analysis.learning.parameters import Params, differentiable, select
 from maml_analysis.learning.sampling import TaskGroup
@@ -98,7 +99,7 @@ def _scaled(step: _Rates, factors: Sequence[float]) -> list[_Rates]:
 def _gradients(subject: _Subject, group: TaskGroup) -> tuple[Params, Params, Batch]:
     start = group.start(subject.params)
     batch = subject.explore(group, start, 0)
-    return start, policy_gradients(subject, start, batch, _parts(subject)["all"]), batch
+    return start, policy_gradients(subject.policy, start, batch, _parts(subject)["all"]), batch
 
 
 @torch.enable_grad()

@@ -1,14 +1,11 @@
 """What work on the loss of plasticity watches in a network."""
 
 import math
-from functools import partial
-
-import torch
 
 from maml_analysis.instruments.layers import ProbeStates
 from maml_analysis.instruments.subject import Row
+from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.learners import Learner
-from maml_analysis.learning.objectives import score_loss
 from maml_analysis.learning.parameters import Params, as_one_task, flatten
 from maml_analysis.learning.sampling import Rollout
 from maml_analysis.measures.catalogue import MEASURES
@@ -16,15 +13,12 @@ from maml_analysis.measures.catalogue import MEASURES
 _OF_THE_LAST_HIDDEN_LAYER = ("effective_rank", "dormant_units", "stable_rank")
 
 
-@torch.enable_grad()
 def vital_signs(learner: Learner, params: Params, states: ProbeStates, rollout: Rollout) -> Row:
     """The norms are Euclidean, over the parameters that learn. The gradient is the plain policy
     gradient of the `rollout`."""
     policy, own, names = learner.method.policy, as_one_task(params), learner.names(params)
     hidden = [None, *states.layers(policy, own).values()][-2]
-    gradients = policy.gradients(
-        partial(score_loss, batch=rollout.batch), own, rollout.batch, names
-    )
+    gradients = policy_gradients(policy, own, rollout.batch, names)
     return {
         **{
             k: float(MEASURES[k](hidden, hidden)) if hidden else math.nan
