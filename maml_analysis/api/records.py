@@ -13,8 +13,9 @@ from maml_analysis.store.checkpoints import parameters_digest
 from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.replacing import check_replaceable
-from maml_analysis.store.run import package_versions, run_id, state_of
+from maml_analysis.store.run import run_id, state_of
 from maml_analysis.store.tables import Destination, StoredTable
+from maml_analysis.store.versions import package_versions
 from maml_analysis.user_code.reference import Reference, name_of
 
 

@@ -20,16 +20,12 @@ from maml_analysis.store.csv_tables import read_table
 from maml_analysis.store.files import read_json
 from maml_analysis.store.metrics import read_metrics
 from maml_analysis.store.tables import stored_tables
+from maml_analysis.store.versions import SIMULATORS
 from maml_analysis.user_code.reference import as_named
 
 FORMAT_VERSION = 1
-SIMULATORS = ("mujoco", "metaworld", "gymnasium")
 RECORD_KEYS = ("format_version", "versions", "imported", "code", "descriptions")
 """The entries of config.json that are not settings."""
-
-
-def package_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("maml-analysis", "torch", "numpy", *SIMULATORS)}
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ from maml_analysis.store.checkpoints import (
 from maml_analysis.store.files import as_json, write_atomically
 from maml_analysis.store.metrics import MetricsLog
 from maml_analysis.store.replacing import set_aside
-from maml_analysis.store.run import FORMAT_VERSION, package_versions, read_record
+from maml_analysis.store.run import FORMAT_VERSION, read_record
+from maml_analysis.store.versions import package_versions
 from maml_analysis.user_code.loading import UNKNOWN
 
 

@@ -26,7 +26,8 @@ from maml_analysis.store.checkpoints import (
     parameters_digest,
     save_tensors,
 )
-from maml_analysis.store.run import package_versions, run_id
+from maml_analysis.store.run import run_id
+from maml_analysis.store.versions import package_versions
 from maml_analysis.store.writer import RunWriter, locked
 
 FOLDER = "continual_runs"

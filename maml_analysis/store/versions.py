@@ -1,0 +1,24 @@
+"""What made a result: the packages' versions, and the revision of the code that learns."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+SIMULATORS = ("mujoco", "metaworld", "gymnasium")
+LEARNING_CODE = "learning-code"
+_SOURCES = ("learning/**/*.py", "envs/**/*.py", "assembly.py", "seeding.py")
+
+
+def package_versions() -> dict[str, str]:
+    packages = {name: version(name) for name in ("maml-analysis", "torch", "numpy", *SIMULATORS)}
+    return packages | {LEARNING_CODE: learning_revision()}
+
+
+@cache
+def learning_revision(package: Path = Path(__file__).parents[1]) -> str:
+    """A hash of the environments and the learning. Unlike a commit's, an installed copy knows it,
+    and it outlasts changes to the figures and the docs."""
+    files = {p.relative_to(package).as_posix(): p for each in _SOURCES for p in package.glob(each)}
+    texts = (f"{name}\0{files[name].read_text(encoding='utf-8')}\0" for name in sorted(files))
+    return hashlib.sha256("".join(texts).encode()).hexdigest()[:12]
