@@ -1,18 +1,27 @@
 name: MAML against ANIL on Meta-World ML10
-presets: 1
 families: [ml10]
 methods:
-  - maml-trpo
-  - anil-trpo
-  # With no inner loop an iteration has half the steps, so 20M take twice as many.
-  - {algo: multitask-trpo, num_iterations: 400, save_every: 200, seeds: 1}
+  - maml-ppo
+  - anil-ppo
+  - {algo: maml-trpo, seeds: 1}
+  - {algo: anil-trpo, seeds: 1}
+  - multitask-ppo
   - {algo: untrained, seeds: 1}
 seeds: 3
 analyses:
-  - adaptation: {metaworld_protocol: true, actions: sampled, split: train}
-  - adaptation: {metaworld_protocol: true, actions: sampled}
+  - adaptation: &protocol {metaworld_protocol: true, methods: &meta [maml-ppo, anil-ppo, maml-trpo, anil-trpo]}
+  - adaptation: {<<: *protocol, split: train}
+  # The baselines were trained for no inner rate, so theirs is tuned on training tasks.
+  - adaptation: &tuned
+      {metaworld_protocol: true, step_scales: [0.25, 0.5, 1, 2, 4], tuning_tasks: 50,
+       methods: [multitask-ppo, untrained]}
+  - adaptation: {<<: *tuned, split: train}
+  # These three classes look alike and hide their goal, so they are where a policy has to adapt.
   - rep_change:
-      {methods: &main [maml-trpo, anil-trpo], split: train, n_tasks: 20, adapt_steps: 1, eval_episodes: 3}
-  - attribution: {methods: *main, split: train, n_tasks: 30, eval_episodes: 3}
-  - through_training: {methods: *main, seeds: 1, split: train, eval_episodes: 3}
-  - continual: {methods: *main, protocol: [sequential, reset], orders: 3, eval_episodes: 5}
+      <<: &hidden_goals
+        {split: train, classes: [reach-v3, push-v3, pick-place-v3], goals_per_class: 8,
+         max_path_length: 200, eval_episodes: 3}
+      adapt_steps: 1
+      methods: *meta
+  - attribution: {<<: *hidden_goals, methods: [maml-ppo, maml-trpo]}
+  - through_training: {<<: *hidden_goals, goals_per_class: 4, methods: [maml-ppo, anil-ppo], seeds: 1}

@@ -89,6 +89,7 @@ def adapt_to(
     workers: int | None = None,
     out: Any | None = None,
     step_scales: Iterable[Any] | str | float | None = None,
+    tuning_tasks: int | None = None,
     metaworld_protocol: bool | None = None,
 ) -> PolicyModule:
     """The policy after `steps` inner steps on one task, as a `torch.nn.Module` with `act`.
@@ -124,6 +125,7 @@ def adaptation(
     workers: int | None = None,
     out: Any | None = None,
     step_scales: Iterable[Any] | str | float | None = None,
+    tuning_tasks: int | None = None,
     metaworld_protocol: bool | None = None,
 ) -> DataFrame:
     """Return and success after 0..k inner steps on held-out tasks.

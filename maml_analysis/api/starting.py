@@ -1,8 +1,10 @@
 """How a run starts: the settings that are measured then, and its first state."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from maml_analysis.assembly import make_method
 from maml_analysis.config.training import TrainConfig
@@ -11,10 +13,13 @@ from maml_analysis.errors import InputError
 from maml_analysis.learning.calibration import calibrated_rate, measured_scaling, searched_factor
 from maml_analysis.learning.loop import State
 from maml_analysis.learning.method import Method
+from maml_analysis.learning.parameters import RATES, group_of
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.seeding import derive_seed, generator
 from maml_analysis.store.checkpoints import load_checkpoint
-from maml_analysis.store.run import RunFolder, open_run, state_of
+from maml_analysis.store.run import RunFolder, holds_run, open_run, state_of
+from maml_analysis.store.versions import package_versions
+from maml_analysis.store.writer import RunWriter
 from maml_analysis.user_code.reference import short_name
 from maml_analysis.workers import Workers
 
@@ -36,6 +41,31 @@ def first_state(config: TrainConfig, method: Method) -> State:
     same = ("env", "gamma", "vary", "env_kwargs", "reveal_task", "one_hot", "show_goal")
     fits = method.critic and all(getattr(run.config, k) == getattr(config, k) for k in same)
     return State(0, 0, params, {}, loaded.critic if fits else {})
+
+
+class SharedStart(NamedTuple):
+    """Another run whose first iterations, up to `last`, are the same as this one's."""
+
+    source: Path
+    last: int
+
+    def copy(self, writer: RunWriter, state: State) -> State:
+        """Write what training from `state` would, as far as the source has it without a gap."""
+        if not holds_run(self.source):
+            return state
+        run = open_run(self.source)
+        due = range(0, self.last + 1, run.config.save_every)
+        saved = takewhile(run.checkpoints.__contains__, (i for i in due if i > state.iteration))
+        if run.versions != package_versions() or not (iterations := list(saved)):
+            return state
+        writer.metrics.copy(self.source, iterations[-1])
+        for iteration in iterations:
+            theirs = state_of(run, iteration)
+            # Inner rates are each run's own, and do not move during a start.
+            policy = {k: v for k, v in theirs.params.items() if group_of(k) != RATES}
+            state = replace(theirs, params=state.params | policy)
+            writer.save(state)
+        return state
 
 
 def check_can_start_from(config: TrainConfig, theirs: TrainConfig) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.request import Request, read_request
 from maml_analysis.api.runs import Run, load_run
-from maml_analysis.api.starting import Say, first_state, with_measurements
+from maml_analysis.api.starting import Say, SharedStart, first_state, with_measurements
 from maml_analysis.assembly import code_of, make_method, make_phases, own_descriptions
 from maml_analysis.config.training import Execution, TrainConfig
 from maml_analysis.errors import Cancelled, EnvironmentFault, InputError, RunWarning, WorkerError
@@ -38,7 +38,10 @@ def train(**settings: Any) -> Run:
 
 @isolated()
 def run_training(
-    request: Request, observe: Observer = lambda metrics: None, say: Say = lambda text: None
+    request: Request,
+    observe: Observer = lambda metrics: None,
+    say: Say = lambda text: None,
+    shared: SharedStart | None = None,
 ) -> Run:
     folder, config, execution = request.folder, request.config, request.execution
     method, first = request.method, None
@@ -55,6 +58,7 @@ def run_training(
         state = first or writer.reopen(config.num_iterations, code) or first_state(config, method)
         if state.iteration == 0:
             writer.save(state)
+        state = shared.copy(writer, state) if shared else state
         history = writer.metrics.history()
         began = time.perf_counter() - max([0.0, *(row["seconds"] for row in history)])
         phases = make_phases(config, method)

@@ -65,6 +65,13 @@ class MetricsLog:
         self._rows = [row for row in self._rows if float(row[column]) <= iteration]
         self.write()
 
+    def copy(self, folder: Path, iteration: int) -> None:
+        """Take another run's rows up to this iteration, in place of any own."""
+        theirs = MetricsLog(folder)
+        theirs.read()
+        self._header, self._rows = theirs._header, theirs._rows
+        self.cut_back(iteration)
+
     def history(self) -> list[dict[str, float]]:
         table = read_metrics(self._path.parent)[list(COLUMNS)].astype(float)
         return list(table.to_dict("records"))

@@ -1,6 +1,7 @@
 """What made a result: the packages' versions, and the revision of the code that learns."""
 
 import hashlib
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -22,3 +23,11 @@ def learning_revision(package: Path = Path(__file__).parents[1]) -> str:
     files = {p.relative_to(package).as_posix(): p for each in _SOURCES for p in package.glob(each)}
     texts = (f"{name}\0{files[name].read_text(encoding='utf-8')}\0" for name in sorted(files))
     return hashlib.sha256("".join(texts).encode()).hexdigest()[:12]
+
+
+def resumed(versions: Mapping[str, str]) -> dict[str, str]:
+    """A run that goes on under another revision names each in turn. An unknown one stays so."""
+    then = versions.get(LEARNING_CODE)
+    if then is None or then.endswith(learning_revision()):
+        return dict(versions)
+    return {**versions, LEARNING_CODE: f"{then}, {learning_revision()}"}

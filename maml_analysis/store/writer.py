@@ -22,7 +22,7 @@ from maml_analysis.store.files import as_json, write_atomically
 from maml_analysis.store.metrics import MetricsLog
 from maml_analysis.store.replacing import set_aside
 from maml_analysis.store.run import FORMAT_VERSION, read_record
-from maml_analysis.store.versions import package_versions
+from maml_analysis.store.versions import package_versions, resumed
 from maml_analysis.user_code.loading import UNKNOWN
 
 
@@ -79,6 +79,7 @@ class RunWriter:
             raise InputError(f"{self._folder} has no checkpoint. Import it again")
         new = old | {"num_iterations": num_iterations}
         if num_iterations > done:
+            new["versions"] = resumed(old.get("versions", {}))
             # The first release kept no hash, so it is unknown what trained such a run so far.
             unknown = {key: [UNKNOWN] for key in code if done and "imported" not in old}
             new = _with_code(new | ({"code": unknown | old.get("code", {})} if code else {}), code)

@@ -49,7 +49,9 @@ def execute(
     needed = {folder for run in runs for folder in run.needs}
     said: dict[Path, list[str]] = defaultdict(list)
     failures: dict[Path, list[str]] = defaultdict(list)
-    waves = [[run] for run in runs if run.folder in needed]
+    sources = {run.shared.source for run in runs if run.shared}
+    waves = [[run for run in runs if run.folder in sources]]
+    waves += [[run] for run in runs if run.folder in needed]
     waves.append([run for run in runs if any(each.long for each in run.analyses)])
     for wave in waves:
         untrained = [replace(run, analyses=[]) for run in wave if not run.is_trained]
@@ -104,7 +106,7 @@ def _complete(run: PlannedRun, workers: int) -> Finished:
             known = run.config.measured if run.exists else set()
             given = {key: value for key, value in run.config if key not in known}
             place = {"resume" if run.exists else "out": run.folder}
-            run_training(read_request({**given, **place, "workers": workers}))
+            run_training(read_request({**given, **place, "workers": workers}), shared=run.shared)
         snapshots = loading_once()
         for name, settings, *_ in run.missing_analyses(snapshots):
             with _noting(failures, f"{name}: "):

@@ -28,6 +28,7 @@ from maml_analysis.store.study_folder import StudyFolder
 from maml_analysis.store.writer import check_unused
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 from maml_analysis.study.safeguards import ChangedStudyError, check_nothing_is_lost
+from maml_analysis.study.shared_starts import shared_starts
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant, variants
 from maml_analysis.workers.isolation import isolated
@@ -84,7 +85,8 @@ def _plan(spec: StudySpec, out: Path, edition: int) -> list[PlannedRun]:
         runs.append(replace(run, analyses=analyses, needs=frozenset(ahead.asked - {run.folder})))
     _check_figures(spec, runs)
     check_nothing_is_lost(out, runs)
-    return runs
+    shared = shared_starts((run, variant.family) for variant, run in placed.values())
+    return [replace(run, shared=shared.get(run.folder)) for run in runs]
 
 
 def _check_figures(spec: StudySpec, runs: Sequence[PlannedRun]) -> None:

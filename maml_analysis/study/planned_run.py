@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from maml_analysis.analyses.analysis import LongWork
 from maml_analysis.api.analyses import current_tables
+from maml_analysis.api.starting import SharedStart
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.instruments.subject import Snapshots
@@ -41,6 +42,7 @@ class PlannedRun:
     """The study's other runs that this one starts from or is compared with."""
     code: Mapping[str, str] = field(default_factory=dict)
     """The hash of each piece of the user's code."""
+    shared: SharedStart | None = None
 
     @property
     def title(self) -> str:
@@ -68,7 +70,8 @@ class PlannedRun:
 
     def steps_after(self, iteration: int) -> int:
         """Environment steps of the training still to do, if no episode ends early."""
-        return env_steps_after(self.config, iteration)
+        copied = self.shared.last if self.shared else 0
+        return env_steps_after(self.config, max(iteration, copied))
 
     @property
     def iterations_logged(self) -> int:

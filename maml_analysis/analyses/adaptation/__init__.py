@@ -35,6 +35,8 @@ class AdaptationSettings(AnalysisSettings):
     """Inner steps on each task."""
     step_scales: Several[NonNegative] | None = None
     """Try these step scales on training tasks, and use the best after one step."""
+    tuning_tasks: Count | None = None
+    """Training tasks to try them on; by default as many as are scored."""
     metaworld_protocol: bool = False
     """As Meta-World scores: 40 goals a class, one step on 10 episodes, 3 with mean actions."""
 
@@ -49,6 +51,7 @@ class AdaptationSettings(AnalysisSettings):
 
 
 def plan(subject: Subject[AdaptationSettings]) -> Work:
+    subject = _without_copies(subject)
     settings, tasks = subject.settings, len(subject.draw_tasks(40))
     if settings.metaworld_protocol and not subject.family.is_metaworld:
         raise InputError(f"metaworld_protocol does not apply to {subject.family.name}")
@@ -56,11 +59,25 @@ def plan(subject: Subject[AdaptationSettings]) -> Work:
     if settings.step_scales:
         settings.warn_if_given(["step_scale"], "a sweep over step_scales")
         each = subject.episodes_per_step + len(set(settings.step_scales)) * settings.eval_episodes
-        episodes += len(subject.for_tuning().draw_tasks(40)) * each
+        episodes += len(_tuning(subject).draw_tasks(40)) * each
+    else:
+        settings.warn_if_given(["tuning_tasks"], "an analysis without step_scales")
     return Work(tasks, episodes)
 
 
+def _without_copies(subject: Subject[AdaptationSettings]) -> Subject[AdaptationSettings]:
+    """A Meta-World task always starts alike, so its episodes of mean actions are all the same."""
+    are_copies = subject.family.is_metaworld and subject.settings.actions == "mean"
+    return subject.with_settings(eval_episodes=1) if are_copies else subject
+
+
+def _tuning(subject: Subject[AdaptationSettings]) -> Subject[AdaptationSettings]:
+    tuning, count = subject.for_tuning(), subject.settings.tuning_tasks
+    return tuning.with_settings(n_tasks=count) if count else tuning
+
+
 def compute(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
+    subject = _without_copies(subject)
     if not subject.settings.step_scales:
         return {"adaptation": _curves(subject, workers)}
     sweep = _sweep(subject, subject.settings.step_scales, workers)
@@ -95,7 +112,7 @@ def _sweep(
     subject: Subject[AdaptationSettings], scales: tuple[float, ...], workers: Workers
 ) -> pd.DataFrame:
     """One step at each scale."""
-    tuning = subject.for_tuning()
+    tuning = _tuning(subject)
     job = partial(_score_scales, scales=list(dict.fromkeys(scales)))
     tasks = tuning.draw_tasks(40)
     rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]
