@@ -137,7 +137,8 @@ def _task_count(rows: pd.DataFrame) -> int:
 def _distinct_records(results: Sequence[_Result]) -> list[dict[str, Any]]:
     records = []
     for result in results:
-        record = {k: v for k, v in result.stored.record.items() if k not in PROVENANCE}
+        own = result.stored.record
+        record = {k: v for k, v in own.items() if k not in PROVENANCE or k == "versions"}
         if record not in records:
             records.append(record)
     return records

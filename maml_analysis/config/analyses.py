@@ -73,6 +73,8 @@ class AnalysisSettings(Settings):
     """Steps in an episode, if not the run's."""
     task_range: Bounds | None = None
     """Low and high end of the goals, to test outside the training range."""
+    benchmark_seed: Index | None = None
+    """The seed of Meta-World's goals. Another than the run's gives goals that it has never met."""
     stock_stepping: bool | None = None
     """Use Meta-World's own step function."""
     tag: Annotated[str, BeforeValidator(_tag)] | None = None
@@ -83,7 +85,7 @@ class AnalysisSettings(Settings):
     """The folder to write to; by default the run's analysis/ folder."""
 
     def family_overrides(self) -> dict[str, Any]:
-        names = {"max_path_length", "task_range", "stock_stepping", "test_vary"}
+        names = {"max_path_length", "task_range", "benchmark_seed", "stock_stepping", "test_vary"}
         return self.model_dump(include=names, exclude_none=True)
 
     @model_validator(mode="after")

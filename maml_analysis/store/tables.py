@@ -33,7 +33,12 @@ PROVENANCE = (
     "versions",
 )
 """The keys of a record that differ between the seeds of one analysis."""
-_BEFORE_IT_WAS_RECORDED = {"full_rate_steps": 1, "standardized_by": "steps", "code": None}
+_BEFORE_IT_WAS_RECORDED = {
+    "full_rate_steps": 1,
+    "standardized_by": "steps",
+    "code": None,
+    "benchmark_seed": None,
+}
 _BEFORE_THE_PPO_LEARNER: Record = {
     **dict.fromkeys(("sequence", "steps_per_task", "probe_steps", "curve_points", "transfer")),
     "learner": "inner",
