@@ -15,7 +15,7 @@ cg_damping: 0.01
 meta_batch_size: 10
 adapt_batch_size: 10
 inner_epochs: 1
-inner_lr: 0.02
+inner_lr: 0.02  # Larger rates, and advantages that are not standardised, learned more slowly.
 save_every: 25
 when:
   baselines:  # 8,000 steps an iteration. A meta-learner's start is multitask-ppo's first 2M.

@@ -1,6 +1,6 @@
 num_iterations: 40
 gae_lambda: 0.8
-fisher_fraction: 0.1
+fisher_fraction: 0.1  # It learned as well as the exact Fisher matrix, over four seeds.
 when:
   inner-ppo:
     # Clipping bounds how far one step can move the actions, in standard deviations.

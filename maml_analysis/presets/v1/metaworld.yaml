@@ -1,3 +1,5 @@
+# It stops improving at about 5M steps, and barely adapts. Twice the tasks, a width of 256, a
+# smaller max_kl and more damping were each tried, and none clearly lifted it.
 num_iterations: 200
 save_every: 20
 meta_batch_size: 10
