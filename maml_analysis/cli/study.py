@@ -53,7 +53,8 @@ def _announce(planned: PlannedStudy) -> None:
 
 
 def _tagged(analysis: PlannedAnalysis) -> str:
-    return " ".join(filter(None, [analysis.name, analysis.record["tag"]]))
+    split = "on training tasks" if analysis.record["split"] == "train" else None
+    return " ".join(filter(None, [analysis.name, analysis.record["tag"], split]))
 
 
 class _Watch:
