@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import maml_analysis as ma
+from maml_analysis.analyses.continual import comparing
 from maml_analysis.analyses.continual import findings as continual
 from maml_analysis.api.findings import as_text, study_findings
 from maml_analysis.measures.intervals import seeds_needed
@@ -230,6 +231,41 @@ def test_what_is_learned_and_forgotten(learned, lost, answer):
     assert found.answer.startswith("Untrained + EWC takes a task's success rate from")
     assert found.answer.endswith(answer)
     assert any("nothing to forget" in each for each in found.cautions) == (learned < 0.5)
+
+
+def sequences(areas):
+    """Each seed has an order of its own, whose difficulty all methods share."""
+    rows = [
+        {"method": label, "seed": seed, "order": 0, "order_id": seed, "value": 10 * seed + value}
+        for label, values in areas.items()
+        for seed, value in enumerate(values)
+    ]
+    constants = {"family": "navigation", "split": "test", "protocol": "sequential"}
+    return pd.DataFrame(rows).assign(score="return", metric="auc", **constants)
+
+
+def test_which_learns_a_sequence_fastest():
+    def answer(areas):
+        metrics = sequences(areas)
+        tables = {"continual_metrics": metrics, "continual_progress": metrics}
+        found = comparing.which_learns_fastest(tables, written)
+        return found and found.text
+
+    assert answer({"a": (0, 0, 0), "b": (3, 4, 5)}) == (
+        "b. On average while a task is being learned, b leads a by 4.0 [1.5, 6.5] in return."
+    )
+    assert answer({"a": (0, 0, 0), "b": (0, 1, 2)}).startswith("Cannot tell.")
+    assert answer({"a": (0, 0, 0)}) is None
+
+
+def test_sequences_are_compared_on_the_seeds_that_both_methods_have():
+    metrics = sequences({"a": (3, 4, 5, 90), "b": (0, 0, 0)})
+    (row,) = comparing.differences(metrics).numbers.to_dict("records")
+    paired = stats.ttest_rel([3, 14, 25], [0, 10, 20]).confidence_interval()
+    assert (row["method"], row["other"], row["seeds"]) == ("a", "b", 3)
+    assert [row["value"], row["low"], row["high"]] == pytest.approx([4, *paired])
+    apart = metrics.query("(method == 'a') == (seed == 3)")
+    assert comparing.differences(apart).numbers.empty
 
 
 def test_which_layers_forget():

@@ -1,5 +1,6 @@
 from .canvas import Canvas as Canvas
 from .estimation import comparison as comparison
+from .estimation import difference as difference
 from .estimation import estimates as estimates
 from .estimation import filled as filled
 from .estimation import last_step as last_step
@@ -7,6 +8,7 @@ from .findings import Answer as Answer
 from .findings import Effect as Effect
 from .findings import Namer as Namer
 from .findings import attributed as attributed
+from .findings import best_of as best_of
 from .findings import by as by
 from .findings import each_method as each_method
 from .findings import effect as effect

@@ -70,35 +70,33 @@ def estimates(
     return pd.DataFrame(rows, columns=[*by, *_COLUMNS])
 
 
-def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[str, dict[str, Any]]:
-    """The difference between two methods and the probability of improvement, on the same tasks.
+def difference(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[str, Any]:
+    """One method's mean less another's on the same tasks, as a row like those of `estimates`.
 
     Seed k gives every method the same first network, tasks and noise. So methods that have the same
     seeds are compared seed by seed.
     """
     (ours, theirs), classes = _score_matrices([first, second], value)
-    paired = set(first["seed"]) == set(second["seed"])
-    difference = _difference(ours, theirs, classes, paired)
-    wins = _cut(intervals.probability_of_improvement(ours, theirs, classes, paired), SHARE)
     fewer, more = sorted([ours, theirs], key=len)
-    seeds = "paired seeds" if paired else "seeds" if len(fewer) > 1 else "one method's seeds"
+    if _are_paired(first, second):
+        found, seeds = intervals.mean(ours - theirs, classes), "paired seeds"
+    else:
+        found = intervals.unpaired_difference(ours, theirs, classes)
+        seeds = "seeds" if len(fewer) > 1 else "one method's seeds"
     basis = len(fewer), _sources(first, more, classes, seeds)
-    return {
-        name: dict(zip(_COLUMNS, [*found, *basis], strict=True))
-        for name, found in (("difference", difference), ("probability of improvement", wins))
-    }
+    return dict(zip(_COLUMNS, [*found, *basis], strict=True))
 
 
-def difference(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Estimate:
-    """As in `comparison`."""
+def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[str, dict[str, Any]]:
+    """The `difference`, and the probability of improvement."""
     (ours, theirs), classes = _score_matrices([first, second], value)
-    return _difference(ours, theirs, classes, set(first["seed"]) == set(second["seed"]))
+    wins = intervals.probability_of_improvement(ours, theirs, classes, _are_paired(first, second))
+    row = difference(first, second, value)
+    return {"difference": row, "probability of improvement": row | _cut(wins, SHARE)._asdict()}
 
 
-def _difference(ours: np.ndarray, theirs: np.ndarray, classes: Classes, paired: bool) -> Estimate:
-    if paired:
-        return intervals.mean(ours - theirs, classes)
-    return intervals.unpaired_difference(ours, theirs, classes)
+def _are_paired(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    return set(first["seed"]) == set(second["seed"])
 
 
 def seeds_needed(tables: Sequence[pd.DataFrame], value: str, most: int) -> intervals.Need:

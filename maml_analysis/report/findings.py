@@ -61,7 +61,8 @@ def effect(table: pd.DataFrame, value: str) -> Effect:
 
 def lead(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Effect:
     """Of one table's `value` over another's, on the same tasks."""
-    return Effect(*difference(first, second, value), _what_would_tell([first, second], value))
+    row = difference(first, second, value)
+    return Effect(row["value"], row["low"], row["high"], _what_would_tell([first, second], value))
 
 
 def _what_would_tell(tables: Sequence[pd.DataFrame], value: str) -> str:
@@ -134,3 +135,22 @@ def top_layer(table: pd.DataFrame, value: str, name: Namer, verb: str) -> tuple[
         first,
         f"cannot tell whether {rivals} {verb} more ({margin.would_tell}); {name(first)} leads",
     )
+
+
+def best_of(best: str, leads: Mapping[str, Effect], name: Namer, when: str, score: str) -> Answer:
+    """`leads` are those of `best` over each other method, from the second best down."""
+    second, margin = next(iter(leads.items()))
+    ahead = f"{when.capitalize()}, {name(best)} leads {name(second)} by {margin} in {score}"
+    if margin.is_zero:
+        text = f"Neither: {when}, {name(best)} and {name(second)} score exactly the same."
+    elif margin.is_positive:
+        text = f"{name(best)}. {ahead}."
+    else:
+        text = f"Cannot tell. {ahead}: {margin.would_tell}."
+    if len(leads) == 1:
+        return Answer(text)
+    clear = sum(each.is_positive for each in leads.values())
+    picked = (
+        f"the best of {len(leads) + 1} was picked by these same scores, which flatters its lead"
+    )
+    return Answer(f"{text} It is clearly ahead of {clear} of the {len(leads)} others.", [picked])

@@ -62,22 +62,8 @@ def _which_method_is_better(tables: Tables, name: Namer) -> Answer | None:
         return None
     (best, own), *others = report.ranked(rivals, "method", score).items()
     leads = {method: report.lead(own, theirs, score) for method, theirs in others}
-    second, margin = next(iter(leads.items()))
-    ahead = f"{name(best)} leads {name(second)} by {margin} in {report.SCORES[score]}"
-    if margin.is_zero:
-        text = f"Neither: after one step, {name(best)} and {name(second)} score exactly the same."
-    elif margin.is_positive:
-        text = f"{name(best)}. After one step, {ahead}."
-    else:
-        text = f"Cannot tell. After one step, {ahead}: {margin.would_tell}."
-    if len(leads) == 1:
-        return report.Answer(text)
-    clear = sum(each.is_positive for each in leads.values())
-    text += f" It is clearly ahead of {clear} of the {len(leads)} others."
-    picked = (
-        f"the best of {len(leads) + 1} was picked by these same scores, which flatters its lead"
-    )
-    return report.Answer(text, [picked, "oracles are left out"] if is_oracle.any() else [picked])
+    text, cautions = report.best_of(best, leads, name, "after one step", report.SCORES[score])
+    return report.Answer(text, [*cautions, "oracles are left out"] if is_oracle.any() else cautions)
 
 
 QUESTIONS = (

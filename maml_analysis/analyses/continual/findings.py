@@ -9,6 +9,7 @@ import numpy as np
 
 from maml_analysis import report
 from maml_analysis.analyses.analysis import Question, Tabulation
+from maml_analysis.analyses.continual import comparing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -176,6 +177,7 @@ def _which_forget(tables: Tables, name: Namer) -> Answer:
 
 SUMMARIES = {
     "continual_metrics": Tabulation("continual_metrics", _summarise_metrics),
+    "continual_comparison": Tabulation("continual_metrics", comparing.differences),
     "continual_recovery": Tabulation("continual_recovery", _summarise_recovery),
     "continual_attribution": Tabulation("continual_attribution", _summarise_attribution),
 }
@@ -184,4 +186,7 @@ QUESTIONS = (
         "What is learned, and what is forgotten?", "continual_metrics", _learned_and_forgotten
     ),
     Question("Which layers forget?", "continual_attribution", _which_forget),
+    Question(
+        "Which learns a sequence fastest?", "continual_progress", comparing.which_learns_fastest
+    ),
 )
