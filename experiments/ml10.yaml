@@ -6,7 +6,7 @@ methods:
   - {algo: maml-trpo, seeds: 1}
   - {algo: anil-trpo, seeds: 1}
   - multitask-ppo
-  - untrained
+  - {algo: untrained, seeds: 1}
 seeds: 3
 analyses:
   - adaptation: &protocol {metaworld_protocol: true, methods: &meta [maml-ppo, anil-ppo, maml-trpo, anil-trpo]}
@@ -14,10 +14,8 @@ analyses:
   # The baselines were trained for no inner rate, so theirs is tuned on training tasks.
   - adaptation: &tuned
       {metaworld_protocol: true, step_scales: [0.25, 0.5, 1, 2, 4], tuning_tasks: 50,
-       methods: [multitask-ppo]}
+       methods: [multitask-ppo, untrained]}
   - adaptation: {<<: *tuned, split: train}
-  - adaptation: &floor {<<: *tuned, methods: [untrained], seeds: 1}
-  - adaptation: {<<: *floor, split: train}
   # These three classes look alike and hide their goal, so they are where a policy has to adapt.
   - rep_change:
       <<: &hidden_goals
@@ -25,9 +23,16 @@ analyses:
          max_path_length: 200, eval_episodes: 3}
       adapt_steps: 1
       methods: *meta
-  - attribution: {<<: *hidden_goals, methods: [maml-ppo, maml-trpo]}
+  - attribution: {<<: *hidden_goals, methods: [maml-ppo]}
   - through_training: {<<: *hidden_goals, goals_per_class: 4, methods: [maml-ppo, anil-ppo], seeds: 1}
   # PPO learns the five test classes in turn, from each kind of start.
   - continual:
       {learner: ppo, steps_per_task: 160000, heads: per-task, reveal_task: true, max_path_length: 200,
-       methods: [maml-ppo, anil-ppo, multitask-ppo, untrained]}
+       methods: [maml-ppo, anil-ppo, multitask-ppo, untrained], seeds: 1}
+figures:
+  all:
+    labels:
+      maml-ppo, multi-task start: MAML-PPO
+      anil-ppo, multi-task start: ANIL-PPO
+      maml-trpo, multi-task start: MAML-TRPO
+      anil-trpo, multi-task start: ANIL-TRPO
