@@ -17,7 +17,7 @@ from maml_analysis.store.run import open_run, state_of
 from maml_analysis.workers import Workers
 from tests.builders import ROOT, flags
 
-TRAINED = ROOT / "results/ml10_presets/multitask-ppo-seed1"
+TRAINED = ROOT / "results/ml10/runs/ml10/multitask-ppo/seed1"
 """A run spends nearly all its time with a policy that touches things, which physics pays for."""
 LIMITS = {
     "multitask-ppo": 1.6,
