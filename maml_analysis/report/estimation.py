@@ -76,7 +76,13 @@ def difference(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     Seed k gives every method the same first network, tasks and noise. So methods that have the same
     seeds are compared seed by seed.
     """
-    (ours, theirs), classes = _score_matrices([first, second], value)
+    return _difference(first, second, *_score_matrices([first, second], value))
+
+
+def _difference(
+    first: pd.DataFrame, second: pd.DataFrame, scores: Sequence[np.ndarray], classes: Classes
+) -> dict[str, Any]:
+    ours, theirs = scores
     fewer, more = sorted([ours, theirs], key=len)
     if _are_paired(first, second):
         found, seeds = intervals.mean(ours - theirs, classes), "paired seeds"
@@ -91,7 +97,7 @@ def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     """The `difference`, and the probability of improvement."""
     (ours, theirs), classes = _score_matrices([first, second], value)
     wins = intervals.probability_of_improvement(ours, theirs, classes, _are_paired(first, second))
-    row = difference(first, second, value)
+    row = _difference(first, second, (ours, theirs), classes)
     return {"difference": row, "probability of improvement": row | _cut(wins, SHARE)._asdict()}
 
 
