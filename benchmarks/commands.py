@@ -15,15 +15,16 @@ import maml_analysis as ma
 from benchmarks.measuring import Row, alternating, first_release, seconds
 from tests.builders import ROOT, flags
 
-NAVIGATION_RUN = ROOT / "results/navigation/runs/navigation/maml-trpo/seed0"
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 LOOPBACK["worker_dashboard_address"] = "127.0.0.1:0"
 
 
 def rows() -> Iterator[Row]:
     yield Row("`--help`", seconds(lambda: _run(ROOT, "train", "--help"), 3), " s", at_most=1)
-    rep_change = partial(_seconds_of, "rep-change", "--run", NAVIGATION_RUN)
-    with first_release() as release:
+    with first_release() as release, tempfile.TemporaryDirectory() as run:
+        # The first release trains the run, since it cannot open a later one.
+        _run(release, "train", "--env", "navigation", "--out", run)
+        rep_change = partial(_seconds_of, "rep-change", "--run", run)
 
         def against_release(work: str, time_of: Callable[[Path], float], aim: float, n: int) -> Row:
             now, then = alternating(partial(time_of, ROOT), partial(time_of, release), repeats=n)
