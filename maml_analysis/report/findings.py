@@ -106,7 +106,7 @@ def each_method(
     shown = dict(list(answers.items())[:_MOST_SENTENCES])
     texts = [f"{method}: {each.text}" for method, each in shown.items()]
     if more := len(answers) - len(shown):
-        texts.append(f"The figure has the other {more}.")
+        texts.append(f"The figure has the other {more if more > 1 else 'one'}.")
     return Answer(
         " ".join(texts), attributed({key: each.cautions for key, each in answers.items()})
     )
@@ -149,7 +149,7 @@ def best_of(best: str, leads: Mapping[str, Effect], name: Namer, when: str, scor
         text = f"Cannot tell. {ahead}: {margin.would_tell}."
     if len(leads) == 1:
         return Answer(text)
-    clear = sum(each.is_positive for each in leads.values())
+    clear = sum(each.is_positive for each in leads.values()) or "none"
     picked = (
         f"the best of {len(leads) + 1} was picked by these same scores, which flatters its lead"
     )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -81,15 +83,38 @@ def compute(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
     if not subject.settings.step_scales:
         return {"adaptation": _curves(subject, workers)}
     sweep = _sweep(subject, subject.settings.step_scales, workers)
-    best = float(sweep.groupby("step_scale")["return"].mean().idxmax())
-    if best == max(subject.settings.step_scales) and len(set(subject.settings.step_scales)) > 1:
-        message = f"the best step scale, {best:g}, is the largest tried; try larger ones too"
-        warnings.warn(message, RunWarning, stacklevel=1)
+    returns = sweep.groupby("step_scale")["return"].mean()
+    best = float(returns.idxmax())
+    tried = {scale: returns.get(scale, -math.inf) for scale in subject.settings.step_scales}
+    if doubt := grid_doubt(tried):
+        warnings.warn(f"the best step scale, {best:g}, {doubt}", RunWarning, stacklevel=1)
     sweep["chosen"] = sweep["step_scale"] == best
     return {
         "adaptation": _curves(subject.with_settings(step_scale=best), workers),
         "step_scale": sweep,
     }
+
+
+def grid_doubt(returns: Mapping[float, float]) -> str | None:
+    """Why a better scale may lie off this grid, given the return at each scale.
+
+    A baseline that is tuned badly flatters whatever it is compared with. Where the gain is a
+    parabola in the scale, a grid of doublings misses at most 11% of it, and one of triplings 25%.
+    """
+    scales = sorted(returns)
+    best = max(scales, key=returns.__getitem__)
+    if len(scales) == 1 or best == 0:
+        return None
+    if best == scales[-1]:
+        return "is the largest tried; try larger ones too"
+    below, above = max((s for s in scales if s < best), default=0), scales[scales.index(best) + 1]
+    if below == 0:
+        return "is the smallest step tried; try smaller ones too"
+    # Where long steps do no harm, as on bandits, there is a plateau and no peak to miss.
+    has_peak = returns[scales[-1]] < returns[scales[0]]
+    if has_peak and max(best / below, above / best) > 2.1:
+        return f"is far from its neighbours; try more between {below:g} and {above:g}"
+    return None
 
 
 def _curves(subject: Subject[AdaptationSettings], workers: Workers) -> pd.DataFrame:

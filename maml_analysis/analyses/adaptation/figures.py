@@ -82,7 +82,13 @@ def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
     for panel in panels:
         # Logarithmic, but with a place for 0.
         panel.set_xscale("symlog", linthresh=min(scales[scales > 0], default=1), linscale=0.5)
-        panel.set_xticks(scales, [f"{scale:g}" for scale in scales])
+        places = panel.xaxis.get_transform().transform(scales)
+        labels, last = [], -np.inf
+        for scale, place in zip(scales, places, strict=True):
+            has_room = place - last >= np.ptp(places) / 10
+            labels.append(f"{scale:g}" if has_room else "")
+            last = place if has_room else last
+        panel.set_xticks(scales, labels)
         panel.minorticks_off()
     return canvas.finish(summary, seeds_shown=True)
 
