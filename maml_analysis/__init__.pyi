@@ -91,6 +91,7 @@ def adapt_to(
     out: Any | None = None,
     step_scales: Iterable[Any] | str | float | None = None,
     tuning_tasks: int | None = None,
+    tune_on: Literal['return', 'success'] | None = None,
     metaworld_protocol: bool | None = None,
 ) -> PolicyModule:
     """The policy after `steps` inner steps on one task, as a `torch.nn.Module` with `act`.
@@ -128,6 +129,7 @@ def adaptation(
     out: Any | None = None,
     step_scales: Iterable[Any] | str | float | None = None,
     tuning_tasks: int | None = None,
+    tune_on: Literal['return', 'success'] | None = None,
     metaworld_protocol: bool | None = None,
 ) -> DataFrame:
     """Return and success after 0..k inner steps on held-out tasks.

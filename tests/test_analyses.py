@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import maml_analysis as ma
-from maml_analysis.analyses.adaptation import grid_doubt
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.analyses.probe import held_out_scores
 from maml_analysis.api.analyses import analyse, subject_for
@@ -288,34 +287,13 @@ def test_a_sweep_warns_when_its_largest_scale_wins(run):
 
 
 @pytest.mark.parametrize(
-    ("scales", "peak", "doubt"),
-    [
-        ([0, 0.1, 0.3, 1, 3], 0.5, "between 0.1 and 1"),
-        ([3, 1, 0.3, 0.1], 0.65, "far from its neighbours"),
-        ([0.25, 0.5, 1, 2, 4], 0.1, "smallest"),
-        ([0, 1, 2], 0.6, "smallest"),
-        ([0.25, 0.5, 1], 3, "largest"),
-        ([0.25, 0.5, 1, 2, 4], 0.7, None),
-        ([0, 0.1, 1], -1, None),
-        ([1], 3, None),
-    ],
-)
-def test_a_sweep_doubts_a_grid_that_may_miss_the_peak(scales, peak, doubt):
-    found = grid_doubt({scale: -((scale - peak) ** 2) for scale in scales})
-    assert doubt in found if doubt else found is None
-
-
-def test_a_coarse_grid_will_do_on_a_plateau():
-    assert grid_doubt({1: 0.5, 10: 0.74, 100: 0.75, 1000: 0.74}) is None
-
-
-@pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
         ("adaptation", {"checkpoint": 11}, "nearest is 10"),
         ("adaptation", {"env": "cheetah-dir"}, "does not fit"),
         ("adaptation", {"n_task": 3}, "Did you mean 'n_tasks'"),
         ("adaptation", {"metaworld_protocol": True}, "does not apply"),
+        ("adaptation", {"step_scales": [1, 2], "tune_on": "success"}, "navigation has none"),
         ("rep_change", {"layers": ["hiden1"]}, "Did you mean 'hidden1'"),
         ("rep_change", {"measures": ["pwca"]}, "Did you mean 'pwcca'"),
         ("between_runs", {}, "--other"),

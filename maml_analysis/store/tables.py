@@ -57,7 +57,7 @@ def upgraded(record: Record) -> dict[str, Any]:
     if record.get("remedy") == "none" and "learner" not in record:
         record = {**record, **_BEFORE_THE_PPO_LEARNER}
     if record.get("analysis") == "adaptation":
-        record = {"tuning_tasks": None, **record}
+        record = {"tuning_tasks": None, "tune_on": "return", **record}
     if record.get("analysis") == "attribution":
         # Its shares still stand, so a study does not redo them for the sake of the newer columns.
         record = {"controls": True, "sufficiency": True, "orders": None, **record}

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import model_validator
 
 from maml_analysis import instruments
 from maml_analysis.analyses.adaptation import figures, findings, summaries
+from maml_analysis.analyses.adaptation.tuning import best_scale
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
 from maml_analysis.config.analyses import AnalysisSettings
 from maml_analysis.config.base import Count, Index, NonNegative, Several
@@ -39,6 +38,8 @@ class AdaptationSettings(AnalysisSettings):
     """Try these step scales on training tasks, and use the best after one step."""
     tuning_tasks: Count | None = None
     """Training tasks to try them on; by default as many as are scored."""
+    tune_on: Literal["return", "success"] = "return"
+    """The score by which a step scale is best. Return breaks a tie in success."""
     metaworld_protocol: bool = False
     """As Meta-World scores: 40 goals a class, one step on 10 episodes, 3 with mean actions."""
 
@@ -59,11 +60,13 @@ def plan(subject: Subject[AdaptationSettings]) -> Work:
         raise InputError(f"metaworld_protocol does not apply to {subject.family.name}")
     episodes = tasks * (subject.episodes_to_adapt + (subject.steps + 1) * settings.eval_episodes)
     if settings.step_scales:
+        if settings.tune_on == "success" and not subject.family.has_success:
+            raise InputError(f"tune_on cannot be success: {subject.family.name} has none")
         settings.warn_if_given(["step_scale"], "a sweep over step_scales")
         each = subject.episodes_per_step + len(set(settings.step_scales)) * settings.eval_episodes
         episodes += len(_tuning(subject).draw_tasks(40)) * each
     else:
-        settings.warn_if_given(["tuning_tasks"], "an analysis without step_scales")
+        settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
     return Work(tasks, episodes)
 
 
@@ -83,38 +86,14 @@ def compute(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
     if not subject.settings.step_scales:
         return {"adaptation": _curves(subject, workers)}
     sweep = _sweep(subject, subject.settings.step_scales, workers)
-    returns = sweep.groupby("step_scale")["return"].mean()
-    best = float(returns.idxmax())
-    tried = {scale: returns.get(scale, -math.inf) for scale in subject.settings.step_scales}
-    if doubt := grid_doubt(tried):
+    best, doubts = best_scale(sweep, subject.settings.step_scales, subject.settings.tune_on)
+    for doubt in doubts:
         warnings.warn(f"the best step scale, {best:g}, {doubt}", RunWarning, stacklevel=1)
     sweep["chosen"] = sweep["step_scale"] == best
     return {
         "adaptation": _curves(subject.with_settings(step_scale=best), workers),
         "step_scale": sweep,
     }
-
-
-def grid_doubt(returns: Mapping[float, float]) -> str | None:
-    """Why a better scale may lie off this grid, given the return at each scale.
-
-    A baseline that is tuned badly flatters whatever it is compared with. Where the gain is a
-    parabola in the scale, a grid of doublings misses at most 11% of it, and one of triplings 25%.
-    """
-    scales = sorted(returns)
-    best = max(scales, key=returns.__getitem__)
-    if len(scales) == 1 or best == 0:
-        return None
-    if best == scales[-1]:
-        return "is the largest tried; try larger ones too"
-    below, above = max((s for s in scales if s < best), default=0), scales[scales.index(best) + 1]
-    if below == 0:
-        return "is the smallest step tried; try smaller ones too"
-    # Where long steps do no harm, as on bandits, there is a plateau and no peak to miss.
-    has_peak = returns[scales[-1]] < returns[scales[0]]
-    if has_peak and max(best / below, above / best) > 2.1:
-        return f"is far from its neighbours; try more between {below:g} and {above:g}"
-    return None
 
 
 def _curves(subject: Subject[AdaptationSettings], workers: Workers) -> pd.DataFrame:
@@ -169,7 +148,8 @@ def _scored(
 
 def _procedure(record: Record) -> str:
     tried = ", ".join(f"{scale:g}" for scale in record.get("step_scales") or ())
-    tuning = f" Each run's steps were scaled by the best of {tried} on training tasks."
+    score = record.get("tune_on", "return")
+    tuning = f" Each run's steps were scaled by the best of {tried}, by {score} on training tasks."
     return adapted_and_scored(record) + (tuning if tried else "")
 
 
