@@ -1,11 +1,11 @@
 name: MAML against ANIL on bandits and tabular MDPs
-presets: 1
-methods: [maml-trpo, anil-trpo, untrained]
-families: [bandit-k5-n10, {env: bandit-k5-n100, seeds: 1}, tabular-mdp]
-seeds: 5
+methods: [maml-trpo, anil-trpo, {algo: untrained, seeds: 5}]
+families: [bandit-k5-n10, bandit-k5-n100, tabular-mdp]
+seeds: 10
 settings: {save_every: 100}
 analyses:
-  - adaptation: {n_tasks: 200, adapt_steps: 1, methods: [maml-trpo, anil-trpo]}
+  - adaptation: &one_step {n_tasks: 200, adapt_steps: 1, methods: [maml-trpo, anil-trpo]}
+  # The untrained policy was trained for no inner rate, so its own is tuned on training tasks.
   - adaptation:
-      {n_tasks: 200, adapt_steps: 1, step_scales: [10, 30, 100, 300, 1000], methods: [untrained]}
-  - attribution: {n_tasks: 50, methods: [maml-trpo]}
+      {<<: *one_step, step_scales: [10, 30, 100, 300, 1000, 3000], tuning_tasks: 100, methods: [untrained]}
+  - attribution: {n_tasks: 30, methods: [maml-trpo]}

@@ -1,10 +1,8 @@
 name: Methods, baselines and every analysis on 2-D navigation
-presets: 1
 methods:
-  - maml-trpo
-  - anil-trpo
+  - {algo: maml-trpo, seeds: 10}
+  - {algo: anil-trpo, seeds: 10}
   - {algo: maml-trpo, label: maml-trpo-tanh, activation: tanh}
-  - {algo: anil-trpo, label: anil-trpo-tanh, activation: tanh}
   - maml-vpg
   - anil-vpg
   - maml-ppo
@@ -14,27 +12,27 @@ methods:
   - metasgd-trpo
   - promp
   - untrained
-  - multitask-trpo
-  - oracle-trpo
+  # As many updates as MAML-TRPO has, where their preset has 40.
+  - {algo: multitask-trpo, num_iterations: 100}
+  - {algo: oracle-trpo, num_iterations: 100}
 seeds: 5
+settings: {save_every: 20}
 analyses:
   # 40 episodes a step, at half the rate after the first, as in the MAML paper.
   - adaptation:
-      n_tasks: 100
-      adapt_batch_size: 40
-      methods: [maml-trpo, anil-trpo, maml-trpo-tanh, anil-trpo-tanh, maml-vpg, anil-vpg, maml-ppo,
-                anil-ppo, boil-trpo, cavia-trpo, metasgd-trpo, promp]
+      <<: &paper {n_tasks: 100, adapt_batch_size: 40}
+      methods: [maml-trpo, anil-trpo, maml-trpo-tanh, maml-vpg, anil-vpg, maml-ppo, anil-ppo,
+                boil-trpo, cavia-trpo, metasgd-trpo, promp]
   # The baselines were trained for no inner rate, so theirs is tuned on training tasks.
+  # The multi-task policy's best rate is a narrow peak, which a coarse grid would miss.
   - adaptation:
-      n_tasks: 100
-      adapt_batch_size: 40
-      step_scales: [0, 0.3, 1, 3, 10]
-      methods: [untrained, multitask-trpo, oracle-trpo]
-  - rep_change:
-      adapt_steps: 1
-      methods: &main [maml-trpo, anil-trpo, maml-trpo-tanh, anil-trpo-tanh]
-  - attribution: {methods: *main}
-  - probe: {methods: *main}
-  - through_training: {n_tasks: 10, methods: *main}
-  - between_runs: {n_tasks: 10, other_checkpoint: 0, methods: *main}
-  - continual: {protocol: [sequential, reset], methods: *main}
+      <<: &tuned {<<: *paper, tuning_tasks: 40}
+      step_scales: [0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1]
+      methods: [multitask-trpo, oracle-trpo]
+  - adaptation: {<<: *tuned, step_scales: [1, 1.5, 2, 3, 5], methods: [untrained]}
+  - rep_change: {n_tasks: 10, adapt_steps: 1, methods: [maml-trpo, anil-trpo, maml-trpo-tanh]}
+  - attribution: {methods: [maml-trpo, anil-trpo, maml-trpo-tanh]}
+  - continual: {methods: &main [maml-trpo, anil-trpo]}
+  - probe: {methods: *main, seeds: 3}
+  - through_training: {n_tasks: 10, methods: *main, seeds: 3}
+  - between_runs: {n_tasks: 10, other_checkpoint: 0, methods: *main, seeds: 3}

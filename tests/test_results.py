@@ -1,15 +1,33 @@
 """What results/ ships: whole studies, and runs that still do what its text says."""
 
 import json
+import re
+import subprocess
 
+import pandas as pd
 import pytest
 
 import maml_analysis as ma
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.store.run import run_id
 from maml_analysis.store.versions import LEARNING_CODE
 from maml_analysis.study.running import plan_study
 from tests.builders import ROOT
+from tests.test_docs import PAGES
 
-ML10 = ROOT / "results/ml10"
+RESULTS = ROOT / "results"
+ML10 = RESULTS / "ml10"
+STUDIES = sorted(path.parent.name for path in RESULTS.glob("*/study.json"))
+SMALL_RUNS = [
+    run.relative_to(RESULTS).as_posix()
+    for study in ("navigation", "discrete", "locomotion")
+    for method in ("maml-trpo", "anil-trpo")
+    for run in sorted(RESULTS.glob(f"{study}/runs/*/{method}/seed0"))
+]
+
+
+def manifest_of(study):
+    return json.loads((RESULTS / study / "study.json").read_text())
 
 
 def test_the_ml10_folder_holds_all_that_its_study_file_asks_for():
@@ -18,10 +36,49 @@ def test_the_ml10_folder_holds_all_that_its_study_file_asks_for():
     assert {run.folder for run in study.runs} == set(ML10.glob("runs/*/*/seed*"))
 
 
-def test_every_ml10_run_and_table_names_one_revision_and_the_text_gives_it():
-    records = [json.loads(path.read_text()) for path in ML10.glob("runs/**/*.json")]
-    (revision,) = {record["versions"][LEARNING_CODE] for record in records}
-    assert revision in (ROOT / "results/README.md").read_text()
+@pytest.mark.parametrize("study", [name for name in STUDIES if name != "ml10"])
+def test_a_folder_reports_the_runs_that_its_study_file_would_make(study, tmp_path):
+    source = "demo" if study == "demo" else ROOT / f"experiments/{study}.yaml"
+    planned, manifest = plan_study(source, {"out": tmp_path}).runs, manifest_of(study)
+    stored = [TrainConfig.parse(run["settings"]) for run in manifest["runs"]]
+    assert [run_id(config) for config in stored] == [run_id(run.config) for run in planned]
+    assert manifest["failures"] == {}
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_folder_has_one_revision_and_the_text_gives_it(study):
+    manifest, text = manifest_of(study), (RESULTS / "README.md").read_text()
+    records = manifest["runs"] + manifest["analyses"]
+    (revision,) = {record["versions"].get(LEARNING_CODE, "not recorded") for record in records}
+    (row,) = re.findall(rf"^\| `{study}` \|.*", text, re.MULTILINE)
+    assert revision in row
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
+def test_a_clone_has_every_linked_result_in_under_50_mb():
+    listed = subprocess.check_output(["git", "ls-files", "-z", "results"], cwd=ROOT, text=True)
+    tracked = {ROOT / name for name in listed.split("\0") if name}
+    linked = {
+        (page.parent / target).resolve()
+        for page in PAGES
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text())
+    }
+    assert {path for path in linked if RESULTS in path.parents} <= tracked
+    assert sum(path.stat().st_size for path in tracked) < 50e6
+
+
+@pytest.mark.parametrize("path", SMALL_RUNS)
+def test_a_shipped_run_gains_about_what_its_study_reports(path, tmp_path, no_figures):
+    study, _, family, method, _ = path.split("/")
+    stored = pd.read_csv(RESULTS / study / "tables/adaptation.csv")
+    tasks = 4 if study == "locomotion" else 40
+    stored = stored.groupby(["family", "method", "seed"]).get_group((family, method, 0))
+    sizes = {"n_tasks": tasks, "adapt_steps": 1, "eval_episodes": 4, "workers": 1}
+    again = ma.adaptation(RESULTS / path, **sizes, out=tmp_path)
+    then, now = (
+        table[table["task"] < tasks].groupby("step")["return"].mean() for table in (stored, again)
+    )
+    assert now[1] - now[0] == pytest.approx(then[1] - then[0], rel=0.5)
 
 
 @pytest.mark.parametrize("method", ["maml-ppo", "anil-ppo", "maml-trpo", "anil-trpo"])
