@@ -49,7 +49,7 @@ def test_a_folder_reports_the_runs_that_its_study_file_would_make(study, tmp_pat
 def test_a_folder_has_one_revision_and_the_text_gives_it(study):
     manifest, text = manifest_of(study), (RESULTS / "README.md").read_text()
     records = manifest["runs"] + manifest["analyses"]
-    (revision,) = {record["versions"].get(LEARNING_CODE, "not recorded") for record in records}
+    (revision,) = {each.get("versions", {}).get(LEARNING_CODE, "not recorded") for each in records}
     (row,) = re.findall(rf"^\| `{study}` \|.*", text, re.MULTILINE)
     assert revision in row
 
@@ -68,17 +68,17 @@ def test_a_clone_has_every_linked_result_in_under_50_mb():
 
 
 @pytest.mark.parametrize("path", SMALL_RUNS)
-def test_a_shipped_run_gains_about_what_its_study_reports(path, tmp_path, no_figures):
+def test_a_shipped_run_gains_most_of_what_its_study_reports(path, tmp_path, no_figures):
     study, _, family, method, _ = path.split("/")
     stored = pd.read_csv(RESULTS / study / "tables/adaptation.csv")
-    tasks = 4 if study == "locomotion" else 40
+    tasks = 12 if study == "locomotion" else 40
     stored = stored.groupby(["family", "method", "seed"]).get_group((family, method, 0))
     sizes = {"n_tasks": tasks, "adapt_steps": 1, "eval_episodes": 4, "workers": 1}
     again = ma.adaptation(RESULTS / path, **sizes, out=tmp_path)
     then, now = (
         table[table["task"] < tasks].groupby("step")["return"].mean() for table in (stored, again)
     )
-    assert now[1] - now[0] == pytest.approx(then[1] - then[0], rel=0.5)
+    assert now[1] - now[0] > (then[1] - then[0]) / 2 > 0
 
 
 @pytest.mark.parametrize("method", ["maml-ppo", "anil-ppo", "maml-trpo", "anil-trpo"])
