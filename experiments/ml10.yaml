@@ -13,9 +13,11 @@ analyses:
   - adaptation: {<<: *protocol, split: train}
   # The baselines were trained for no inner rate, so theirs is tuned on training tasks.
   - adaptation: &tuned
-      {metaworld_protocol: true, step_scales: [0.25, 0.5, 1, 2, 4], tuning_tasks: 50,
-       methods: [multitask-ppo, untrained]}
+      {metaworld_protocol: true, step_scales: [0.25, 0.5, 0.75, 1, 1.5], tuning_tasks: 100,
+       tune_on: success, methods: [multitask-ppo]}
   - adaptation: {<<: *tuned, split: train}
+  - adaptation: &untrained {<<: *tuned, step_scales: [0.5, 1, 2, 4], methods: [untrained]}
+  - adaptation: {<<: *untrained, split: train}
   # These three classes look alike and hide their goal, so they are where a policy has to adapt.
   - rep_change:
       <<: &hidden_goals
