@@ -134,6 +134,7 @@ def test_pairing_narrows_maml_against_anil_on_the_stored_cheetah():
     table = pd.read_csv(ROOT / "results/locomotion/tables/adaptation.csv")
     methods = dict(list(table.query("family == 'cheetah-dir' and step == 1").groupby("method")))
     found = comparison(methods["maml-trpo"], methods["anil-trpo"], "return")["difference"]
+    assert 70 < half_width(found) < 80  # Student's t on the five seeds' differences gives 75.
     others = methods["anil-trpo"].assign(seed=lambda rows: rows["seed"] + 5)
     apart = comparison(methods["maml-trpo"], others, "return")["difference"]
     assert half_width(found) < half_width(apart)
