@@ -16,8 +16,8 @@ from maml_analysis.instruments.subject import Subject
 from maml_analysis.study import variants
 from maml_analysis.workers import pool
 from tests.builders import ROOT
+from tests.pages import PAGES, links
 
-PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Their flags are checked, and they are not run: they take minutes, or need a cluster or old files.
 LONG = r"--sequence|ml10|cheetah|experiments/\w+\.yaml|^import|SLURM|study demo$|iterations 200"
 SMALL = {"hidden_sizes": (6, 6), "max_path_length": 6, "meta_batch_size": 2, "adapt_batch_size": 3}
@@ -81,10 +81,9 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        assert not anchor or anchor in anchors(path), (target, anchor)
+    for path, anchor in links(page):
+        assert path.exists(), path
+        assert not anchor or anchor in anchors(path), (path, anchor)
 
 
 def test_the_reference_is_current():

@@ -1,6 +1,5 @@
 """What results/ ships: whole studies, and runs that still do what its text says."""
 
-import json
 import re
 import subprocess
 
@@ -10,10 +9,11 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.store.run import run_id
+from maml_analysis.store.study_folder import StudyFolder
 from maml_analysis.store.versions import LEARNING_CODE
 from maml_analysis.study.running import plan_study
 from tests.builders import ROOT
-from tests.test_docs import PAGES
+from tests.pages import PAGES, links
 
 RESULTS = ROOT / "results"
 ML10 = RESULTS / "ml10"
@@ -26,10 +26,6 @@ SMALL_RUNS = [
 ]
 
 
-def manifest_of(study):
-    return json.loads((RESULTS / study / "study.json").read_text())
-
-
 def test_the_ml10_folder_holds_all_that_its_study_file_asks_for():
     study = plan_study(ROOT / "experiments/ml10.yaml", {"out": ML10})
     assert [run.title for run, _ in study.waiting] == []
@@ -39,7 +35,8 @@ def test_the_ml10_folder_holds_all_that_its_study_file_asks_for():
 @pytest.mark.parametrize("study", [name for name in STUDIES if name != "ml10"])
 def test_a_folder_reports_the_runs_that_its_study_file_would_make(study, tmp_path):
     source = "demo" if study == "demo" else ROOT / f"experiments/{study}.yaml"
-    planned, manifest = plan_study(source, {"out": tmp_path}).runs, manifest_of(study)
+    planned = plan_study(source, {"out": tmp_path}).runs
+    manifest = StudyFolder(RESULTS / study).manifest
     stored = [TrainConfig.parse(run["settings"]) for run in manifest["runs"]]
     assert [run_id(config) for config in stored] == [run_id(run.config) for run in planned]
     assert manifest["failures"] == {}
@@ -47,7 +44,7 @@ def test_a_folder_reports_the_runs_that_its_study_file_would_make(study, tmp_pat
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_folder_has_one_revision_and_the_text_gives_it(study):
-    manifest, text = manifest_of(study), (RESULTS / "README.md").read_text()
+    manifest, text = StudyFolder(RESULTS / study).manifest, (RESULTS / "README.md").read_text()
     records = manifest["runs"] + manifest["analyses"]
     (revision,) = {each.get("versions", {}).get(LEARNING_CODE, "not recorded") for each in records}
     (row,) = re.findall(rf"^\| `{study}` \|.*", text, re.MULTILINE)
@@ -58,11 +55,7 @@ def test_a_folder_has_one_revision_and_the_text_gives_it(study):
 def test_a_clone_has_every_linked_result_in_under_50_mb():
     listed = subprocess.check_output(["git", "ls-files", "-z", "results"], cwd=ROOT, text=True)
     tracked = {ROOT / name for name in listed.split("\0") if name}
-    linked = {
-        (page.parent / target).resolve()
-        for page in PAGES
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text())
-    }
+    linked = {path.resolve() for page in PAGES for path, _ in links(page)}
     assert {path for path in linked if RESULTS in path.parents} <= tracked
     assert sum(path.stat().st_size for path in tracked) < 50e6
 
