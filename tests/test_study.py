@@ -1,5 +1,7 @@
 """Studies, on one machine and on a cluster."""
 
+import re
+
 import pytest
 
 import maml_analysis as ma
@@ -137,6 +139,28 @@ def test_methods_that_met_unlike_tasks_are_not_compared_silently(
     assert warning in study(methods=["untrained", other], seeds=1)[1]
     assert (tmp_path / "out/tables/adaptation.csv").exists() == compared
     assert warning in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "differing"),
+    [
+        ({"adapt_steps": 0}, []),
+        ({"adapt_steps": 0, "actions": "mean"}, ["actions"]),
+        ({"adapt_steps": 2, "actions": "mean"}, ["adapt_steps, actions"]),
+    ],
+)
+def test_a_method_that_takes_no_step_can_differ_only_in_how_it_is_scored(
+    changes, differing, study, no_comparison_figures
+):
+    own = {"untrained": ADAPTATION, "other": ADAPTATION | changes}
+    output = study(
+        methods=["untrained", {"algo": "anil-vpg", "label": "other"}],
+        seeds=1,
+        analyses=[{"adaptation": each | {"methods": [name]}} for name, each in own.items()],
+    )[1]
+    assert (
+        re.findall(r"warning: the protocols in adaptation .* differ in (.*)", output) == differing
+    )
 
 
 def test_training_returns_on_two_scales_are_not_compared_silently(study, no_comparison_figures):

@@ -22,13 +22,7 @@ _DECIDE_THE_SCALE = (
         "env_kwargs",
     ),
 )
-_DECIDE_THE_PROTOCOL = (
-    "adapt_steps",
-    "adapt_batch_size",
-    "halve_rate",
-    "full_rate_steps",
-    "actions",
-)
+_DECIDE_THE_STEPS = ("adapt_steps", "adapt_batch_size", "halve_rate", "full_rate_steps")
 
 
 def effective_settings(run: RunFolder, record: Record) -> dict[str, Any]:
@@ -53,12 +47,14 @@ def disagreement(records: Sequence[tuple[str, Record]]) -> str | None:
 def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
     """Differences that allow a comparison, but that its reader must know of."""
 
-    def differing(keys: Sequence[str]) -> str:
-        return ", ".join(key for key in keys if len({repr(each.get(key)) for each in records}) > 1)
+    def differing(keys: Sequence[str], among: Sequence[Record] = records) -> list[str]:
+        return [key for key in keys if len({repr(each.get(key)) for each in among}) > 1]
 
     if keys := differing(_DECIDE_THE_SCALE):
-        yield f"the returns of {what} are not on one scale: they differ in {keys}"
-    if keys := differing(_DECIDE_THE_PROTOCOL):
-        yield f"the protocols in {what} differ in {keys}"
+        yield f"the returns of {what} are not on one scale: they differ in {', '.join(keys)}"
+    # How a method would adapt does not matter if it takes no step, as an oracle need not.
+    adapting = [each for each in records if each.get("adapt_steps") != 0]
+    if keys := differing(_DECIDE_THE_STEPS, adapting) + differing(["actions"]):
+        yield f"the protocols in {what} differ in {', '.join(keys)}"
     if len(records) > 1 and any(each.get("normalize") for each in records):
         yield f"the normalized returns of {what} are not on one scale: each run has its own divisor"
