@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import subprocess
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,10 @@ from maml_analysis.api.analyses import analyse
 from maml_analysis.api.gathering import labels_for
 from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
-from maml_analysis.report.style import colours_for, encoded
+from maml_analysis.report.style import colours_for, encoded, own_style
 from maml_analysis.store.csv_tables import as_csv, read_table
 from maml_analysis.store.files import safe_name
-from tests.builders import SMALL, flags
+from tests.builders import ROOT, SMALL, flags
 
 FIGURES = all_figures()
 HOSTILE = [
@@ -60,6 +61,16 @@ def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, com
     pdf = (run.path / "analysis/adaptation.pdf").read_bytes()
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf
+
+
+def test_the_names_of_45_classes_do_not_overlap():
+    table = read_table(ROOT / "results/ml45/tables/adaptation.csv").query("split == 'train'")
+    with own_style():
+        figure = drawn("success_by_class", table)
+        figure.draw_without_rendering()
+    boxes = [name.get_window_extent() for name in figure.axes[0].get_xticklabels()]
+    assert len(boxes) == 45
+    assert not any(left.overlaps(right) for left, right in pairwise(boxes))
 
 
 def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):

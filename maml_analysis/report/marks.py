@@ -146,12 +146,14 @@ def zero_line(panel: Axes, is_across: bool = False) -> None:
 
 
 def name_ticks(panel: Axes, canvas: Canvas, names: Sequence[object]) -> None:
-    """Slanted, if they would not fit side by side."""
+    """Slanted if they would not fit side by side, and upright if even then they would touch."""
     labels = [canvas.name(name) for name in names]
     inches = panel.get_position().width * panel.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
     fits = 0.058 * max(map(len, labels), default=0) * len(labels) < inches
-    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    panel.set_xticks(range(len(labels)), labels, **{} if fits else slanted)
+    turned: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    if inches < 0.13 * len(labels):
+        turned = {"rotation": 90}
+    panel.set_xticks(range(len(labels)), labels, **{} if fits else turned)
 
 
 def heat_map(panel: Axes, canvas: Canvas, values: pd.DataFrame, shades: Any) -> Any:

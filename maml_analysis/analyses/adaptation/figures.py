@@ -65,7 +65,7 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
         return None
     is_last = table["step"] == table.groupby("method")["step"].transform("max")
     parts = report.by(table[is_last | (table["step"] == 0)], "method")
-    # ML45's names fit only upright, across a whole page.
+    # ML45's names fit only across a whole page.
     is_crowded = table["task_class"].nunique() > 15
     if is_crowded:
         canvas = replace(canvas, size=canvas.size or "page")
@@ -73,8 +73,6 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     panels = canvas.panels(len(parts), columns, height, sharex=True, sharey=True)
     for panel, (method, rows) in zip(panels, parts.items(), strict=True):
         report.dots(panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True)
-        for name in panel.get_xticklabels() if is_crowded else ():
-            name.set(rotation=90, rotation_mode="default", horizontalalignment="center")
         panel.set(title=canvas.name(method, 44), ylim=(-0.05, 1.05))
     report.key(panel, "before adapting", marker="o", markerfacecolor="white")
     report.key(panel, "after the last step", marker="o")
