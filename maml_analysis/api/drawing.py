@@ -28,7 +28,7 @@ from maml_analysis.store.files import Content, safe_name
 from maml_analysis.store.replacing import replace_files
 from maml_analysis.store.run import RunFolder
 from maml_analysis.store.study_folder import REPORT
-from maml_analysis.store.tables import Destination, Record
+from maml_analysis.store.tables import Destination, Record, upgraded
 
 Looks = Mapping[str, Mapping[str, Any]]
 """`FigureSettings`, by a figure's name or under `all`."""
@@ -162,7 +162,7 @@ def study_drawings(
     captions = {name: drawing.caption for name, drawing in all_figures().items()}
     sentences = [
         analysis_sentence(record, analysis_named(record["analysis"]).procedure(record))
-        for record in manifest["analyses"]
+        for record in map(upgraded, manifest["analyses"])
         if record["analysis"] in ANALYSES
     ]
     return files | {folder / REPORT: html.page(manifest, sections, captions, sentences, general)}

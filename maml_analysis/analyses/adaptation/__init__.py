@@ -148,7 +148,7 @@ def _scored(
 
 def _procedure(record: Record) -> str:
     tried = ", ".join(f"{scale:g}" for scale in record.get("step_scales") or ())
-    score = record.get("tune_on", "return")
+    score = record["tune_on"]
     tuning = f" Each run's steps were scaled by the best of {tried} on training tasks, by {score}."
     return adapted_and_scored(record) + (tuning if tried else "")
 
