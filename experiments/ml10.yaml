@@ -3,11 +3,11 @@ families: [ml10]
 methods:
   - maml-ppo
   - anil-ppo
-  - {algo: maml-trpo, seeds: 1}
-  - {algo: anil-trpo, seeds: 1}
+  - {algo: maml-trpo, seeds: 3}
+  - {algo: anil-trpo, seeds: 3}
   - multitask-ppo
-  - {algo: untrained, seeds: 1}
-seeds: 3
+  - {algo: untrained, seeds: 2}
+seeds: 5
 analyses:
   - adaptation: &protocol {metaworld_protocol: true, methods: &meta [maml-ppo, anil-ppo, maml-trpo, anil-trpo]}
   - adaptation: {<<: *protocol, split: train}
@@ -16,7 +16,7 @@ analyses:
       {metaworld_protocol: true, step_scales: [0.25, 0.5, 0.75, 1, 1.5], tuning_tasks: 100,
        tune_on: success, methods: [multitask-ppo]}
   - adaptation: {<<: *tuned, split: train}
-  - adaptation: &untrained {<<: *tuned, step_scales: [0.5, 1, 2, 4], methods: [untrained]}
+  - adaptation: &untrained {<<: *tuned, step_scales: [0.5, 1, 2, 4], methods: [untrained], seeds: 1}
   - adaptation: {<<: *untrained, split: train}
   # These three classes look alike and hide their goal, so they are where a policy has to adapt.
   - rep_change:
@@ -30,7 +30,7 @@ analyses:
   # PPO learns the five test classes in turn, from each kind of start.
   - continual:
       {learner: ppo, steps_per_task: 160000, heads: per-task, reveal_task: true, max_path_length: 200,
-       methods: [maml-ppo, anil-ppo, multitask-ppo, untrained], seeds: 1}
+       methods: [maml-ppo, anil-ppo, multitask-ppo, untrained], seeds: 2}
 figures:
   all:
     labels:

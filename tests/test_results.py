@@ -2,14 +2,18 @@
 
 import re
 import subprocess
+from collections import defaultdict
 
 import pandas as pd
 import pytest
 
 import maml_analysis as ma
+from maml_analysis.analyses.catalogue import analysis_named
+from maml_analysis.config.labels import result_label
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.store.run import run_id
 from maml_analysis.store.study_folder import StudyFolder
+from maml_analysis.store.tables import family_of
 from maml_analysis.store.versions import LEARNING_CODE
 from maml_analysis.study.running import plan_study
 from tests.builders import ROOT
@@ -26,20 +30,22 @@ SMALL_RUNS = [
 ]
 
 
-def test_the_ml10_folder_holds_all_that_its_study_file_asks_for():
-    study = plan_study(ROOT / "experiments/ml10.yaml", {"out": ML10})
-    assert [run.title for run, _ in study.waiting] == []
-    assert {run.folder for run in study.runs} == set(ML10.glob("runs/*/*/seed*"))
-
-
-@pytest.mark.parametrize("study", [name for name in STUDIES if name != "ml10"])
-def test_a_folder_reports_the_runs_that_its_study_file_would_make(study, tmp_path):
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_folder_reports_all_that_its_study_file_asks_for(study, tmp_path):
     source = "demo" if study == "demo" else ROOT / f"experiments/{study}.yaml"
-    planned = plan_study(source, {"out": tmp_path}).runs
-    manifest = StudyFolder(RESULTS / study).manifest
-    stored = [TrainConfig.parse(run["settings"]) for run in manifest["runs"]]
+    planned, folder = plan_study(source, {"out": tmp_path}).runs, StudyFolder(RESULTS / study)
+    stored = [TrainConfig.parse(run["settings"]) for run in folder.manifest["runs"]]
     assert [run_id(config) for config in stored] == [run_id(run.config) for run in planned]
-    assert manifest["failures"] == {}
+    assert folder.manifest["failures"] == {}
+
+    asked = defaultdict(set)
+    for run in planned:
+        for name, _, record, *_ in run.analyses:
+            label = result_label(run.label, run.config, record)
+            asked[name].add((label, family_of(record), run.config.seed, record["split"]))
+    for name, results in asked.items():
+        rows = folder.read(analysis_named(name).tables[0])[["method", "family", "seed", "split"]]
+        assert set(rows.itertuples(index=False, name=None)) == results
 
 
 @pytest.mark.parametrize("study", STUDIES)
