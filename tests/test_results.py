@@ -13,7 +13,7 @@ from maml_analysis.config.labels import result_label
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.store.run import run_id
 from maml_analysis.store.study_folder import StudyFolder
-from maml_analysis.store.tables import family_of
+from maml_analysis.store.tables import PROVENANCE, family_of, upgraded
 from maml_analysis.store.versions import LEARNING_CODE
 from maml_analysis.study.running import plan_study
 from tests.builders import ROOT
@@ -38,9 +38,11 @@ def test_a_folder_reports_all_that_its_study_file_asks_for(study, tmp_path):
     assert [run_id(config) for config in stored] == [run_id(run.config) for run in planned]
     assert folder.manifest["failures"] == {}
 
-    asked = defaultdict(set)
+    asked, made = defaultdict(set), [upgraded(each) for each in folder.manifest["analyses"]]
     for run in planned:
         for name, _, record, *_ in run.analyses:
+            settings = {key: value for key, value in record.items() if key not in PROVENANCE}
+            assert any(settings.items() <= each.items() for each in made), (run.title, name)
             label = result_label(run.label, run.config, record)
             asked[name].add((label, family_of(record), run.config.seed, record["split"]))
     for name, results in asked.items():
