@@ -283,6 +283,22 @@ def legend_of(figure):
     return [text.get_text() for text in (figure.legends or [figure.axes[0].get_legend()])[0].texts]
 
 
+def test_the_drifts_interval_is_cut_at_zero_and_a_shares_is_not():
+    values = {"value": [0.0, 0.4], "cka_linear": [0.99, 0.9], "seed": [0, 1]}
+    rows = pd.DataFrame(values | {"method": "m", "layer": "hidden1", "score": "success", "lost": 1})
+    (figure,) = drawing.draw_figures(["continual_attribution"], rows, ["m"]).values()
+    share, drift = (min(min(line.get_ydata()) for line in panel.lines) for panel in figure.axes)
+    assert share < 0 and drift == 0
+
+
+def test_a_label_that_renames_nothing_is_warned_of(study):
+    names = ["maml-trpo", "ANIL-VPG", "hidden1", "hidden 2", "cka_linear", "maml-tpro"]
+    looks = {"all": {"labels": dict.fromkeys(names, "x")}, "rep_change": {"labels": {"haed": "y"}}}
+    status, printed = study(figures=looks, analyses=["rep_change"])
+    assert status == 0 and printed.count("renames nothing") == 2
+    assert "Did you mean 'maml-trpo'" in printed and "Did you mean 'head'" in printed
+
+
 def test_a_figure_is_restyled_from_the_study_file_and_from_python(study, tmp_path, command):
     looks = {"all": {"labels": {"maml-trpo": "$Ours$"}}, "adaptation": {"size": [3, 1.5]}}
     looks["adaptation"]["methods"] = ["ANIL-VPG", "maml-trpo"]

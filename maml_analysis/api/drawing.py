@@ -1,5 +1,6 @@
 """Figures, summary tables and the report, as files, from tables alone."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from maml_analysis.api.gathering import labelled, parts_of_table
 from maml_analysis.config.base import given_only
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.labels import method_label, result_label
-from maml_analysis.errors import unknown_name
+from maml_analysis.errors import RunWarning, unknown_name
 from maml_analysis.report import html
 from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.markup import to_latex, to_markdown
@@ -91,6 +92,19 @@ def check_methods(wanted: Iterable[str] | None, labels: Sequence[str]) -> None:
             raise unknown_name("method of the figure", name, labels)
 
 
+def _warn_of_idle_labels(manifest: Mapping[str, Any], tables: Iterable[pd.DataFrame]) -> None:
+    """Layers and classes are known only from the tables, too late to refuse a study for a slip."""
+    keys = [key for look in manifest.get("figures", {}).values() for key in look.get("labels", ())]
+    names = set(manifest["labels"])
+    for table in tables if keys else ():
+        cells = (cell for _, own in table.select_dtypes(exclude=float).items() for cell in set(own))
+        names.update(map(str, [*table.columns, *cells]))
+    for key in dict.fromkeys(keys):
+        if all(written(name, {key: "\0"}) == written(name) for name in names):
+            error = unknown_name("method, layer or measure", key, sorted(names))
+            warnings.warn(f"a figure's label renames nothing: {error}", RunWarning, stacklevel=1)
+
+
 def run_figures(
     run: RunFolder,
     names: Iterable[str],
@@ -137,6 +151,7 @@ def study_drawings(
     folder: Path, manifest: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> dict[Path, Content]:
     """The contents of a study's figures/, summary/ and report. Nothing is written."""
+    _warn_of_idle_labels(manifest, tables.values())
     sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}, []))
     files: dict[Path, Content] = {}
     known = [each.table for each in all_figures().values()]

@@ -18,7 +18,7 @@ _RANGES: dict[str, Range] = {
         ("success", "pre_success", "post_success", "accuracy", "dr_rem", "share"), SHARE
     ),
     **dict.fromkeys(("kl", "minutes"), _SIZE),
-    **dict.fromkeys(("gradient_share", "untrained_gradient_share"), SHARE),
+    **dict.fromkeys(("gradient_share", "untrained_gradient_share", "cka_drift"), SHARE),
     **dict.fromkeys(("r2", "transfer_auc"), (-inf, 1)),
     "rank_correlation": (-1, 1),
 }

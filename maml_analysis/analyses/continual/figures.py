@@ -197,8 +197,11 @@ def _drift(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 def _attribution(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows, score = _main_rows(table, "lost")
-    rows = rows.assign(drift=1 - rows["cka_linear"])
-    values = {"value": f"{report.SCORES[score]} lost (Shapley)", "drift": "drift: 1 - linear CKA"}
+    rows = rows.assign(cka_drift=1 - rows["cka_linear"])
+    values = {
+        "value": f"{report.SCORES[score]} lost (Shapley)",
+        "cka_drift": "drift: 1 - linear CKA",
+    }
     summary = report.by_layer(rows, canvas, {k: values[k] for k in report.filled(rows, values)})[1]
     return canvas.finish(summary, seeds_shown=True)
 
