@@ -263,6 +263,26 @@ def test_many_methods_get_a_panel_each_and_one_that_diverges_flattens_none():
     assert [text.get_text() for text in figure.axes[-1].texts] == ["falls to -900"]
 
 
+def test_a_method_that_takes_no_step_leaves_the_others_their_ticks():
+    table = curves(dict.fromkeys("abcdefg", -10.0)).query("method != 'g' or step == 0")
+    assert {tuple(panel.get_xticks()) for panel in drawn("adaptation", table).axes} == {(0, 1)}
+
+
+@pytest.mark.parametrize(("seeds", "thin_lines"), [(1, 0), (3, 3), (5, 0)])
+def test_few_passes_through_a_sequence_are_each_drawn_in_place_of_an_interval(seeds, thin_lines):
+    rows = [
+        {"seed": seed, "order_id": seed, "stage": step, "env_steps": step, "return": step * seed**2}
+        for seed in range(seeds)
+        for step in range(2)
+    ]
+    same = {"method": "m", "protocol": "sequential", "order": 0, "eval_task": 0, "eval_class": "x"}
+    (panel,) = drawn("continual_curve", pd.DataFrame(rows).assign(**same, success=np.nan)).axes
+    ends = [line.get_ydata()[-1] for line in panel.lines if line.get_alpha()]
+    (mean,) = (line.get_ydata()[-1] for line in panel.lines if line.get_gid() == "m")
+    assert ends == [0, 1, 4][:thin_lines] and mean == pytest.approx(np.mean(np.arange(seeds) ** 2))
+    assert bool(panel.collections) == (not thin_lines)
+
+
 def test_seeds_are_shown_and_a_wide_interval_does_not_flatten_them():
     table = curves({"a": 0.0, "b": 0.0}).query("step == 1 and seed < 2")
     (panel,) = drawn("methods", table).axes

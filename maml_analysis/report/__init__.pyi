@@ -24,6 +24,7 @@ from .marks import dots as dots
 from .marks import heat_map as heat_map
 from .marks import key as key
 from .marks import say_undefined as say_undefined
+from .marks import traces as traces
 from .marks import zero_line as zero_line
 from .markup import spelled as spelled
 from .names import algo_in as algo_in

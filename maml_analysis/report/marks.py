@@ -75,11 +75,26 @@ def curves(
                 panel.vlines(*ends, color=colour, **_INTERVAL)
             else:
                 panel.fill_between(*ends, color=colour, alpha=0.15, linewidth=0)
-    if pd.api.types.is_integer_dtype(summary[x]) and len(places) <= 6:
-        panel.set_xticks(places)
-    elif pd.api.types.is_integer_dtype(summary[x]):
-        panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    whole_ticks(panel, summary[x])
     return summary.assign(is_marked=is_marked)
+
+
+def whole_ticks(panel: Axes, places: pd.Series) -> None:
+    """An axis of counts is marked at whole numbers only."""
+    if pd.api.types.is_integer_dtype(places) and places.nunique() <= 6:
+        panel.set_xticks(np.sort(places.unique()))
+    elif pd.api.types.is_integer_dtype(places):
+        panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+
+
+def traces(
+    panel: Axes, canvas: Canvas, table: pd.DataFrame, x: str, value: str, repeat: str
+) -> None:
+    """Each method's mean line, over a thin line for each of its values of `repeat`."""
+    for method, rows in table.groupby("method", sort=False):
+        colour, lines = canvas.colours[str(method)], rows.pivot_table(value, x, repeat)
+        panel.plot(lines.index, lines, color=colour, linewidth=0.5, alpha=0.45)
+        panel.plot(lines.index, lines.mean(axis=1), color=colour, zorder=3, gid=method)
 
 
 def dots(

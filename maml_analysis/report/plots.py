@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.estimation import filled
 from maml_analysis.report.findings import by
-from maml_analysis.report.marks import curves, dots, heat_map, zero_line
+from maml_analysis.report.marks import curves, dots, heat_map, whole_ticks, zero_line
 
 SCORES = {"return": "return", "success": "success rate"}
 GAINS = {"gain": "gain in return", "success_gain": "gain in success rate"}
@@ -57,6 +57,7 @@ def method_curves(
     for panel, summary, (_, name) in zip(panels, summaries, parts, strict=True):
         if floors and name in floors:
             _cut_at(panel, canvas, summary, floors[name])
+        whole_ticks(panel, table[x])  # A panel's own method may lack some of the places.
     canvas.label_edges(x_label)
     return panels, pd.concat(summaries)
 

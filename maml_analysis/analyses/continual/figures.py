@@ -21,6 +21,8 @@ _METRICS = {
     "forgetting": "forgetting",
     "transfer_auc": "forward transfer",
 }
+_FEWEST_FOR_BANDS = 5
+"""With fewer passes through a sequence, the intervals of its curves fill their panels."""
 
 
 def _main_protocol(table: pd.DataFrame) -> pd.DataFrame:
@@ -93,8 +95,14 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
         len(names), 2, 0.8 if len(names) > 6 else 1.05, sharex=True, sharey=score == "success"
     )
     ends = rows[rows["method"] == rows["method"].iloc[0]].groupby("stage")["steps"].max()
+    passes = rows.groupby("method")["order_id"].nunique().max()
+    is_traced = 1 < passes < _FEWEST_FOR_BANDS
     for task, (panel, name) in enumerate(zip(panels, names, strict=True)):
-        summary = report.curves(panel, canvas, rows[rows["eval_task"] == task], "steps", score)
+        own = rows[rows["eval_task"] == task]
+        if is_traced:
+            report.traces(panel, canvas, own, "steps", score, "order_id")
+        else:
+            summary = report.curves(panel, canvas, own, "steps", score)
         panel.axvspan(
             *ends.reindex([task, task + 1]), color="0.9", zorder=0, linewidth=0, gid="being learned"
         )
@@ -102,6 +110,9 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
         if score == "success":
             panel.set(ylim=(-0.08, 1.08), yticks=[0, 1])
     canvas.label_edges(f"environment steps ({unit})", score)
+    if is_traced:
+        report.key(panel, "one seed and order", linestyle="-", linewidth=0.5)
+        return canvas.finish()
     return canvas.finish(summary, summary["is_marked"].any())
 
 
