@@ -73,6 +73,14 @@ def test_the_names_of_45_classes_do_not_overlap():
     assert not any(left.overlaps(right) for left, right in pairwise(boxes))
 
 
+def test_the_classes_legend_has_no_step_that_was_not_taken():
+    table = read_table(ROOT / "results/ml45/tables/adaptation.csv").query("split == 'test'")
+    for rows, is_listed in ((table, True), (table.query("step == 0"), False)):
+        with own_style():
+            (legend,) = drawn("success_by_class", rows).legends
+        assert ("after the last step" in [text.get_text() for text in legend.texts]) == is_listed
+
+
 def test_loose_runs_are_compared(tiny, tmp_path, command, no_figures):
     for name, settings in {"a": {}, "b": {"seed": 1}, "c": {"algo": "untrained"}}.items():
         ma.adaptation(tiny(name, **settings), **SMALL)

@@ -75,7 +75,8 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
         report.dots(panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True)
         panel.set(title=canvas.name(method, 44), ylim=(-0.05, 1.05))
     report.key(panel, "before adapting", marker="o", markerfacecolor="white")
-    report.key(panel, "after the last step", marker="o")
+    if table["step"].any():
+        report.key(panel, "after the last step", marker="o")
     canvas.label_edges(y="success rate")
     return canvas.finish(report.estimates(table, ["method"], "success"), seeds_shown=True)
 
