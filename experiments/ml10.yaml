@@ -6,7 +6,7 @@ methods:
   - {algo: maml-trpo, seeds: 3}
   - {algo: anil-trpo, seeds: 3}
   - multitask-ppo
-  - {algo: untrained, seeds: 2}
+  - {algo: untrained, seeds: 3}
 seeds: 5
 analyses:
   - adaptation: &protocol {metaworld_protocol: true, methods: &meta [maml-ppo, anil-ppo, maml-trpo, anil-trpo]}
@@ -30,7 +30,7 @@ analyses:
   # PPO learns the five test classes in turn, from each kind of start.
   - continual:
       {learner: ppo, steps_per_task: 160000, heads: per-task, reveal_task: true, max_path_length: 200,
-       methods: [maml-ppo, anil-ppo, multitask-ppo, untrained], seeds: 2}
+       methods: [maml-ppo, anil-ppo, multitask-ppo, untrained], seeds: 3}
 figures:
   all:
     labels:
