@@ -177,6 +177,8 @@ def test_a_method_keeps_its_colour():
         ((-11.68, -13.7, -9.66), "-11.7 [-13.7, -9.7]"),
         ((0.99973, 0.9997, 0.99976), "0.999730 [0.999700, 0.999760]"),
         ((0, 0, 0), "0"),
+        ((1e-17, 0, 2e-16), "0"),
+        ((-1e-17, np.nan, np.nan), "0"),
     ],
 )
 def test_numbers_get_the_digits_that_their_interval_needs(numbers, text):

@@ -13,7 +13,7 @@ import maml_analysis as ma
 from maml_analysis.measures import intervals
 from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.measures.shapley import coalitions, shapley_values
-from maml_analysis.report.estimation import estimates
+from maml_analysis.report.estimation import difference, estimates
 from maml_analysis.report.ranges import range_of
 from tests.builders import DATA
 
@@ -127,12 +127,17 @@ def test_a_single_seed_is_never_an_interval_over_seeds():
         ("value", {"measure": "rsa", "kind": "similarity"}, (-1, 1)),
         ("value", {"measure": "relative_change", "kind": "distance"}, (0, None)),
         ("value", {"measure": "r2"}, (None, 1)),
+        ("success_gain", {}, (-1, 1)),
+        ("value", {"score": "success", "metric": "bwt"}, (-1, 1)),
+        ("value", {"score": "success", "metric": "forgetting"}, (-1, 1)),
+        ("value", {"score": "success", "change": "lost"}, (-1, 1)),
+        ("value", {"score": "success", "lost": 0.5}, (-1, 1)),
+        ("lost", {"score": "success"}, (-1, 1)),
         ("return", {}, (None, None)),
-        ("success_gain", {}, (None, None)),
         ("value", {"measure": "cca", "kind": "custom"}, (None, None)),
         ("value", {"score": "return", "metric": "acc"}, (None, None)),
-        ("value", {"score": "success", "metric": "bwt"}, (None, None)),
-        ("value", {"score": "success", "change": "lost"}, (None, None)),
+        ("value", {"score": "return", "metric": "forgetting"}, (None, None)),
+        ("value", {"score": "return", "change": "lost"}, (None, None)),
     ],
 )
 def test_an_interval_is_cut_at_the_range_of_its_quantity(column, labels, limits):
@@ -140,6 +145,15 @@ def test_an_interval_is_cut_at_the_range_of_its_quantity(column, labels, limits)
     (found,) = estimates(table, ["method"], column)[["value", "low", "high"]].to_numpy()
     uncut = intervals.mean(np.array([[0.1], [0.9]]))
     assert found == pytest.approx(np.clip(uncut, *limits))
+
+
+@pytest.mark.parametrize("seeds", [[0, 1], [2, 3]], ids=["paired", "unpaired"])
+def test_a_difference_of_success_rates_stays_within_one(seeds):
+    ours = pd.DataFrame({"seed": [0, 1], "success": [0.1, 0.9], "return": [0.1, 0.9]})
+    theirs = pd.DataFrame({"seed": seeds, "success": 0.2, "return": 0.2})
+    cut, uncut = (difference(ours, theirs, score) for score in ("success", "return"))
+    assert (cut["value"], cut["low"], cut["high"]) == pytest.approx((0.3, -1, 1))
+    assert uncut["low"] < -1 < 1 < uncut["high"]
 
 
 @pytest.mark.parametrize("name", MEASURES)

@@ -9,7 +9,7 @@ import pandas as pd
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.measures import intervals
 from maml_analysis.measures.intervals import Classes, Estimate
-from maml_analysis.report.ranges import SHARE, Range, range_of
+from maml_analysis.report.ranges import SHARE, Range, range_of, range_of_difference
 
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
 
@@ -76,11 +76,15 @@ def difference(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     Seed k gives every method the same first network, tasks and noise. So methods that have the same
     seeds are compared seed by seed.
     """
-    return _difference(first, second, *_score_matrices([first, second], value))
+    return _difference(first, second, value, *_score_matrices([first, second], value))
 
 
 def _difference(
-    first: pd.DataFrame, second: pd.DataFrame, scores: Sequence[np.ndarray], classes: Classes
+    first: pd.DataFrame,
+    second: pd.DataFrame,
+    value: str,
+    scores: Sequence[np.ndarray],
+    classes: Classes,
 ) -> dict[str, Any]:
     ours, theirs = scores
     fewer, more = sorted([ours, theirs], key=len)
@@ -89,6 +93,7 @@ def _difference(
     else:
         found = intervals.unpaired_difference(ours, theirs, classes)
         seeds = "seeds" if len(fewer) > 1 else "one method's seeds"
+    found = _cut(found, range_of_difference(range_of(first.iloc[0], value)))
     basis = len(fewer), _sources(first, more, classes, seeds)
     return dict(zip(_COLUMNS, [*found, *basis], strict=True))
 
@@ -97,7 +102,7 @@ def comparison(first: pd.DataFrame, second: pd.DataFrame, value: str) -> dict[st
     """The `difference`, and the probability of improvement."""
     (ours, theirs), classes = _score_matrices([first, second], value)
     wins = intervals.probability_of_improvement(ours, theirs, classes, _are_paired(first, second))
-    row = _difference(first, second, (ours, theirs), classes)
+    row = _difference(first, second, value, (ours, theirs), classes)
     return {"difference": row, "probability of improvement": row | _cut(wins, SHARE)._asdict()}
 
 

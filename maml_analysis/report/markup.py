@@ -19,6 +19,7 @@ _LATEX = str.maketrans(
     }
 )
 _ESTIMATE = re.compile(r"-?[\d.]+( \[-?[\d.]+, -?[\d.]+\])?")
+_ROUNDING_ERROR = 1e-9
 
 
 def spelled(row: Any) -> str:
@@ -26,10 +27,11 @@ def spelled(row: Any) -> str:
     if np.isnan(row["value"]):
         return ""
     width = row["high"] - row["low"]
-    scale = width if width > 1e-9 else abs(row["value"]) / 10 or 10
+    size = abs(row["value"])
+    scale = width if width > _ROUNDING_ERROR else size / 10 if size > _ROUNDING_ERROR else 10
     digits = int(np.clip(1 - np.floor(np.log10(scale)), 0, 6))
     value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
-    return f"{value} [{low}, {high}]" if width > 1e-9 else value
+    return f"{value} [{low}, {high}]" if width > _ROUNDING_ERROR else value
 
 
 def _rows(cells: pd.DataFrame) -> list[list[str]]:

@@ -20,20 +20,29 @@ _RANGES: dict[str, Range] = {
     **dict.fromkeys(("kl", "minutes"), _SIZE),
     **dict.fromkeys(("gradient_share", "untrained_gradient_share", "cka_drift"), SHARE),
     **dict.fromkeys(("r2", "transfer_auc"), (-inf, 1)),
-    "rank_correlation": (-1, 1),
+    **dict.fromkeys(("rank_correlation", "success_gain"), (-1, 1)),
 }
 _MEANS_OF_THE_SCORE = ("learned", "auc", "auc_alone", "acc", "dr_accuracy", "dr_fwt")
+_CHANGES_OF_THE_SCORE = ("bwt", "fwt", "dr_bwt", "forgetting", "forgetting_all_rows")
 
 
 def range_of(row: pd.Series, column: str) -> Range:
     """The range of `column`. In a long table, the row's labels say what its `value` holds."""
-    if column != "value":
+    if column not in ("value", "lost"):
         return _RANGES.get(column, _ANY)
-    # A user's measure may have the name of one of ours, and a change of score has either sign.
-    if row.get("kind") == "custom" or "change" in row or "lost" in row:
+    # A user's measure may have the name of one of ours.
+    if row.get("kind") == "custom":
         return _ANY
     own = _RANGES.get(row.get("measure", row.get("score", "")), _ANY)
     metric = row.get("metric", "acc")
+    if metric in _CHANGES_OF_THE_SCORE or "change" in row or "lost" in row:
+        return range_of_difference(own)
     if metric == "dr_bwt_plus":
         return 0, own[1]
     return own if metric in _MEANS_OF_THE_SCORE else _RANGES.get(metric, _ANY)
+
+
+def range_of_difference(own: Range) -> Range:
+    """Of two values that each lie in `own`."""
+    low, high = own
+    return low - high, high - low
