@@ -1,7 +1,7 @@
 name: Continual World's ten tasks, by PPO
 families: [ml10]  # It gives the network its inputs. The sequence brings its own classes.
 methods: [untrained]
-seeds: 2
+seeds: 3
 analyses:
   continual: {sequence: cw10, sweep: {remedy: [none, ewc, packnet, rehearsal]}}
 figures:
