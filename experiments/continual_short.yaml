@@ -1,6 +1,7 @@
 name: Every remedy on four Meta-World classes, by PPO
 families: [ml10]  # It gives the network its inputs. The sequence brings its own classes.
 methods: [untrained]
+seeds: 3
 analyses:
   continual:
     sequence: short

@@ -54,7 +54,7 @@ def test_a_folder_reports_all_that_its_study_file_asks_for(study, tmp_path):
 def test_a_folder_has_one_revision_and_the_text_gives_it(study):
     manifest, text = StudyFolder(RESULTS / study).manifest, (RESULTS / "README.md").read_text()
     records = manifest["runs"] + manifest["analyses"]
-    (revision,) = {each.get("versions", {}).get(LEARNING_CODE, "not recorded") for each in records}
+    (revision,) = {each["versions"][LEARNING_CODE] for each in records}
     (row,) = re.findall(rf"^\| `{study}` \|.*", text, re.MULTILINE)
     assert revision in row
 
