@@ -27,11 +27,13 @@ def spelled(row: Any) -> str:
     if np.isnan(row["value"]):
         return ""
     width = row["high"] - row["low"]
-    size = abs(row["value"])
-    scale = width if width > _ROUNDING_ERROR else size / 10 if size > _ROUNDING_ERROR else 10
+    has_spread = width > _ROUNDING_ERROR
+    if not has_spread and abs(row["value"]) <= _ROUNDING_ERROR:
+        return "0"
+    scale = width if has_spread else abs(row["value"]) / 10
     digits = int(np.clip(1 - np.floor(np.log10(scale)), 0, 6))
     value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
-    return f"{value} [{low}, {high}]" if width > _ROUNDING_ERROR else value
+    return f"{value} [{low}, {high}]" if has_spread else value
 
 
 def _rows(cells: pd.DataFrame) -> list[list[str]]:
