@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .venv-parity/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint parity bench figures stub docs tutorial wheel-check
+.PHONY: install demo test test-all lint parity bench figures stub docs tutorial wheel-check
 
 install: .venv/installed
 
@@ -11,7 +11,10 @@ demo: install
 	$(BIN)/maml-analysis study demo --out runs/demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-all: test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.parameters import on_device
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 
 def rows() -> Iterator[Row]:

@@ -20,7 +20,7 @@ from maml_analysis.learning import loop
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 from tests.builders import ROOT
 
 RELEASE = "7d46027"

@@ -14,7 +14,7 @@ from maml_analysis.learning.collection import collect
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.run import open_run, state_of
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 from tests.builders import ROOT, flags
 
 TRAINED = ROOT / "results/ml10/runs/ml10/multitask-ppo/seed1"

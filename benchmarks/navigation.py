@@ -8,7 +8,7 @@ from maml_analysis.learning.collection import collect
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 from tests import plain_autograd
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from benchmarks.bare_arm import bare_seconds
 from benchmarks.measuring import ML10, Row, alternating, learner, seconds
-from maml_analysis.envs.family import Simulation
+from maml_analysis.envs.episodes import Simulation
 from maml_analysis.envs.locomotion.robots import physics_stages
 from maml_analysis.envs.metaworld.fast import goal_of
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 from tests.stock_metaworld import expert_action
 
 _EPISODES = 10

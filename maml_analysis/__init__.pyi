@@ -10,19 +10,19 @@ from maml_analysis.learning.module import PolicyModule
 from maml_analysis.store.run import RunFolder
 from maml_analysis.api.runs import Run as Run
 from maml_analysis.api.runs import load_run as load_run
-from maml_analysis.envs.family import Task as Task
 from maml_analysis.envs.registry import make_family as make_family
+from maml_analysis.envs.tasks import Task as Task
 from maml_analysis.errors import InputError as InputError
-from maml_analysis.instruments.modules.attributing import attribute_modules as attribute_modules
-from maml_analysis.instruments.modules.comparing import compare_modules as compare_modules
+from maml_analysis.figures.module_figure import heat_map as heat_map
 from maml_analysis.learning.baselines import Baseline as Baseline
 from maml_analysis.learning.inner import InnerStep as InnerStep
-from maml_analysis.learning.outer import OuterStep as OuterStep
+from maml_analysis.learning.outer_step import OuterStep as OuterStep
 from maml_analysis.learning.remedies.remedy import Remedy as Remedy
 from maml_analysis.measures.catalogue import compare as compare
 from maml_analysis.measures.continual import continual_metrics as continual_metrics
-from maml_analysis.report.estimation import estimate as estimate
-from maml_analysis.report.module_figure import heat_map as heat_map
+from maml_analysis.models.attributing import attribute_modules as attribute_modules
+from maml_analysis.models.comparing import compare_modules as compare_modules
+from maml_analysis.statistics.estimation import estimate as estimate
 from maml_analysis.study.results import Study as Study
 from maml_analysis.study.results import load_study as load_study
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.abilities import RelativeInputs
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.advantages import Advantages
@@ -24,7 +25,8 @@ from maml_analysis.learning.networks.convolutional import ConvolutionalNetwork
 from maml_analysis.learning.networks.inputs import Inputs
 from maml_analysis.learning.networks.network import Network
 from maml_analysis.learning.networks.perceptron import Perceptron
-from maml_analysis.learning.outer import OuterStep, PpoOuterStep, TrpoOuterStep, VpgOuterStep
+from maml_analysis.learning.outer import PpoOuterStep, TrpoOuterStep, VpgOuterStep
+from maml_analysis.learning.outer_step import OuterStep
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.phases import Phase
 from maml_analysis.learning.policy import ActionMap, Policy
@@ -62,7 +64,11 @@ def _part(key: str, base: type[Kind], config: TrainConfig, **facts: Any) -> Kind
 
 def make_policy(config: TrainConfig, family: Family) -> Policy:
     shape, image = family.observation_shape, family.image
-    features = family.relative_features() if config.inputs == "relative" else None
+    features = None
+    if config.inputs == "relative":
+        if not isinstance(family, RelativeInputs):
+            raise InputError(f"inputs = 'relative' is for Meta-World, not for {family.name}")
+        features = family.relative_features()
     inputs = build(Inputs, config, observation_shape=shape, image=image, features=features)
     for name in ("input_offset", "input_scale"):
         if (count := len(getattr(config, name))) > inputs.size:

@@ -27,8 +27,8 @@ from maml_analysis.learning.parameters import Params, flatten, of_tasks, select
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.measures.catalogue import compare, look_up
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
 from maml_analysis.workers.isolation import isolated
+from maml_analysis.workers.pool import Workers
 
 __all__ = [
     "check_environment",

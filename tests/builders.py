@@ -10,7 +10,7 @@ from maml_analysis.assembly import make_method
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.sampling import group_tasks
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

@@ -8,11 +8,11 @@ from contextlib import suppress
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.analyses.continual import setup
 from maml_analysis.api import request
 from maml_analysis.cli.arguments import parse
 from maml_analysis.config import resolve
-from maml_analysis.instruments.subject import Subject
+from maml_analysis.instruments.analysed_run import AnalysedRun
+from maml_analysis.sequences import setup
 from maml_analysis.study import variants
 from maml_analysis.workers import pool
 from tests.builders import ROOT
@@ -32,9 +32,11 @@ def small(monkeypatch, tmp_path, no_figures):
         count = min(config.num_iterations, 2)
         return config.model_copy(update=SMALL | {"num_iterations": count, "pretrain_iterations": 0})
 
-    draw = Subject.requested_tasks
+    draw = AnalysedRun.requested_tasks
     monkeypatch.setattr(request, "resolve", shrunk)
-    monkeypatch.setattr(Subject, "requested_tasks", lambda self, default: draw(self, default)[:5])
+    monkeypatch.setattr(
+        AnalysedRun, "requested_tasks", lambda self, default: draw(self, default)[:5]
+    )
     monkeypatch.setattr(variants, "_seeds", lambda *_: (0,))
     monkeypatch.setattr(pool.loky, "cpu_count", lambda: 1)
     monkeypatch.setattr(setup, "_USUAL_STEPS", 60)
@@ -56,6 +58,7 @@ def commands_in(block):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.slow
 def test_a_pages_commands_and_code_run(page, small, command, tmp_path):
     text, names = page.read_text(), {}
     for name in ("runs/nav", "runs/x"):  # A page may take a run as given.

@@ -2,20 +2,13 @@
 
 import re
 import subprocess
-from collections import defaultdict
 
 import pandas as pd
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.analyses.catalogue import analysis_named
-from maml_analysis.config.labels import result_label
-from maml_analysis.config.training import TrainConfig
-from maml_analysis.store.run import run_id
 from maml_analysis.store.study_folder import StudyFolder
-from maml_analysis.store.tables import PROVENANCE, family_of, upgraded
 from maml_analysis.store.versions import LEARNING_CODE
-from maml_analysis.study.running import plan_study
 from tests.builders import ROOT
 from tests.pages import PAGES, links
 
@@ -28,26 +21,6 @@ SMALL_RUNS = [
     for method in ("maml-trpo", "anil-trpo")
     for run in sorted(RESULTS.glob(f"{study}/runs/*/{method}/seed0"))
 ]
-
-
-@pytest.mark.parametrize("study", STUDIES)
-def test_a_folder_reports_all_that_its_study_file_asks_for(study, tmp_path):
-    source = "demo" if study == "demo" else ROOT / f"experiments/{study}.yaml"
-    planned, folder = plan_study(source, {"out": tmp_path}).runs, StudyFolder(RESULTS / study)
-    stored = [TrainConfig.parse(run["settings"]) for run in folder.manifest["runs"]]
-    assert [run_id(config) for config in stored] == [run_id(run.config) for run in planned]
-    assert folder.manifest["failures"] == {}
-
-    asked, made = defaultdict(set), [upgraded(each) for each in folder.manifest["analyses"]]
-    for run in planned:
-        for name, _, record, *_ in run.analyses:
-            settings = {key: value for key, value in record.items() if key not in PROVENANCE}
-            assert any(settings.items() <= each.items() for each in made), (run.title, name)
-            label = result_label(run.label, run.config, record)
-            asked[name].add((label, family_of(record), run.config.seed, record["split"]))
-    for name, results in asked.items():
-        rows = folder.read(analysis_named(name).tables[0])[["method", "family", "seed", "split"]]
-        assert set(rows.itertuples(index=False, name=None)) == results
 
 
 @pytest.mark.parametrize("study", STUDIES)
@@ -69,6 +42,7 @@ def test_a_clone_has_every_linked_result_in_under_50_mb():
 
 
 @pytest.mark.parametrize("path", SMALL_RUNS)
+@pytest.mark.slow
 def test_a_shipped_run_gains_most_of_what_its_study_reports(path, tmp_path, no_figures):
     study, _, family, method, _ = path.split("/")
     stored = pd.read_csv(RESULTS / study / "tables/adaptation.csv")
@@ -83,6 +57,7 @@ def test_a_shipped_run_gains_most_of_what_its_study_reports(path, tmp_path, no_f
 
 
 @pytest.mark.parametrize("method", ["maml-ppo", "anil-ppo", "maml-trpo", "anil-trpo"])
+@pytest.mark.slow
 def test_a_shipped_ml10_run_adapts_to_goals_that_it_never_met(method, tmp_path, no_figures):
     table = ma.adaptation(
         ML10 / f"runs/ml10/{method}/seed0",

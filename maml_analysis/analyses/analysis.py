@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.config.analyses import AnalysisSettings
-    from maml_analysis.instruments.subject import Subject, Tables
-    from maml_analysis.report import Answer, Canvas, Namer, Summary
-    from maml_analysis.workers import Workers
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
+    from maml_analysis.report import Answer, Namer, Summary
+    from maml_analysis.workers.pool import Workers
 
 Record = Mapping[str, Any]
 """An analysis's settings, as stored beside its tables."""
@@ -95,9 +96,9 @@ class Analysis:
     settings: type[AnalysisSettings]
     tables: tuple[str, ...]
     """All that it may store. The first is the one that its function returns."""
-    plan: Callable[[Subject[Any]], Work]
+    plan: Callable[[AnalysedRun[Any]], Work]
     """Refuses whatever can be refused without an episode, and counts the work."""
-    compute: Callable[[Subject[Any], Workers], Tables]
+    compute: Callable[[AnalysedRun[Any], Workers], Tables]
     lines: Callable[[Tables], Iterator[str]]
     """What the command prints about one run."""
     figures: Mapping[str, Drawing] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from maml_analysis import instruments, report
+from maml_analysis import figures, instruments, report, statistics
 from maml_analysis.analyses.analysis import (
     Analysis,
     Drawing,
@@ -19,17 +19,18 @@ from maml_analysis.analyses.analysis import (
 )
 from maml_analysis.config.analyses import LayerSettings, Measures, OwnCode
 from maml_analysis.config.base import Index, Location
+from maml_analysis.measures.catalogue import chosen_measures
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.instruments.subject import Row, Snapshot, Subject, Tables
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Snapshot, Tables
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.policy import Policy
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Canvas
-    from maml_analysis.workers import Workers
+    from maml_analysis.workers.pool import Workers
 
 
 class BetweenRunsSettings(LayerSettings):
@@ -59,16 +60,16 @@ class BetweenRunsSettings(LayerSettings):
         return self
 
 
-def plan(subject: Subject[BetweenRunsSettings]) -> Work:
-    settings, other = subject.settings, _other(subject)
+def plan(analysed: AnalysedRun[BetweenRunsSettings]) -> Work:
+    settings, other = analysed.settings, _other(analysed)
     (
-        instruments.chosen_layers(subject),
-        instruments.chosen_measures(settings.measures, settings.n_states),
+        instruments.chosen_layers(analysed),
+        chosen_measures(settings.measures, settings.n_states),
     )
     of_adapting = "adapt_steps", "adapt_batch_size", "step_scale", "halve_rate"
     settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
-    subject.other_policy(other, settings.other_network)
-    tasks = len(subject.draw_tasks())
+    analysed.other_policy(other, settings.other_network)
+    tasks = len(analysed.draw_tasks())
     inputs = {
         "other_checkpoint": other.iteration,
         "other_parameters": other.digest,
@@ -76,43 +77,43 @@ def plan(subject: Subject[BetweenRunsSettings]) -> Work:
     return Work(tasks, tasks * 2 * settings.eval_episodes, inputs)
 
 
-def _other(subject: Subject[BetweenRunsSettings]) -> Snapshot:
-    return subject.snapshots(
-        subject.settings.other or subject.run, subject.settings.other_checkpoint
+def _other(analysed: AnalysedRun[BetweenRunsSettings]) -> Snapshot:
+    return analysed.snapshots(
+        analysed.settings.other or analysed.run, analysed.settings.other_checkpoint
     )
 
 
-def compute(subject: Subject[BetweenRunsSettings], workers: Workers) -> Tables:
-    other = _other(subject)
-    policy = subject.other_policy(other, subject.settings.other_network)
+def compute(analysed: AnalysedRun[BetweenRunsSettings], workers: Workers) -> Tables:
+    other = _other(analysed)
+    policy = analysed.other_policy(other, analysed.settings.other_network)
     job = partial(_job, policy=policy, params=other.params)
-    table = subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
+    table = analysed.table(analysed.for_each_group(job, analysed.draw_tasks(), workers))
     name = other.run.path.resolve().name
     return {"between_runs": table.assign(other=name, other_checkpoint=other.iteration)}
 
 
 def _job(
-    subject: Subject[BetweenRunsSettings], group: TaskGroup, policy: Policy, params: Params
+    analysed: AnalysedRun[BetweenRunsSettings], group: TaskGroup, policy: Policy, params: Params
 ) -> list[Row]:
     measures, other_group = (
-        instruments.chosen_measures(subject.settings.measures),
+        chosen_measures(analysed.settings.measures),
         replace(group, method=replace(group.method, policy=policy)),
     )
-    ours, theirs = group.start(subject.params), other_group.start(params)
-    sources = subject.score(group, ours), subject.score(other_group, theirs)
+    ours, theirs = group.start(analysed.params), other_group.start(params)
+    sources = analysed.score(group, ours), analysed.score(other_group, theirs)
     networks = {"other": theirs, "random_network": instruments.unrelated_network(other_group)}
     rows = []
     for task, rng in enumerate(group.generators("states")):
         states = instruments.ProbeStates.draw(
-            instruments.visited(task, *sources), subject.settings.n_states, rng
+            instruments.visited(task, *sources), analysed.settings.n_states, rng
         )
-        own = states.layers(subject.policy, ours, task)
+        own = states.layers(analysed.policy, ours, task)
         for condition, network in networks.items():
             labels = instruments.task_rows(group, {}, condition=condition)[task]
             rows += [
                 labels | {"layer": name, "other_layer": other_name} | row
                 for other_name, other in states.layers(policy, network, task).items()
-                for name in instruments.chosen_layers(subject)
+                for name in instruments.chosen_layers(analysed)
                 for row in instruments.measured(measures, own[name], other, name == other_name)
             ]
     return rows
@@ -124,13 +125,13 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
         canvas.panels(2 * pairs.ngroups, 2 if pairs.ngroups < 3 else 4, 2.0, sharey="row")
     )
     for (method, measure), own in pairs:
-        summary = report.estimates(own, ["condition", "layer", "other_layer"], "value")
+        summary = statistics.estimates(own, ["condition", "layer", "other_layer"], "value")
         limits = (min(0.0, summary["value"].min()), max(1.0, summary["value"].max()))
         run = f"{own['other'].iloc[0]}, " if own["other"].nunique() == 1 else ""
         other = f"{run}iteration {own['other_checkpoint'].iloc[0]}"
         for condition, name in (("other", other), ("random_network", "a random network")):
             panel, rows = next(panels), summary[summary["condition"] == condition]
-            report.layer_against_layer(panel, canvas, own[own["condition"] == condition], limits)
+            figures.layer_against_layer(panel, canvas, own[own["condition"] == condition], limits)
             # The longer arm, since the other may be cut at the measure's range.
             arms = np.maximum(rows["high"] - rows["value"], rows["value"] - rows["low"])
             spread = f"\n(each within ± {arms.max():.2f})" if arms.notna().any() else ""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from maml_analysis import instruments, report
+from maml_analysis import figures, instruments, report, statistics
 from maml_analysis.analyses.analysis import (
     Analysis,
     Drawing,
@@ -21,15 +21,17 @@ from maml_analysis.analyses.analysis import (
 from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.config.base import Count, Positive, Several
 from maml_analysis.errors import InputError
+from maml_analysis.measures.catalogue import chosen_measures
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.instruments.subject import Row, Subject, Tables
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Answer, Canvas, Namer, Summary
-    from maml_analysis.workers import Workers
+    from maml_analysis.report import Answer, Namer, Summary
+    from maml_analysis.workers.pool import Workers
 
 
 class GroundingSettings(LayerSettings):
@@ -54,41 +56,41 @@ _BEHAVIOURS = {"kl": "KL of the actions", "return_change": "change in return"}
 _SAME_SIZE = {False: "all step sizes", True: "one step size"}
 
 
-def _iterations(subject: Subject[GroundingSettings]) -> list[int]:
-    saved = [each for each in subject.checkpoints if each <= subject.checkpoint]
-    places = np.linspace(len(saved) - 1, 0, subject.settings.n_checkpoints, endpoint=False)
+def _iterations(analysed: AnalysedRun[GroundingSettings]) -> list[int]:
+    saved = [each for each in analysed.checkpoints if each <= analysed.checkpoint]
+    places = np.linspace(len(saved) - 1, 0, analysed.settings.n_checkpoints, endpoint=False)
     return sorted({saved[round(place)] for place in places})
 
 
-def plan(subject: Subject[GroundingSettings]) -> Work:
-    settings, tasks = subject.settings, len(subject.draw_tasks(10))
-    instruments.chosen_layers(subject)
-    for measure in instruments.chosen_measures(settings.measures, settings.n_states):
+def plan(analysed: AnalysedRun[GroundingSettings]) -> Work:
+    settings, tasks = analysed.settings, len(analysed.draw_tasks(10))
+    instruments.chosen_layers(analysed)
+    for measure in chosen_measures(settings.measures, settings.n_states):
         if measure.kind == "statistic":
             raise InputError(f"{measure.name} is no similarity or distance, and so ranks no change")
     settings.warn_if_given(["adapt_steps", "step_scale", "halve_rate"], "grounding: see --scales")
-    each = subject.episodes_per_step + (len(settings.scales) + 1) * settings.eval_episodes
-    return Work(tasks, tasks * len(_iterations(subject)) * each)
+    each = analysed.episodes_per_step + (len(settings.scales) + 1) * settings.eval_episodes
+    return Work(tasks, tasks * len(_iterations(analysed)) * each)
 
 
-def compute(subject: Subject[GroundingSettings], workers: Workers) -> Tables:
-    table = subject.table(subject.for_each_group(_job, subject.draw_tasks(10), workers))
+def compute(analysed: AnalysedRun[GroundingSettings], workers: Workers) -> Tables:
+    table = analysed.table(analysed.for_each_group(_job, analysed.draw_tasks(10), workers))
     return {"grounding": table.assign(checkpoint=table["iteration"])}
 
 
-def _job(subject: Subject[GroundingSettings], group: TaskGroup) -> list[Row]:
+def _job(analysed: AnalysedRun[GroundingSettings], group: TaskGroup) -> list[Row]:
     """One row for each step, with a column for each measure: how much its layers changed."""
-    policy, settings, rows = subject.policy, subject.settings, []
+    policy, settings, rows = analysed.policy, analysed.settings, []
     measures, layers = (
-        instruments.chosen_measures(settings.measures),
-        instruments.chosen_layers(subject),
+        chosen_measures(settings.measures),
+        instruments.chosen_layers(analysed),
     )
-    for iteration in _iterations(subject):
-        start = group.start(subject.params_at(iteration))
-        batch, before = subject.explore(group, start, 0), subject.score(group, start)
-        steps = {k: subject.method.adapt(start, batch, step_scale=k) for k in settings.scales}
+    for iteration in _iterations(analysed):
+        start = group.start(analysed.params_at(iteration))
+        batch, before = analysed.explore(group, start, 0), analysed.score(group, start)
+        steps = {k: analysed.method.adapt(start, batch, step_scale=k) for k in settings.scales}
         gains = {
-            k: subject.score(group, p).mean_return() - before.mean_return()
+            k: analysed.score(group, p).mean_return() - before.mean_return()
             for k, p in steps.items()
         }
         for task, rng in enumerate(group.generators("states")):
@@ -116,15 +118,15 @@ def _job(subject: Subject[GroundingSettings], group: TaskGroup) -> list[Row]:
 
 
 def correlations(table: pd.DataFrame) -> pd.DataFrame:
-    """Spearman's, for each task, over seeds, checkpoints and step sizes; and at one step size.
+    """Spearman's, for each seed and task, over checkpoints and step sizes; and at one step size.
 
-    A step's change is the mean over its layers. Seeds are pooled, so intervals are over tasks.
+    A step's change is the mean over its layers.
     """
     import pandas as pd
 
     changes = [name for name in table if name.startswith("change_")]
-    task, columns = ["method", "task", "task_class"], [*changes, *_BEHAVIOURS]
-    steps = table.groupby([*task, "seed", "iteration", "scale"], sort=False)[columns].mean()
+    task, columns = ["method", "seed", "task", "task_class"], [*changes, *_BEHAVIOURS]
+    steps = table.groupby([*task, "iteration", "scale"], sort=False)[columns].mean()
     parts = []
     for is_same_size, words in _SAME_SIZE.items():
         groups = steps.groupby([*task, "scale"] if is_same_size else task, sort=False)
@@ -134,30 +136,24 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
             [*task, "measure"], list(_BEHAVIOURS), "behaviour", "rank_correlation"
         )
         parts.append(long.assign(over=words, measure=long["measure"].str.removeprefix("change_")))
-    return pd.concat(parts, ignore_index=True).assign(seed=0).dropna(subset="rank_correlation")
+    return pd.concat(parts, ignore_index=True).dropna(subset="rank_correlation")
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     if (found := correlations(table)).empty:
         return None
-    order = list(report.ranked(found, "measure", "rank_correlation"))
-    behaviours = report.by(found, "behaviour")
+    order = list(statistics.ranked(found, "measure", "rank_correlation"))
+    behaviours = statistics.by(found, "behaviour")
     panels = canvas.panels(len(behaviours), 2, 2.4, sharey=True)
     for panel, (behaviour, rows) in zip(panels, behaviours.items(), strict=True):
         is_same_size = rows["over"] == _SAME_SIZE[True]
-        report.dots(panel, canvas, rows, "measure", "rank_correlation", is_same_size, order)
-        report.zero_line(panel)
+        figures.dots(panel, canvas, rows, "measure", "rank_correlation", is_same_size, order)
+        figures.zero_line(panel)
         panel.set_title(f"with the {_BEHAVIOURS[behaviour]}")
-    report.key(panel, "at one step size", marker="o", markerfacecolor="white")
+    figures.key(panel, "at one step size", marker="o", markerfacecolor="white")
     canvas.label_edges(y="rank correlation")
     return canvas.finish(
-        _with_seeds(report.estimates(found, ["method"], "rank_correlation"), table)
-    )
-
-
-def _with_seeds(estimates: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    return estimates.assign(
-        seeds=estimates["method"].map(table.groupby("method")["seed"].nunique())
+        statistics.estimates(found, ["method"], "rank_correlation"), seeds_shown=True
     )
 
 
@@ -169,7 +165,7 @@ def _lines(tables: Tables) -> Iterator[str]:
         yield f"Rank correlation with the {_BEHAVIOURS[behaviour]}, at {over}:"
         spelt = report.spelled_by(rows, "measure", "rank_correlation")
         yield from (
-            f"  {k}: {spelt[k]}" for k in report.ranked(rows, "measure", "rank_correlation")
+            f"  {k}: {spelt[k]}" for k in statistics.ranked(rows, "measure", "rank_correlation")
         )
 
 
@@ -177,7 +173,7 @@ def _summarise(table: pd.DataFrame) -> Summary | None:
     if (found := correlations(table)).empty:
         return None
     keys = ["method", "over", "measure", "behaviour"]
-    numbers = _with_seeds(report.estimates(found, keys, "rank_correlation"), table)
+    numbers = statistics.estimates(found, keys, "rank_correlation")
     return report.laid_out(
         "Rank correlation of each measure's change with behaviour.", numbers, keys
     )
@@ -191,7 +187,7 @@ def _which_measure(tables: Tables, name: Namer) -> Answer | None:
     ]
 
     def answer(rows: pd.DataFrame) -> Answer:
-        measures = report.ranked(rows, "measure", "rank_correlation")
+        measures = statistics.ranked(rows, "measure", "rank_correlation")
         spelt = {
             k: f"{name(k)}, at {report.effect(v, 'rank_correlation')}" for k, v in measures.items()
         }
@@ -201,7 +197,6 @@ def _which_measure(tables: Tables, name: Namer) -> Answer | None:
         return report.Answer(
             text
             + (f"; against {spelt['cka_linear']}." if "cka_linear" in spelt.keys() - best else "."),
-            ["the seeds are pooled into each task's correlation, so the intervals are over tasks"],
         )
 
     return report.each_method(found, name, answer) if len(found) else None

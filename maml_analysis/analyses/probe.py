@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from maml_analysis import instruments, report
+from maml_analysis import figures, instruments, report
 from maml_analysis.analyses.analysis import (
     Analysis,
     Drawing,
@@ -29,12 +29,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.envs.family import Task
+    from maml_analysis.envs.tasks import Task
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
     from maml_analysis.instruments.layers import ProbeStates
-    from maml_analysis.instruments.subject import Subject, Tables
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Canvas, Summary
-    from maml_analysis.workers import Workers
+    from maml_analysis.report import Summary
+    from maml_analysis.workers.pool import Workers
 
 
 class ProbeSettings(LayerSettings):
@@ -52,24 +53,24 @@ _FOLDS = 5
 _PENALTIES = np.logspace(-4, 4, 9)
 
 
-def plan(subject: Subject[ProbeSettings]) -> Work:
-    tasks = _tasks(subject)
+def plan(analysed: AnalysedRun[ProbeSettings]) -> Work:
+    tasks = _tasks(analysed)
     if len(tasks) < _FOLDS:
         raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
-    instruments.chosen_layers(subject), _targets(subject, tasks)
-    shared = len({task.name for task in tasks}) * subject.settings.eval_episodes
-    return Work(len(tasks), len(tasks) * subject.episodes_to_adapt + shared)
+    instruments.chosen_layers(analysed), _targets(analysed, tasks)
+    shared = len({task.name for task in tasks}) * analysed.settings.eval_episodes
+    return Work(len(tasks), len(tasks) * analysed.episodes_to_adapt + shared)
 
 
-def _tasks(subject: Subject[ProbeSettings]) -> list[Task]:
-    return subject.draw_tasks(100, fewest_per_class=3)
+def _tasks(analysed: AnalysedRun[ProbeSettings]) -> list[Task]:
+    return analysed.draw_tasks(100, fewest_per_class=3)
 
 
-def compute(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
-    layers, tasks = instruments.chosen_layers(subject), _tasks(subject)
-    targets = _targets(subject, tasks)
-    job = partial(_features, states=_shared_states(subject, tasks))
-    parts = subject.for_each_group(job, tasks, workers)
+def compute(analysed: AnalysedRun[ProbeSettings], workers: Workers) -> Tables:
+    layers, tasks = instruments.chosen_layers(analysed), _tasks(analysed)
+    targets = _targets(analysed, tasks)
+    job = partial(_features, states=_shared_states(analysed, tasks))
+    parts = analysed.for_each_group(job, tasks, workers)
     rows = []
     for layer in layers:
         for condition in ("adapted", "shuffled"):
@@ -80,18 +81,18 @@ def compute(subject: Subject[ProbeSettings], workers: Workers) -> Tables:
                 | {"value": value}
                 for index, value in enumerate(held_out_scores(features, targets))
             ]
-    return {"probe": subject.table([rows])}
+    return {"probe": analysed.table([rows])}
 
 
-def _targets(subject: Subject[ProbeSettings], tasks: list[Task]) -> np.ndarray:
+def _targets(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> np.ndarray:
     """Class names [task], or the parameters that vary [task, :]."""
     names = np.array([task.name for task in tasks])
     several = len(set(names)) > 1
-    if (subject.settings.target or ("class" if several else "params")) == "class":
+    if (analysed.settings.target or ("class" if several else "params")) == "class":
         if not several or np.unique(names, return_counts=True)[1].min() < 2:
             raise InputError("predicting the class needs two classes, and two tasks of each")
         return names
-    vectors = [subject.family.task_vector(task) for task in tasks]
+    vectors = [analysed.family.task_vector(task) for task in tasks]
     if len({len(vector) for vector in vectors}) > 1:
         raise InputError("these tasks' parameters differ in length: name one class with --classes")
     params = np.stack(vectors)
@@ -100,29 +101,29 @@ def _targets(subject: Subject[ProbeSettings], tasks: list[Task]) -> np.ndarray:
     return params[:, np.ptp(params, axis=0) > 0]
 
 
-def _shared_states(subject: Subject[ProbeSettings], tasks: list[Task]) -> ProbeStates:
+def _shared_states(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> ProbeStates:
     """States of the unadapted policy, in one task of each class."""
     states = []
-    for group in subject.groups(list({task.name: task for task in tasks}.values()), "probe"):
-        episodes = subject.score(group, group.start(subject.params))
+    for group in analysed.groups(list({task.name: task for task in tasks}.values()), "probe"):
+        episodes = analysed.score(group, group.start(analysed.params))
         states += [instruments.visited(task, episodes) for task in range(len(group.tasks))]
-    rng = generator(subject.settings.seed, "states")
-    return instruments.ProbeStates.draw(np.concatenate(states), subject.settings.n_states, rng)
+    rng = generator(analysed.settings.seed, "states")
+    return instruments.ProbeStates.draw(np.concatenate(states), analysed.settings.n_states, rng)
 
 
 def _features(
-    subject: Subject[ProbeSettings], group: TaskGroup, states: ProbeStates
+    analysed: AnalysedRun[ProbeSettings], group: TaskGroup, states: ProbeStates
 ) -> dict[tuple[str, str], np.ndarray]:
-    start = group.start(subject.params)
-    steps = list(subject.adapting(group, start))
+    start = group.start(analysed.params)
+    steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
     shuffled = instruments.shuffled_total(
         group, path, instruments.shuffled_path(group, start, steps), len(steps)
     )
     features = {}
     for condition, params in (("adapted", path[-1]), ("shuffled", shuffled)):
-        each = [states.layers(subject.policy, params, task) for task in range(len(group.tasks))]
-        for layer in instruments.chosen_layers(subject):
+        each = [states.layers(analysed.policy, params, task) for task in range(len(group.tasks))]
+        for layer in instruments.chosen_layers(analysed):
             features[condition, layer] = np.stack([one[layer].values.ravel() for one in each])
     return features
 
@@ -146,8 +147,8 @@ def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     (panel,) = canvas.panels(1)
-    summary = report.dots(panel, canvas, table, "layer", "value", table["condition"] != "adapted")
-    report.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
+    summary = figures.dots(panel, canvas, table, "layer", "value", table["condition"] != "adapted")
+    figures.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
     score = "R² of the task" if table["measure"].iloc[0] == "r2" else "class accuracy"
     panel.set_ylabel(f"held-out {score}")
     return canvas.finish(summary, seeds_shown=True)

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from maml_analysis import report
+from maml_analysis import figures
 from maml_analysis.analyses.analysis import Drawing
 from maml_analysis.config.analyses import RenderSettings
 from maml_analysis.envs.camera import Camera
-from maml_analysis.envs.family import Simulation
-from maml_analysis.instruments.subject import Subject
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.figures import Canvas
+from maml_analysis.instruments.analysed_run import AnalysedRun
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.report import Canvas
 
 _FRAMES_PER_SECOND = 20
 
@@ -27,44 +27,46 @@ class Clip(NamedTuple):
 
 
 def _before_and_after(
-    subject: Subject[RenderSettings], default_tasks: int
+    analysed: AnalysedRun[RenderSettings], default_tasks: int
 ) -> list[tuple[TaskGroup, dict[str, Params]]]:
-    pairs, tasks = [], subject.draw_tasks()
-    is_counted = subject.settings.n_tasks or subject.settings.goals_per_class
+    pairs, tasks = [], analysed.draw_tasks()
+    is_counted = analysed.settings.n_tasks or analysed.settings.goals_per_class
     for number, task in enumerate(tasks if is_counted else tasks[:default_tasks]):
-        (group,) = subject.groups([task], f"render {number}")
-        start = group.start(subject.params)
-        pairs.append((group, {"before": start, "after": subject.adapted(group, start)}))
+        (group,) = analysed.groups([task], f"render {number}")
+        start = group.start(analysed.params)
+        pairs.append((group, {"before": start, "after": analysed.adapted(group, start)}))
     return pairs
 
 
-def paths(subject: Subject[RenderSettings]) -> pd.DataFrame:
+def paths(analysed: AnalysedRun[RenderSettings]) -> pd.DataFrame:
     """Navigation's episodes, one row a step."""
-    subject.settings.warn_if_given(["format", "size"], "navigation's figure")
+    analysed.settings.warn_if_given(["format", "size"], "navigation's figure")
     parts = []
-    for task, (group, policies) in enumerate(_before_and_after(subject, 4)):
+    for task, (group, policies) in enumerate(_before_and_after(analysed, 4)):
         goal = dict(zip(("goal_x", "goal_y"), group.tasks[0].params, strict=True))
         for when, params in policies.items():
-            episodes = subject.score(group, params)
+            episodes = analysed.score(group, params)
             (episode, time), points = (
                 episodes.mask[0].nonzero(),
                 episodes.observations[episodes.mask],
             )
             steps = {"episode": episode, "time": time, "x": points[:, 0], "y": points[:, 1]}
             parts.append(pd.DataFrame({"task": task, "when": when} | steps | goal))
-    return pd.concat(parts).assign(split=subject.split, checkpoint=subject.checkpoint)
+    return pd.concat(parts).assign(split=analysed.split, checkpoint=analysed.checkpoint)
 
 
-def clips(subject: Subject[RenderSettings]) -> list[list[Clip]]:
+def clips(analysed: AnalysedRun[RenderSettings]) -> list[list[Clip]]:
     """For each task, one episode before adapting and one after, under the same noise."""
-    subject.settings.warn_if_given(["eval_episodes"], "a video, which shows one episode")
+    analysed.settings.warn_if_given(["eval_episodes"], "a video, which shows one episode")
     return [
-        [_film(subject, group, params, when) for when, params in policies.items()]
-        for group, policies in _before_and_after(subject, 1)
+        [_film(analysed, group, params, when) for when, params in policies.items()]
+        for group, policies in _before_and_after(analysed, 1)
     ]
 
 
-def _film(subject: Subject[RenderSettings], group: TaskGroup, params: Params, when: str) -> Clip:
+def _film(
+    analysed: AnalysedRun[RenderSettings], group: TaskGroup, params: Params, when: str
+) -> Clip:
     frames: list[np.ndarray] = []
     times: list[float] = []
 
@@ -74,8 +76,8 @@ def _film(subject: Subject[RenderSettings], group: TaskGroup, params: Params, wh
             times.append(world.time)
             frames.append(camera.picture(model, world))
 
-    mean_actions = subject.settings.actions == "mean"
-    with Camera(subject.settings.size) as camera:
+    mean_actions = analysed.settings.actions == "mean"
+    with Camera(analysed.settings.size) as camera:
         rollout = group.roll_out(params, 1, "score", mean_actions=mean_actions, watch=watch)
     success = rollout.episodes.success_rate().item()
     outcome = "" if math.isnan(success) else ", solved" if success else ", not solved"
@@ -88,7 +90,7 @@ def _draw_paths(paths: pd.DataFrame, canvas: Canvas) -> Figure:
     panels = canvas.panels(2, height=3.0)
     for panel, when in zip(panels, ("before", "after"), strict=True):
         for number, (_, task) in enumerate(paths[paths["when"] == when].groupby("task")):
-            colour = report.PALETTE[number % len(report.PALETTE)]
+            colour = figures.PALETTE[number % len(figures.PALETTE)]
             for _, episode in task.groupby("episode"):
                 panel.plot(episode["x"], episode["y"], color=colour, alpha=0.35, linewidth=0.6)
             goal = task[["goal_x", "goal_y"]].iloc[0]
@@ -98,7 +100,7 @@ def _draw_paths(paths: pd.DataFrame, canvas: Canvas) -> Figure:
         panel.set(
             title=f"{when} adapting", xlabel="x", ylabel="y", xlim=limits, ylim=limits, aspect=1
         )
-    report.key(panel, "goal", marker="*", markersize=9, color="white", markeredgecolor="black")
+    figures.key(panel, "goal", marker="*", markersize=9, color="white", markeredgecolor="black")
     return canvas.finish()
 
 

@@ -6,23 +6,24 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from maml_analysis import instruments, report
+from maml_analysis import figures, instruments, report
 from maml_analysis.analyses.analysis import (
     Analysis,
     Drawing,
     Work,
 )
 from maml_analysis.config.analyses import LayerSettings, Measures
+from maml_analysis.measures.catalogue import chosen_measures
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.instruments.subject import Row, Subject, Tables
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.sampling import TaskGroup
     from maml_analysis.measures.representation import Representation
-    from maml_analysis.report import Canvas
-    from maml_analysis.workers import Workers
+    from maml_analysis.workers.pool import Workers
 
 
 class ThroughTrainingSettings(LayerSettings):
@@ -32,38 +33,41 @@ class ThroughTrainingSettings(LayerSettings):
     """Any of docs/measures.md."""
 
 
-def plan(subject: Subject[ThroughTrainingSettings]) -> Work:
-    settings, tasks = subject.settings, len(subject.draw_tasks())
+def plan(analysed: AnalysedRun[ThroughTrainingSettings]) -> Work:
+    settings, tasks = analysed.settings, len(analysed.draw_tasks())
     (
-        instruments.chosen_layers(subject),
-        instruments.chosen_measures(settings.measures, settings.n_states),
+        instruments.chosen_layers(analysed),
+        chosen_measures(settings.measures, settings.n_states),
     )
-    each = len(_iterations(subject)) * (subject.episodes_to_adapt + 2 * settings.eval_episodes)
+    each = len(_iterations(analysed)) * (analysed.episodes_to_adapt + 2 * settings.eval_episodes)
     return Work(tasks, tasks * (settings.eval_episodes + each))
 
 
-def _iterations(subject: Subject[ThroughTrainingSettings]) -> list[int]:
-    return [saved for saved in subject.checkpoints if saved <= subject.checkpoint]
+def _iterations(analysed: AnalysedRun[ThroughTrainingSettings]) -> list[int]:
+    return [saved for saved in analysed.checkpoints if saved <= analysed.checkpoint]
 
 
-def compute(subject: Subject[ThroughTrainingSettings], workers: Workers) -> Tables:
-    job = partial(_job, iterations=_iterations(subject))
+def compute(analysed: AnalysedRun[ThroughTrainingSettings], workers: Workers) -> Tables:
+    job = partial(_job, iterations=_iterations(analysed))
     similarity, gains = zip(
-        *subject.for_each_group(job, subject.draw_tasks(), workers), strict=True
+        *analysed.for_each_group(job, analysed.draw_tasks(), workers), strict=True
     )
-    tables = {"through_training": subject.table(similarity), "training_gain": subject.table(gains)}
+    tables = {
+        "through_training": analysed.table(similarity),
+        "training_gain": analysed.table(gains),
+    }
     # Here a row's checkpoint is the one it measures.
     return {name: table.assign(checkpoint=table["iteration"]) for name, table in tables.items()}
 
 
 def _job(
-    subject: Subject[ThroughTrainingSettings], group: TaskGroup, iterations: list[int]
+    analysed: AnalysedRun[ThroughTrainingSettings], group: TaskGroup, iterations: list[int]
 ) -> tuple[list[Row], list[Row]]:
-    policy, measures = subject.policy, instruments.chosen_measures(subject.settings.measures)
-    last = subject.score(group, group.start(subject.params))
+    policy, measures = analysed.policy, chosen_measures(analysed.settings.measures)
+    last = analysed.score(group, group.start(analysed.params))
     probes = [
         instruments.ProbeStates.draw(
-            instruments.visited(task, last), subject.settings.n_states, rng
+            instruments.visited(task, last), analysed.settings.n_states, rng
         )
         for task, rng in enumerate(group.generators("states"))
     ]
@@ -71,8 +75,8 @@ def _job(
     gains: list[Row] = []
     references: dict[str, list[dict[str, Representation]]] = {}
     for iteration in iterations:
-        start = group.start(subject.params_at(iteration))
-        before, after = (subject.score(group, p) for p in (start, subject.adapted(group, start)))
+        start = group.start(analysed.params_at(iteration))
+        before, after = (analysed.score(group, p) for p in (start, analysed.adapted(group, start)))
         scores = {
             "pre_return": before.mean_return(),
             "post_return": after.mean_return(),
@@ -88,7 +92,7 @@ def _job(
                 for task, labels in enumerate(
                     instruments.task_rows(group, {}, iteration=iteration, against=against)
                 )
-                for name in instruments.chosen_layers(subject)
+                for name in instruments.chosen_layers(analysed)
                 for row in instruments.measured(measures, then[task][name], now[task][name])
             ]
         references["previous"] = now
@@ -106,16 +110,16 @@ def _draw_layers(table: pd.DataFrame, canvas: Canvas) -> Figure:
         panel.set_title(canvas.name(layer) if number < layers else "")
         panel.set_ylabel("" if number % layers else canvas.name(measure))
         if rows["value"].isna().all():
-            report.say_undefined(panel, rows["reason"])
+            figures.say_undefined(panel, rows["reason"])
         else:
-            summaries.append(report.curves(panel, canvas, rows, "iteration", "value"))
+            summaries.append(figures.curves(panel, canvas, rows, "iteration", "value"))
     canvas.label_edges("training iteration")
     summary = summaries[0] if summaries else None
     return canvas.finish(summary, summary is not None and summary["is_marked"].any())
 
 
 def _draw_gain(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    return report.by_method(table, canvas, "iteration", "training iteration", report.GAINS)
+    return figures.by_method(table, canvas, "iteration", "training iteration", figures.GAINS)
 
 
 def _lines(tables: Tables) -> Iterator[str]:

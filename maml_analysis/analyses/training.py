@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maml_analysis import report
+from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import (
     Drawing,
     Tabulation,
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.report import Canvas, Summary
+    from maml_analysis.figures import Canvas
+    from maml_analysis.report import Summary
 
 
 _CURVE_POINTS = 60
@@ -30,20 +31,20 @@ def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     # Counted from the end: a short last window would turn noise into a final rise or fall.
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
-    labels = {f"post_{name}": f"{words}, training tasks" for name, words in report.SCORES.items()}
-    present, methods = report.filled(table, labels), report.by(table, "method")
-    panels, summary = report.method_curves(table, canvas, "steps", "million steps", labels)
-    is_apart = len(methods) > report.MOST_IN_A_PANEL
+    labels = {f"post_{name}": f"{words}, training tasks" for name, words in figures.SCORES.items()}
+    present, methods = statistics.filled(table, labels), statistics.by(table, "method")
+    panels, summary = figures.method_curves(table, canvas, "steps", "million steps", labels)
+    is_apart = len(methods) > figures.MOST_IN_A_PANEL
     for number, (method, rows) in enumerate(methods.items()):
         own = (
-            [(panels[number], report.main_score(table, labels))]
+            [(panels[number], figures.main_score(table, labels))]
             if is_apart
             else zip(panels, present, strict=True)
         )
         for panel, column in own:
             before = rows.groupby("steps")[column.replace("post", "pre")].mean()
             panel.plot(before.index, before, ":", color=canvas.colours[method], linewidth=0.9)
-    report.key(panels[0], "before adapting", linestyle=":")
+    figures.key(panels[0], "before adapting", linestyle=":")
     return canvas.finish(summary, summary["is_marked"].any())
 
 

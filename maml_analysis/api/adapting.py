@@ -3,13 +3,13 @@
 from typing import Any
 
 from maml_analysis.analyses.adaptation import AdaptationSettings
-from maml_analysis.analyses.continual.sequence import named_task
 from maml_analysis.api.analyses import RunLike
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.config.base import given_only
 from maml_analysis.errors import InputError
-from maml_analysis.instruments.subject import open_subject
+from maml_analysis.instruments.analysed_run import open_analysed
 from maml_analysis.learning.module import PolicyModule
+from maml_analysis.sequences.sequence import named_task
 from maml_analysis.store.run import open_run
 from maml_analysis.workers.isolation import isolated
 
@@ -30,9 +30,9 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
     if steps != 1 and settings.get("adapt_steps") not in (None, steps):
         raise InputError("give steps or adapt_steps, not both")
     given = {"adapt_steps": steps} | given_only(settings)
-    subject = open_subject(open_run(run), AdaptationSettings.parse(given))
-    subject.settings.warn_if_given(_ONLY_FOR_SCORING, "adapt_to")
-    (group,) = subject.groups([named_task(subject, task)])
-    params = subject.adapted(group, group.start(subject.params))
+    analysed = open_analysed(open_run(run), AdaptationSettings.parse(given))
+    analysed.settings.warn_if_given(_ONLY_FOR_SCORING, "adapt_to")
+    (group,) = analysed.groups([named_task(analysed, task)])
+    params = analysed.adapted(group, group.start(analysed.params))
     own = {name: value[0] for name, value in params.items()}
-    return PolicyModule(subject.policy, own, subject.family.flattener(), subject.settings.seed)
+    return PolicyModule(analysed.policy, own, analysed.family.flattener(), analysed.settings.seed)

@@ -17,17 +17,17 @@ from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
 from maml_analysis.config.base import given_only
 from maml_analysis.errors import InputError
-from maml_analysis.instruments.subject import (
+from maml_analysis.instruments.analysed_run import (
+    AnalysedRun,
     Snapshots,
-    Subject,
     Tables,
-    open_subject,
+    open_analysed,
     stored_snapshot,
 )
 from maml_analysis.store.run import RunFolder, open_run
 from maml_analysis.store.tables import Destination, StoredTable
-from maml_analysis.workers import Progress, Workers
 from maml_analysis.workers.isolation import isolated
+from maml_analysis.workers.pool import Progress, Workers
 
 RunLike = RunFolder | str | os.PathLike[str]
 
@@ -49,12 +49,12 @@ class Prepared(NamedTuple):
     keep_because: str | None
 
 
-def prepare(name: str, subject: Subject[Any]) -> Prepared:
+def prepare(name: str, analysed: AnalysedRun[Any]) -> Prepared:
     """Everything that can be refused without an episode."""
-    place = destination_of(name, subject)
-    work = analysis_named(name).plan(subject)
+    place = destination_of(name, analysed)
+    work = analysis_named(name).plan(analysed)
     return Prepared(
-        work, place, check_destination(name, analysis_named(name).tables, subject, place)
+        work, place, check_destination(name, analysis_named(name).tables, analysed, place)
     )
 
 
@@ -72,25 +72,25 @@ def analyse(
 
     Long work is done within `follow`, and reports no `progress`.
     """
-    subject = subject_for(name, run, settings, snapshots)
-    work, place, keep_because = prepare(name, subject)
+    analysed = analysed_for(name, run, settings, snapshots)
+    work, place, keep_because = prepare(name, analysed)
     following, progress = (follow(work.long), None) if work.long else (nullcontext(), progress)
-    with following, Workers(subject.settings.workers, progress) as workers:
-        tables = analysis_named(name).compute(subject, workers)
+    with following, Workers(analysed.settings.workers, progress) as workers:
+        tables = analysis_named(name).compute(analysed, workers)
     tables = {key: table for key, table in tables.items() if len(table)}
-    record = settings_record(subject) | dict(work.inputs) | provenance(subject, place)
+    record = settings_record(analysed) | dict(work.inputs) | provenance(analysed, place)
     files = place.store(name, tables, record, keep_because)
     show(tables)
     for key, table in tables.items():
-        files += draw_run_table(subject.run, key, table, place, record)
+        files += draw_run_table(analysed.run, key, table, place, record)
     return Outcome(tables, files, work.long.runs if work.long else ())
 
 
-def subject_for(
+def analysed_for(
     name: str, run: RunLike, settings: Mapping[str, Any], snapshots: Snapshots = stored_snapshot
-) -> Subject[Any]:
+) -> AnalysedRun[Any]:
     parsed = analysis_named(name).settings.parse(given_only(settings))
-    return open_subject(open_run(run), parsed, snapshots)
+    return open_analysed(open_run(run), parsed, snapshots)
 
 
 @isolated()
@@ -98,16 +98,16 @@ def current_tables(
     name: str, run: RunFolder, settings: Mapping[str, Any], snapshots: Snapshots
 ) -> list[StoredTable]:
     """The analysis's stored tables, if all are sound and are what it would make now."""
-    subject = subject_for(name, run, settings, snapshots)
-    place = destination_of(name, subject)
+    analysed = analysed_for(name, run, settings, snapshots)
+    place = destination_of(name, analysed)
     if not (stored := place.stored(name)) or len(stored) != len(stored[0].record["tables"]):
         return []
     try:
-        work, rows = analysis_named(name).plan(subject), [table.read() for table in stored]
+        work, rows = analysis_named(name).plan(analysed), [table.read() for table in stored]
     except InputError:
         return []
-    wanted = settings_record(subject) | dict(work.inputs)
-    made_by = provenance(subject, place)
+    wanted = settings_record(analysed) | dict(work.inputs)
+    made_by = provenance(analysed, place)
     wanted["parts"] = made_by["parts"]
     # The first release recorded no hashes, and its results count as they are.
     hashes = {

@@ -17,13 +17,13 @@ from maml_analysis.config.base import given_only
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.labels import method_label, result_label
 from maml_analysis.errors import RunWarning, unknown_name
+from maml_analysis.figures.canvas import Canvas
+from maml_analysis.figures.names import algo_in, written
+from maml_analysis.figures.style import colours_for, encoded, own_style
 from maml_analysis.report import html
-from maml_analysis.report.canvas import Canvas
 from maml_analysis.report.markup import to_latex, to_markdown
 from maml_analysis.report.methods_text import analysis_sentence
-from maml_analysis.report.names import algo_in, written
 from maml_analysis.report.paper_tables import Summary
-from maml_analysis.report.style import colours_for, encoded, own_style
 from maml_analysis.store.csv_tables import as_csv
 from maml_analysis.store.files import Content, safe_name
 from maml_analysis.store.replacing import replace_files

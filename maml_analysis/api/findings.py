@@ -11,9 +11,9 @@ import pandas as pd
 from maml_analysis.analyses.adaptation.findings import gains
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.api.gathering import parts_of_table
+from maml_analysis.figures.names import in_words, written
 from maml_analysis.report.findings import Finding, Namer
 from maml_analysis.report.html import heading
-from maml_analysis.report.names import in_words, written
 
 Tables = Mapping[str, pd.DataFrame]
 _ABOUT_THE_STEP = ("rep_change", "attribution")
@@ -42,7 +42,7 @@ def _findings(
             rows = tables.get(analysis.figures[question.figure].table)
             if rows is None or not (answer := question.answer(dict(tables), name)):
                 continue
-            about = (f"{subject} on {family}" for subject in (analysis_name, "training"))
+            about = (f"{analysed} on {family}" for analysed in (analysis_name, "training"))
             cautions = [
                 *answer.cautions,
                 *_few_seeds(rows, name),

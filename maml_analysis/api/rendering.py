@@ -11,10 +11,11 @@ from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
 from maml_analysis.config.analyses import RenderSettings
 from maml_analysis.config.base import given_only
+from maml_analysis.envs.abilities import OnAPlane
 from maml_analysis.errors import InputError
-from maml_analysis.instruments.subject import open_subject
-from maml_analysis.report.style import encoded
-from maml_analysis.report.video import encode, side_by_side
+from maml_analysis.figures.style import encoded
+from maml_analysis.figures.video import encode, side_by_side
+from maml_analysis.instruments.analysed_run import open_analysed
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.replacing import replace_files
 from maml_analysis.store.run import open_run
@@ -33,26 +34,26 @@ def render(run: RunLike, **settings: Any) -> Path:
 @isolated()
 def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
     run = open_run(source)
-    subject = open_subject(run, RenderSettings.parse(given_only(given)))
-    place, out = destination_of("render", subject), subject.settings.out
+    analysed = open_analysed(run, RenderSettings.parse(given_only(given)))
+    place, out = destination_of("render", analysed), analysed.settings.out
     is_named = out is not None and out.suffix.lower() in (".gif", ".mp4", ".png", ".pdf")
-    path = out if out and is_named else place.path("render", subject.settings.format)
+    path = out if out and is_named else place.path("render", analysed.settings.format)
     kind = path.suffix[1:].lower()
     check_writable(path.parent)
-    if subject.family.is_drawn_as_paths:
+    if isinstance(analysed.family, OnAPlane):
         if not is_named:
-            keep_because = check_destination("render", ["render"], subject, place)
-            paths, record = filming.paths(subject), settings_record(subject)
-            record |= provenance(subject, place)
+            keep_because = check_destination("render", ["render"], analysed, place)
+            paths, record = filming.paths(analysed), settings_record(analysed)
+            record |= provenance(analysed, place)
             stored = place.store("render", {"render": paths}, record, keep_because)
             return stored + draw_run_table(run, "render", paths, place, record)
         if kind in ("gif", "mp4"):
             raise InputError("navigation is drawn as a figure: name a .png or .pdf file")
-        content = encoded(draw_figures(["render"], filming.paths(subject), [])["render"])[kind]
+        content = encoded(draw_figures(["render"], filming.paths(analysed), [])["render"])[kind]
     else:
         if kind not in ("gif", "mp4"):
-            raise InputError(f"a video of {subject.family.name} is a .gif or .mp4, not a .{kind}")
-        pairs = filming.clips(subject)
+            raise InputError(f"a video of {analysed.family.name} is a .gif or .mp4, not a .{kind}")
+        pairs = filming.clips(analysed)
         frames = [
             frame
             for pair in pairs

@@ -111,7 +111,7 @@ def complete(given: Mapping[str, Any], edition: int = EDITION) -> tuple[TrainCon
     """Every setting as resolved, the family's own among them."""
     config = resolve(given, edition=edition)
     family = make_family(config.env, **config.family_settings())
-    if family.own_preset:
+    if hasattr(family, "own_preset"):
         config = resolve({**given, **config.named_code()}, family.own_preset, edition)
     config = TrainConfig.parse(dict(config) | settings_of(family) | inherited(config, given))
     is_open = "inner_lr" not in given and not config.search_inner_lr

@@ -21,7 +21,7 @@ from maml_analysis.store.run import RunFolder, holds_run, open_run, state_of
 from maml_analysis.store.versions import package_versions
 from maml_analysis.store.writer import RunWriter
 from maml_analysis.user_code.reference import short_name
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 Say = Callable[[str], None]
 _UNITS = ("inputs", "input_offset", "input_scale", "map_actions")

@@ -18,8 +18,8 @@ from maml_analysis.learning.diagnostics import complaints
 from maml_analysis.learning.loop import Metrics
 from maml_analysis.learning.phases import train_phases
 from maml_analysis.store.writer import RunWriter, locked
-from maml_analysis.workers import Workers
 from maml_analysis.workers.isolation import isolated
+from maml_analysis.workers.pool import Workers
 
 Observer = Callable[[Metrics], None]
 

@@ -6,7 +6,6 @@ import warnings
 from importlib import import_module
 from typing import Any, NoReturn
 
-from maml_analysis import forking
 from maml_analysis.analyses.catalogue import ANALYSES
 from maml_analysis.cli.arguments import parse
 from maml_analysis.errors import (
@@ -17,6 +16,7 @@ from maml_analysis.errors import (
     WorkerError,
 )
 from maml_analysis.streams import survive_closed_streams
+from maml_analysis.workers import forking
 
 _MODULES = {  # For a command, and for its workers.
     "train": ("api.training", "assembly"),

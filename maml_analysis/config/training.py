@@ -206,12 +206,6 @@ class TrainConfig(FamilySettings):
         return {key: name for key in PARTS if isinstance(name := getattr(self, key), Reference)}
 
     @property
-    def method_label(self) -> str:
-        from maml_analysis.config.labels import method_label
-
-        return method_label(self)
-
-    @property
     def training_steps(self) -> int:
         """Inner steps taken in training: the baselines adapt only at test time."""
         return 0 if is_baseline(self.algo) else self.adapt_steps

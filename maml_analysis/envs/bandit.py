@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError
 
 _MAX_ARMS = 100_000

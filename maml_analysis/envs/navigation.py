@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.abilities import OnAPlane
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.tasks import Task
 
 _ARRIVAL = 0.01
 
 
 @dataclass(kw_only=True)
-class Navigation(Family):
+class Navigation(Family, OnAPlane):
     """A point starts at the origin and must reach a hidden goal ~ U[task_range]^2.
 
     It sees its position and moves by `action_scale * clip(action, -1, 1)`. The reward is minus the
@@ -24,7 +27,6 @@ class Navigation(Family):
     action_scale: float = 0.1
     conventions: str = "paper"
 
-    is_drawn_as_paths = True
     state_size = 2
     action_size = 2
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.tasks import Task
 
 _STATES, _ACTIONS = 10, 5
 _PAIRS = _STATES * _ACTIONS

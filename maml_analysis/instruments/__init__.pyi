@@ -1,11 +1,9 @@
+from .analysed_run import scores_of as scores_of
+from .analysed_run import task_rows as task_rows
 from .controls import shuffled_path as shuffled_path
 from .controls import shuffled_total as shuffled_total
 from .controls import unrelated_network as unrelated_network
 from .layers import ProbeStates as ProbeStates
 from .layers import chosen_layers as chosen_layers
-from .layers import chosen_measures as chosen_measures
 from .layers import measured as measured
-from .layers import value_columns as value_columns
 from .layers import visited as visited
-from .subject import scores_of as scores_of
-from .subject import task_rows as task_rows

@@ -1,10 +1,10 @@
-"""What a meaningless update, and an unrelated network, would look like."""
+"""The controls: a step on shuffled advantages, and an unrelated network."""
 
 from collections.abc import Sequence
 
 import torch
 
-from maml_analysis.instruments.subject import Step
+from maml_analysis.instruments.analysed_run import Step
 from maml_analysis.learning.parameters import Params, distance, joined, select
 from maml_analysis.learning.sampling import TaskGroup
 

@@ -1,19 +1,17 @@
 """Probe states, and a policy's layers on them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from maml_analysis.config.analyses import LayerSettings
-from maml_analysis.envs.family import Episodes
-from maml_analysis.errors import InputError
-from maml_analysis.instruments.subject import Row, Subject
+from maml_analysis.envs.episodes import Episodes
+from maml_analysis.instruments.analysed_run import AnalysedRun, Row
 from maml_analysis.learning.parameters import Params, of_tasks
 from maml_analysis.learning.policy import Policy
-from maml_analysis.measures.catalogue import Measure, Value, look_up
-from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES, PAIRWISE
+from maml_analysis.measures.catalogue import Measure, value_columns
 from maml_analysis.measures.representation import Representation
 
 _MOST_NUMBERS, _FEWEST_STATES = 8_000_000, 64
@@ -56,23 +54,8 @@ def visited(task: int, *sources: Episodes) -> np.ndarray:
     )
 
 
-def chosen_layers(subject: Subject[LayerSettings]) -> Sequence[str]:
-    return subject.policy.network.layers_named(subject.settings.layers)
-
-
-def chosen_measures(measures: Sequence[Any], n_states: int = 0) -> list[Measure]:
-    sources = [getattr(measure, "source", measure) for measure in measures]
-    found = [look_up(each) for n, each in enumerate(measures) if sources[n] not in sources[:n]]
-    if n_states > MAX_PAIRWISE_SAMPLES and (pairwise := set(PAIRWISE) & {m.name for m in found}):
-        limit = f"the limit of --n-states is {MAX_PAIRWISE_SAMPLES}"
-        raise InputError(f"{min(pairwise)} compares every pair of states, so {limit}")
-    if len({measure.name for measure in found}) < len(found):
-        raise InputError("two measures have the same name; give each function its own")
-    return found
-
-
-def value_columns(value: Value) -> Row:
-    return {"value": float(value), "kind": value.kind, "reason": value.reason or np.nan}
+def chosen_layers(analysed: AnalysedRun[LayerSettings]) -> Sequence[str]:
+    return analysed.policy.network.layers_named(analysed.settings.layers)
 
 
 def measured(

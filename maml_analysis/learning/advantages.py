@@ -74,8 +74,8 @@ def standardized(advantages: np.ndarray, weights: np.ndarray) -> np.ndarray:
     mask = weights > 0
     valid, weights = advantages[mask], weights[mask]
     mean = np.average(valid, weights=weights)
-    spread = np.sqrt(np.average((valid - mean) ** 2, weights=weights))
-    return np.where(mask, (advantages - mean) / (spread + 1e-8), 0.0)
+    std = np.sqrt(np.average((valid - mean) ** 2, weights=weights))
+    return np.where(mask, (advantages - mean) / (std + 1e-8), 0.0)
 
 
 def carries_no_signal(rewards: np.ndarray, mask: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maml_analysis.envs.family import Episodes
+from maml_analysis.envs.episodes import Episodes
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.distributions import Distribution
 

@@ -14,7 +14,7 @@ from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params, flatten, select
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 _TASKS = 4
 _TOLERATED = 16.0
@@ -31,7 +31,7 @@ class Scaling(NamedTuple):
 
 
 def measured_scaling(groups: Sequence[TaskGroup], params: Params, workers: Workers) -> Scaling:
-    """Each observed number's mean, and 1 over its spread, in episodes of the policy `params`.
+    """Each observed number's mean and 1 / std, in episodes of the policy `params`.
 
     Flags and one-hots are left alone. A constant becomes at most 1 in size and is not centred,
     since weights on a zero would get no gradient.
@@ -39,11 +39,11 @@ def measured_scaling(groups: Sequence[TaskGroup], params: Params, workers: Worke
     seen = np.concatenate(workers.run([partial(_states, group, params) for group in groups]))
     mean, std = seen.mean(axis=0, dtype=float), seen.std(axis=0, dtype=float)
     varies = (std > 1e-7 * np.abs(mean)) & ~np.isin(seen, (0, 1)).all(axis=0)
-    spread = np.where(varies, std, np.abs(mean).clip(min=1))
+    unit = np.where(varies, std, np.abs(mean).clip(min=1))
     # Rounded, to be read in config.json and to be the same on another machine.
-    digits = 2 - np.floor(np.log10(spread)).astype(int)
+    digits = 2 - np.floor(np.log10(unit)).astype(int)
     offset = map(round, np.where(varies, mean, 0.0).tolist(), digits.tolist())
-    return Scaling(tuple(x + 0.0 for x in offset), tuple(float(f"{1 / x:.3g}") for x in spread))
+    return Scaling(tuple(x + 0.0 for x in offset), tuple(float(f"{1 / x:.3g}") for x in unit))
 
 
 def _states(group: TaskGroup, params: Params) -> np.ndarray:
@@ -102,8 +102,8 @@ def sensitivity(method: Method, family: Family) -> float:
     outputs = policy.network.forward(params | moving, first)[:, 0]
     total = 0.0
     for output in outputs.T[:8] if outputs.requires_grad else ():
-        slopes = torch.autograd.grad(
+        gradients = torch.autograd.grad(
             output.sum(), [*moving.values()], retain_graph=True, materialize_grads=True
         )
-        total += flatten(slopes).square().sum().item()
+        total += flatten(gradients).square().sum().item()
     return total / outputs[:, :8].numel()

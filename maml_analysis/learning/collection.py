@@ -10,7 +10,7 @@ from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.parameters import Params, distance, select
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.learning.trajectories import Trajectories
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 
 class Collected(NamedTuple):
@@ -52,6 +52,8 @@ def _explore(group: TaskGroup, meta_params: Params, episodes: Sequence[int]) -> 
         "episode_length": after.mean_length(),
         "inner_step_size": distance(start, params).numpy(),
     }
-    judged = rollouts if method.critic else []
-    trajectories = [Trajectories.of(r.episodes, group.tasks, group.family, inputs) for r in judged]
+    for_critic = rollouts if method.critic else []
+    trajectories = [
+        Trajectories.of(r.episodes, group.tasks, group.family, inputs) for r in for_critic
+    ]
     return Collected(Experience([r.batch for r in rollouts], moves), scores, trajectories)

@@ -45,7 +45,7 @@ class Critic(Part):
     critic_lr: float = 1e-3
     critic_epochs: int = 4
 
-    def judge(
+    def advantages(
         self,
         steps: Sequence[Trajectories],
         estimator: Advantages,
@@ -88,9 +88,9 @@ class Critic(Part):
     def _first_state(self, episodes: Trajectories, rng: np.random.Generator) -> CriticState:
         """Inputs keep the scale of the first episodes, but states are never enlarged."""
         states, tasks = episodes.states[:, :, :-1][episodes.mask], episodes.tasks
-        spread = np.where(np.ptp(tasks, axis=0) > 0, tasks.std(0), np.abs(tasks[0]) + 1)
+        std = np.where(np.ptp(tasks, axis=0) > 0, tasks.std(0), np.abs(tasks[0]) + 1)
         offset = np.concatenate([states.mean(0), tasks.mean(0)])
-        scale = 1 / np.concatenate([states.std(0).clip(min=1), spread])
+        scale = 1 / np.concatenate([states.std(0).clip(min=1), std])
         params = self._network(len(offset) + self.classes + 1).initial_params(rng)
         return params | {
             "head.weight": torch.zeros_like(params["head.weight"]),
@@ -180,7 +180,7 @@ def _with_new_classes(state: CriticState, episodes: Trajectories, gamma: float) 
         if std[k] == 0:
             own = episodes.classes == k
             returns = discounted_sum(episodes.rewards[own], gamma)[episodes.mask[own]]
-            mean[k], std[k] = returns.mean(), _spread(returns.var(), returns.mean())
+            mean[k], std[k] = returns.mean(), _std(returns.var(), returns.mean())
     return state | {"returns.mean": mean, "returns.std": std}
 
 
@@ -192,13 +192,13 @@ def _rescaled(state: CriticState, classes: np.ndarray, targets: np.ndarray) -> C
         own = targets[classes == k]
         new_mean = _MOMENTUM * mean[k] + (1 - _MOMENTUM) * own.mean()
         variance = _MOMENTUM * std[k] ** 2 + (1 - _MOMENTUM) * np.mean((own - new_mean) ** 2)
-        new_std = _spread(variance, new_mean)
+        new_std = _std(variance, new_mean)
         weight[k] *= std[k] / new_std
         bias[k] = (bias[k] * std[k] + mean[k] - new_mean) / new_std
         mean[k], std[k] = new_mean, new_std
     return state | dict(zip(names, map(torch.from_numpy, (mean, std, weight, bias)), strict=True))
 
 
-def _spread(variance: float, mean: float) -> float:
+def _std(variance: float, mean: float) -> float:
     """Never zero, and with a floor that follows the rewards' units."""
     return float(max(np.sqrt(variance), 1e-3 * abs(mean), 1e-12))

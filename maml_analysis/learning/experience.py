@@ -23,11 +23,11 @@ class Experience(NamedTuple):
 
     @property
     def unadapted(self) -> Batch:
-        """The first batch, as the outer step judges it."""
-        first, judged = self.batches[0], self.first_advantages
-        return first if judged is None else first._replace(advantages=judged)
+        """The first batch, with the advantages that the outer step uses."""
+        first, own = self.batches[0], self.first_advantages
+        return first if own is None else first._replace(advantages=own)
 
-    def judged(self, advantages: Sequence[Tensor]) -> Self:
+    def with_advantages(self, advantages: Sequence[Tensor]) -> Self:
         """With a critic's advantages [T, N] for each batch."""
         *supports, query = self.batches
         batches = [*supports, query._replace(advantages=advantages[-1])]

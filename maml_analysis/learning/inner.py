@@ -178,10 +178,12 @@ class TrpoInnerStep(InnerStep):
         inputs = list(moving.values())
         outputs = policy.outputs(params | moving, batch.observations)
         loss = loss_of(outputs)
-        slopes = torch.autograd.grad(loss.sum(), inputs, retain_graph=True, materialize_grads=True)
+        gradients = torch.autograd.grad(
+            loss.sum(), inputs, retain_graph=True, materialize_grads=True
+        )
         fisher = fisher_operator(policy.distribution, outputs, batch.weights, inputs, keep=1)
         step = trust_region_step(
-            fisher, flatten(slopes, keep=1), self.inner_max_kl, self.cg_iters, _NATURAL_DAMPING
+            fisher, flatten(gradients, keep=1), self.inner_max_kl, self.cg_iters, _NATURAL_DAMPING
         )
         with torch.no_grad():
             start = flatten(inputs, keep=1)

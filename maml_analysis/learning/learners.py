@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maml_analysis.envs.family import Episodes
+from maml_analysis.envs.episodes import Episodes
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.adam import adam, clipped
 from maml_analysis.learning.batch import Batch
@@ -24,13 +24,12 @@ from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
-from maml_analysis.learning.minibatches import minibatch_slopes
 from maml_analysis.learning.outer import PpoOuterStep
 from maml_analysis.learning.parameters import Params, as_one_task, flatten, of_one_task, select
 from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
 from maml_analysis.learning.sampling import Rollout, TaskGroup
 from maml_analysis.learning.trajectories import Trajectories
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 Stream = Sequence[int | str]
 _MOST_EPISODES = 2000
@@ -124,7 +123,7 @@ class PpoLearner(Learner):
             done += int(rollout.episodes.mask.sum())
             length = rollout.episodes.mean_length().item()
             (rng,) = task.generators("update", *stream, number)
-            batch, critic = self._judged(task, rollout, critic, rng)
+            batch, critic = self._with_advantages(task, rollout, critic, rng)
             step = GradientStep(params, _states(batch), number / self.updates)
             params, moments = self._improved(step, moments, batch, remedy, rng)
             yield Update(rollout.episodes, params, critic)
@@ -136,7 +135,7 @@ class PpoLearner(Learner):
             return params
         return params | {name: params[name].clamp(min=math.log(distribution.init_std))}
 
-    def _judged(
+    def _with_advantages(
         self, task: TaskGroup, rollout: Rollout, critic: CriticState, rng: np.random.Generator
     ) -> tuple[Batch, CriticState]:
         method, inputs = self.method, self.method.policy.network.inputs
@@ -144,7 +143,7 @@ class PpoLearner(Learner):
         seen = Trajectories.of(
             rollout.episodes, task.tasks, task.family, inputs, [task.tasks[0].name]
         )
-        (advantages,), fit = method.critic.judge([seen], method.advantages, critic, rng)
+        (advantages,), fit = method.critic.advantages([seen], method.advantages, critic, rng)
         return rollout.batch._replace(advantages=advantages), fit()[0]
 
     def _improved(
@@ -158,9 +157,9 @@ class PpoLearner(Learner):
         ppo, params, names = self.method.outer, step.before, self.names(step.before)
         assert isinstance(ppo, PpoOuterStep)
         objective = MetaObjective(self.method, Experience([batch], []), Workers(1))
-        for slope in minibatch_slopes(objective, ppo.minibatches, ppo.ppo_epochs, rng):
+        for minibatch in objective.minibatches(ppo.minibatches, ppo.ppo_epochs, rng):
             moving = {name: params[name] for name in names}
-            gradient = slope(moving)[1]
+            gradient = minibatch(moving)[1]
             if extra := remedy.gradients(params):
                 gradient += flatten(extra.get(k, torch.zeros_like(params[k])) for k in names)
             moments, move = adam(moments, clipped(gradient, ppo.max_grad_norm), ppo.outer_lr)

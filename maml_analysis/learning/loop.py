@@ -14,13 +14,13 @@ from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
-from maml_analysis.learning.outer import OuterState
+from maml_analysis.learning.outer_step import OuterState
 from maml_analysis.learning.parameters import Params, detached, on_device
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.seeding import derive_seed, generator
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 Metrics = dict[str, float]
 
@@ -101,8 +101,10 @@ def _updated(
     fits = []
     if method.critic:
         rng = generator(seed, "critic")
-        advantages, fit = method.critic.judge(trajectories, method.advantages, state.critic, rng)
-        experience, fits = experience.judged(advantages), [fit]
+        advantages, fit = method.critic.advantages(
+            trajectories, method.advantages, state.critic, rng
+        )
+        experience, fits = experience.with_advantages(advantages), [fit]
     fitting = workers.on_threads(operator.call, fits)
     params, optimizer, metrics = method.outer.step(
         MetaObjective(method, experience.to(device), workers),

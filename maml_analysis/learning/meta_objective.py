@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from maml_analysis.errors import NumericalError
-from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.analytic import AnalyticPolicy
 from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.inner import PpoInnerStep, VpgInnerStep
+from maml_analysis.learning.meta_loss import plain_gradient, readapted, task_losses
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.natural_gradient import Product, fisher_operator
-from maml_analysis.learning.objectives import saturation_loss
+from maml_analysis.learning.outer_step import Evaluation, Gradient
 from maml_analysis.learning.parameters import (
     Params,
     detached,
@@ -24,8 +24,7 @@ from maml_analysis.learning.parameters import (
     shifted,
     unflatten,
 )
-from maml_analysis.learning.written_out import WrittenOutPolicy
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 # Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the
 # Fisher product keeps the graphs of its first chunks, about 400 MB, and rebuilds the others.
@@ -34,55 +33,6 @@ _KEPT_ACTIVATIONS = 12_000_000
 _MORE_ON_A_GPU = 20
 """Both are that much larger there, where launching an operation is most of its cost."""
 _MIN_FISHER_SAMPLES = 200
-
-
-class Evaluation(NamedTuple):
-    loss: float
-    kl: float
-    """Mean KL from the adapted policies that acted to those that these parameters lead to, plus
-    that of the unadapted policy if the outer step bounds it."""
-
-
-def task_losses(method: Method, params: Params, experience: Experience) -> tuple[Tensor, Tensor]:
-    """Each task's meta-loss and KL [T]: adapt on all batches but the last, and score on that."""
-    policy, distribution = method.policy, method.policy.distribution
-    *supports, query = experience.batches
-    params = policy.for_tasks(params, len(query.weights))
-    loss = kl = query.weights.new_zeros(())
-    if supports and (
-        method.unadapted_weight or method.unadapted_entropy or method.outer.bound_unadapted
-    ):
-        first = experience.unadapted
-        outputs = policy.outputs(params, first.observations)
-        if method.unadapted_weight:
-            loss = method.unadapted_weight * outer_loss(method, outputs, first)
-        if method.unadapted_entropy:
-            loss = loss - method.unadapted_entropy * first.mean(distribution.entropy(outputs))
-        if method.outer.bound_unadapted:
-            kl = first.mean(distribution.kl(first.behaviour, outputs.detach()))
-    for support, move in zip(supports, experience.moves, strict=True):
-        if method.kl_penalty:
-            moved = distribution.kl(support.behaviour, policy.outputs(params, support.observations))
-            loss = loss + method.kl_penalty * support.mean(moved) / len(supports)
-        params = _readapted(method, params, support, move)
-    outputs = policy.outputs(params, query.observations)
-    kl = kl + query.mean(distribution.kl(query.behaviour, outputs.detach()))
-    return loss + outer_loss(method, outputs, query), kl
-
-
-def outer_loss(method: Method, outputs: Tensor, batch: Batch) -> Tensor:
-    """[T]: the outer step's own loss of a policy's outputs, with any bonus and penalty."""
-    distribution = method.policy.distribution
-    loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
-    if method.entropy_bonus:
-        loss = loss - method.entropy_bonus * batch.mean(distribution.entropy(outputs))
-    if method.saturation_penalty and not method.policy.discrete:
-        loss = loss + method.saturation_penalty * saturation_loss(outputs.chunk(2, -1)[0], batch)
-    return loss
-
-
-def _readapted(method: Method, params: Params, support: Batch, move: Params) -> Params:
-    return method.adapt(params, support) if method.inner.differentiable else shifted(params, move)
 
 
 class MetaObjective:
@@ -100,10 +50,25 @@ class MetaObjective:
     def moved(params: Params, step: Tensor) -> Params:
         return unflatten(flatten(params.values()) + step, params)
 
-    def minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Self]:
-        """The objectives of one epoch's random parts of the experience."""
-        parts = self.experience.split(count, rng) if count > 1 else [self.experience]
-        return (type(self)(self.method, part, self._workers) for part in parts)
+    def minibatches(self, n: int, epochs: int, rng: np.random.Generator) -> Iterator[Gradient]:
+        """The gradient of each of `n` random parts of the experience, for each epoch."""
+        method, (*supports, query) = self.method, self.experience.batches
+        network = method.policy.network
+        if supports or n == 1 or not network.has_forward_pass:
+            for _ in range(epochs):
+                for part in self.experience.split(n, rng) if n > 1 else [self.experience]:
+                    yield MetaObjective(method, part, self._workers)._loss_and_gradient
+            return
+        # Plain PPO takes many small steps, so all that they share is done once.
+        pool = query.pooled()
+        scaled = network.inputs.scaled(pool.observations, pool.weights.dtype)
+        for _ in range(epochs):
+            for batch in pool._replace(observations=scaled).split(n, rng):
+                yield partial(plain_gradient, method, batch)
+
+    def _loss_and_gradient(self, params: Params) -> tuple[float, Tensor]:
+        evaluation, gradient = self.gradient(params)
+        return evaluation.loss, gradient
 
     def _activations(self, samples: int) -> int:
         return samples * max(self.method.policy.network.units, 32)
@@ -116,7 +81,7 @@ class MetaObjective:
         return [slice(*edges[index : index + 2]) for index in range(count)]
 
     def _losses(self, params: Params, tasks: slice) -> Tensor:
-        values = task_losses(_written_out(self.method), params, self.experience.of_tasks(tasks))
+        values = task_losses(_analytic(self.method), params, self.experience.of_tasks(tasks))
         return torch.stack(values).sum(dim=1) / self._tasks
 
     def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
@@ -158,12 +123,12 @@ class MetaObjective:
         @torch.enable_grad()
         def build(tasks: slice) -> Product:
             (*supports, query), moves, _ = subsample.of_tasks(tasks)
-            leaves, method = _leaves(params), _written_out(self.method)
+            leaves, method = _leaves(params), _analytic(self.method)
             policy = method.policy
             adapted = start = policy.for_tasks(leaves, len(query.weights))
             for support, move in zip(supports, moves, strict=True):
                 reached = shifted(detached(adapted), move)
-                adapted = _readapted(method, adapted, support, move)
+                adapted = readapted(method, adapted, support, move)
                 adapted = shifted(adapted, {k: reached[k] - adapted[k].detach() for k in move})
             outputs = policy.outputs(adapted, query.observations)
             weights = query.weights / self._tasks
@@ -184,11 +149,11 @@ class MetaObjective:
         return lambda vector: self._summed(partial(of_chunk, vector), size)
 
 
-def _written_out(method: Method) -> Method:
+def _analytic(method: Method) -> Method:
     """A user's inner step may ask for any derivative, so it keeps autograd."""
     policy = method.policy
     if policy.network.has_forward_pass and type(method.inner) in (VpgInnerStep, PpoInnerStep):
-        return replace(method, policy=WrittenOutPolicy(policy.network, policy.distribution))
+        return replace(method, policy=AnalyticPolicy(policy.network, policy.distribution))
     return method
 
 

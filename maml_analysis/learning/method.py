@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,11 +10,9 @@ from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.critic import Critic
 from maml_analysis.learning.inner import InnerStep
+from maml_analysis.learning.outer_step import OuterStep
 from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.policy import Policy
-
-if TYPE_CHECKING:
-    from maml_analysis.learning.outer import OuterStep
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Method:
     groups: tuple[str, ...]
     """Those of the network's groups that adapt."""
     inner: InnerStep
-    outer: "OuterStep"
+    outer: OuterStep
     advantages: Advantages
     kl_penalty: float = 0.0
     entropy_bonus: float = 0.0
@@ -36,7 +33,7 @@ class Method:
     unadapted_entropy: float = 0.0
     adapt_path_length: int = 0
     critic: Critic | None = None
-    """It judges the outer step's episodes. An inner step has only `advantages`."""
+    """It gives the outer step's advantages. An inner step has only `advantages`."""
 
     def initial_params(self, rng: np.random.Generator) -> Params:
         """The policy's meta-parameters, and any of the inner step's own."""

@@ -11,15 +11,10 @@ from torch import Tensor
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.adam import adam, clipped
 from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.meta_objective import Evaluation, MetaObjective
-from maml_analysis.learning.minibatches import Slope, minibatch_slopes
 from maml_analysis.learning.natural_gradient import trust_region_step
-from maml_analysis.learning.objectives import clipped_loss, ratio_loss, score_loss
+from maml_analysis.learning.objectives import clipped_loss, score_loss
+from maml_analysis.learning.outer_step import Evaluation, Gradient, Objective, OuterState, OuterStep
 from maml_analysis.learning.parameters import Params
-from maml_analysis.learning.part import Part
-
-OuterState = dict[str, Tensor]
-"""What an outer step carries between iterations, such as Adam's moments. It starts empty."""
 
 
 class Update(NamedTuple):
@@ -28,37 +23,17 @@ class Update(NamedTuple):
     metrics: dict[str, float]
 
 
-class OuterStep(Part):
-    """Subclass this and write `step`. docs/extending.md has an example."""
-
-    bound_unadapted: bool = False
-    """Whether the objective's KL and Fisher matrix add those of the unadapted policy."""
-
-    def loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
-        """Each task's meta-loss [T], from its adapted policy's log pi(a|s) [T, N]."""
-        return ratio_loss(log_probs, batch)
-
-    def step(
-        self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
-    ) -> tuple[Params, OuterState, dict[str, float]]:
-        """New meta-parameters, the state for the next iteration, and numbers for metrics.csv.
-
-        Only `state` is saved in a checkpoint, so keep nothing in `self`.
-        """
-        raise NotImplementedError
-
-
 def _adam_steps(
-    objective: MetaObjective,
-    slopes: Iterable[Slope],
+    objective: Objective,
+    minibatches: Iterable[Gradient],
     params: Params,
     state: OuterState,
     rate: float,
     max_norm: float,
 ) -> Update:
     losses = []
-    for slope in slopes:
-        loss, gradient = slope(params)
+    for minibatch in minibatches:
+        loss, gradient = minibatch(params)
         losses.append(loss)
         state, step = adam(state, clipped(gradient, max_norm), rate)
         params = objective.moved(params, step)
@@ -77,10 +52,10 @@ class VpgOuterStep(OuterStep):
         return score_loss(log_probs, batch)
 
     def step(
-        self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
+        self, objective: Objective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
-        slopes = minibatch_slopes(objective, 1, 1, rng)
-        return _adam_steps(objective, slopes, params, state, self.outer_lr, self.max_grad_norm)
+        minibatches = objective.minibatches(1, 1, rng)
+        return _adam_steps(objective, minibatches, params, state, self.outer_lr, self.max_grad_norm)
 
     def describe(self) -> str:
         return f"the policy gradient with {_described(self.outer_lr, self.max_grad_norm)}"
@@ -100,10 +75,10 @@ class PpoOuterStep(OuterStep):
         return clipped_loss(log_probs, batch, self.ppo_clip_ratio)
 
     def step(
-        self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
+        self, objective: Objective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
-        slopes = minibatch_slopes(objective, self.minibatches, self.ppo_epochs, rng)
-        return _adam_steps(objective, slopes, params, state, self.outer_lr, self.max_grad_norm)
+        minibatches = objective.minibatches(self.minibatches, self.ppo_epochs, rng)
+        return _adam_steps(objective, minibatches, params, state, self.outer_lr, self.max_grad_norm)
 
     def describe(self) -> str:
         parts = f" in {self.minibatches} minibatches" if self.minibatches > 1 else ""
@@ -128,7 +103,7 @@ class TrpoOuterStep(OuterStep):
     bound_unadapted: bool = False
 
     def step(
-        self, objective: MetaObjective, params: Params, state: OuterState, rng: np.random.Generator
+        self, objective: Objective, params: Params, state: OuterState, rng: np.random.Generator
     ) -> Update:
         before, gradient = objective.gradient(params)
         fisher = objective.fisher(params, rng, self.fisher_fraction)

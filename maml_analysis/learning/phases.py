@@ -8,7 +8,7 @@ from maml_analysis.envs.family import Family
 from maml_analysis.learning.loop import Metrics, Schedule, State, train
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import RATES, select
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 
 class Phase(NamedTuple):

@@ -8,7 +8,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from maml_analysis.envs.family import Episodes, Family, Simulation, Task
+from maml_analysis.envs.episodes import Episodes, Simulation
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.batch import Batch, make_batch
 from maml_analysis.learning.method import Method

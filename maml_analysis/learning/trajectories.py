@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maml_analysis.envs.family import Episodes, Family, Task
+from maml_analysis.envs.episodes import Episodes
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.tasks import Task
 from maml_analysis.learning.networks.inputs import Inputs
 
 _MOST_TASK_NUMBERS = 64

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from maml_analysis.errors import InputError, UndefinedMeasureWarning
 from maml_analysis.measures import cca, geometry, units
+from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES, PAIRWISE
 from maml_analysis.measures.representation import Representation, Undefined
 from maml_analysis.user_code.reference import as_named, name_of, resolve, short_name
 
@@ -114,3 +115,18 @@ def compare(x: Any, y: Any, name: str | UserMeasure = "cka_linear") -> Value:
         message = f"{measure.name} is undefined: {value.reason}"
         warnings.warn(message, UndefinedMeasureWarning, stacklevel=2)
     return value
+
+
+def chosen_measures(measures: Sequence[Any], n_states: int = 0) -> list[Measure]:
+    sources = [getattr(measure, "source", measure) for measure in measures]
+    found = [look_up(each) for n, each in enumerate(measures) if sources[n] not in sources[:n]]
+    if n_states > MAX_PAIRWISE_SAMPLES and (pairwise := set(PAIRWISE) & {m.name for m in found}):
+        limit = f"the limit of --n-states is {MAX_PAIRWISE_SAMPLES}"
+        raise InputError(f"{min(pairwise)} compares every pair of states, so {limit}")
+    if len({measure.name for measure in found}) < len(found):
+        raise InputError("two measures have the same name; give each function its own")
+    return found
+
+
+def value_columns(value: Value) -> dict[str, Any]:
+    return {"value": float(value), "kind": value.kind, "reason": value.reason or np.nan}

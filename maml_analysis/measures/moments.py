@@ -59,8 +59,8 @@ class LayerSums:
     def norm(self) -> float:
         """||X||, uncentred."""
         centre = self.mean + self.offset / self.scale
-        spread = self.own[-2, -1] - self.count * self.mean @ self.mean
-        return float(np.sqrt(max(spread, 0) + self.count * centre @ centre))
+        squares = self.own[-2, -1] - self.count * self.mean @ self.mean
+        return float(np.sqrt(max(squares, 0) + self.count * centre @ centre))
 
     @cached_property
     def scatter(self) -> np.ndarray:

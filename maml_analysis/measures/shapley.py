@@ -10,7 +10,7 @@ import numpy as np
 
 MOST_FOR_EXACT = 8
 USUAL_ORDERS = 64
-Worth = Callable[[frozenset[str]], np.ndarray]
+CoalitionValue = Callable[[frozenset[str]], np.ndarray]
 """What a set of players achieves, as an array of any one shape."""
 
 
@@ -24,12 +24,15 @@ class Shares(NamedTuple):
     def errors(self) -> np.ndarray:
         """The standard error of each value that is due to sampling."""
         count = len(self.draws)
-        spread = self.draws.std(axis=0, ddof=min(count - 1, 1))
-        return np.asarray(spread / np.sqrt(count))
+        std = self.draws.std(axis=0, ddof=min(count - 1, 1))
+        return np.asarray(std / np.sqrt(count))
 
 
 def shares(
-    players: Sequence[str], worth: Worth, rng: np.random.Generator, orders: int | None = None
+    players: Sequence[str],
+    coalition_value: CoalitionValue,
+    rng: np.random.Generator,
+    orders: int | None = None,
 ) -> Shares:
     """Exact up to 8 players, unless a number of `orders` is asked for.
 
@@ -37,10 +40,12 @@ def shares(
     Each order is also played backwards, which cancels the interactions of pairs.
     """
     if orders is None and len(players) <= MOST_FOR_EXACT:
-        exact = shapley_values(players, {some: worth(some) for some in coalitions(players)})
+        exact = shapley_values(
+            players, {some: coalition_value(some) for some in coalitions(players)}
+        )
         values = np.array([exact[player] for player in players])
         return Shares(values, values[None])
-    known = cache(worth)
+    known = cache(coalition_value)
 
     def contributions(order: np.ndarray) -> np.ndarray:
         joined = [frozenset(players[k] for k in order[:size]) for size in range(len(order) + 1)]
@@ -52,7 +57,7 @@ def shares(
 
 
 def evaluations(players: int, orders: int | None = None) -> int:
-    """How often `shares` calls `worth`, at most."""
+    """How often `shares` calls `coalition_value`, at most."""
     is_exact = orders is None and players <= MOST_FOR_EXACT
     return int(2**players if is_exact else min(2**players, 2 + 2 * _pairs(orders) * (players - 1)))
 
@@ -67,17 +72,18 @@ def coalitions(players: Sequence[str]) -> Iterator[frozenset[str]]:
 
 
 def shapley_values(
-    players: Sequence[str], worth: Mapping[frozenset[str], np.ndarray]
+    players: Sequence[str], coalition_value: Mapping[frozenset[str], np.ndarray]
 ) -> dict[str, np.ndarray]:
     """phi_i = sum over S without i of (v(S + i) - v(S)) / (n C(n - 1, |S|)) (Shapley 1953).
 
-    `worth` holds v for every coalition, as arrays of any one shape.
+    `coalition_value` holds v for every coalition, as arrays of any one shape.
     """
     n = len(players)
     return {
         player: np.sum(
             [
-                (worth[others | {player}] - worth[others]) / (n * comb(n - 1, len(others)))
+                (coalition_value[others | {player}] - coalition_value[others])
+                / (n * comb(n - 1, len(others)))
                 for others in coalitions([other for other in players if other != player])
             ],
             axis=0,

@@ -1,4 +1,4 @@
-"""What figures, summary tables and the report are built from. It reads tables only.
+"""Findings, summary tables and the page. It reads tables only.
 
 `__init__.pyi` lists the names. They load on first use, so that `--help` does not wait for pandas.
 """

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from maml_analysis.report.estimation import difference, estimates, seeds_needed, unit_of
+from maml_analysis.figures.names import in_words
 from maml_analysis.report.markup import spelled
-from maml_analysis.report.names import in_words
+from maml_analysis.statistics.estimation import difference, estimates, seeds_needed, unit_of
+from maml_analysis.statistics.grouping import by, ranked
 
 Namer = Callable[[object], str]
 """From a method's label or a layer's name to what the reader calls it."""
@@ -77,16 +78,6 @@ def _what_would_tell(tables: Sequence[pd.DataFrame], value: str) -> str:
     return f"about {seeds} seeds would tell" + (
         f", on more {unit_of(tables[0])}s" if more_tasks else ""
     )
-
-
-def by(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:
-    return {str(name): rows for name, rows in table.groupby(key, sort=False)}
-
-
-def ranked(table: pd.DataFrame, key: str, value: str) -> dict[str, pd.DataFrame]:
-    """`by`, from the largest mean `value` down."""
-    parts = by(table.dropna(subset=value), key)
-    return dict(sorted(parts.items(), key=lambda pair: -pair[1][value].mean()))
 
 
 def for_each(effects: dict[str, Effect], name: Namer) -> str:

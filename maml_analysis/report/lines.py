@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from maml_analysis.report.estimation import estimates, unit_of
 from maml_analysis.report.markup import spelled
+from maml_analysis.statistics.estimation import estimates, unit_of
 
 Tables = dict[str, pd.DataFrame]
 Lines = Iterator[str]

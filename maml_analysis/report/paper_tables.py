@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from maml_analysis.report.estimation import basis_of, estimates
 from maml_analysis.report.markup import spelled
+from maml_analysis.statistics.estimation import basis_of, estimates
 
 
 class Summary(NamedTuple):

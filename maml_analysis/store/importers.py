@@ -178,9 +178,9 @@ def _network(path: Path, tensors: Params) -> Params:
         params[f"{layer}.weight"] = weight = left.pop(name)
         bias = left.pop(name.removesuffix("weight") + "bias", torch.zeros(len(weight)))
         params[f"{layer}.bias"] = bias
-    spreads = [name for name in left if name.rpartition(".")[2] in _LOG_STD_NAMES]
-    if weights and spreads and left[spreads[0]].numel() in (1, len(params["head.bias"])):
-        params["head.log_std"] = left.pop(spreads[0]).flatten().expand_as(params["head.bias"])
+    log_stds = [name for name in left if name.rpartition(".")[2] in _LOG_STD_NAMES]
+    if weights and log_stds and left[log_stds[0]].numel() in (1, len(params["head.bias"])):
+        params["head.log_std"] = left.pop(log_stds[0]).flatten().expand_as(params["head.bias"])
     if left or not weights:
         raise InputError(f"{path} is not a plain perceptron policy: it holds {list(left)[:5]}")
     if not all(value.isfinite().all() for value in params.values()):

@@ -16,12 +16,12 @@ from maml_analysis.api.request import read_request
 from maml_analysis.api.training import run_training
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning, WorkerError
-from maml_analysis.instruments.subject import loading_once
+from maml_analysis.instruments.analysed_run import loading_once
 from maml_analysis.store.run import run_id
 from maml_analysis.store.study_folder import REPORT, StudyFolder
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
-from maml_analysis.workers import Workers
 from maml_analysis.workers.cluster import on_cluster
+from maml_analysis.workers.pool import Workers
 
 
 class Finished(NamedTuple):

@@ -19,7 +19,7 @@ from maml_analysis.config.labels import result_label
 from maml_analysis.config.resolve import EDITION
 from maml_analysis.config.training import PARTS, TrainConfig
 from maml_analysis.errors import InputError, RunWarning, unknown_name
-from maml_analysis.instruments.subject import Snapshot, open_subject, stored_snapshot
+from maml_analysis.instruments.analysed_run import Snapshot, open_analysed, stored_snapshot
 from maml_analysis.seeding import generator
 from maml_analysis.store.checkpoints import saved_iterations
 from maml_analysis.store.files import check_writable, safe_name
@@ -160,12 +160,12 @@ class _Foresight:
 def _planned(entry: AnalysisEntry, run: PlannedRun, ahead: _Foresight) -> PlannedAnalysis:
     settings = entry.settings | ahead.network_of(entry.settings.get("other"))
     parsed = analysis_named(entry.name).settings.parse(settings)
-    subject = open_subject(run.folder, parsed, ahead)
+    analysed = open_analysed(run.folder, parsed, ahead)
     # As parsed, so that a worker gets the user's code with the hash that it has here.
     settings = {key: getattr(parsed, key) for key in settings}
-    work = prepare(entry.name, subject).work
-    steps = round(work.episodes * subject.family.max_path_length)
-    record = settings_record(subject) | dict(work.inputs)
+    work = prepare(entry.name, analysed).work
+    steps = round(work.episodes * analysed.family.max_path_length)
+    record = settings_record(analysed) | dict(work.inputs)
     return PlannedAnalysis(entry.name, settings, record, steps, work.long)
 
 

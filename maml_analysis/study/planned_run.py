@@ -10,7 +10,7 @@ from maml_analysis.api.analyses import current_tables
 from maml_analysis.api.starting import SharedStart
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.training import TrainConfig
-from maml_analysis.instruments.subject import Snapshots
+from maml_analysis.instruments.analysed_run import Snapshots
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
     checkpoint_path,

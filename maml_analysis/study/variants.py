@@ -64,7 +64,9 @@ def _variant(
     edition: int,
 ) -> Variant:
     config, family = complete(given, edition)
-    config = config.model_copy(update={"env": family.portable_name() or config.env})
+    config = config.model_copy(
+        update={"env": getattr(family, "portable_name", str)() or config.env}
+    )
     # An object is shown by its name.
     swept = swept | {key: getattr(config, key) for key in config.named_code().keys() & swept}
     own = None if entry.get("label") in (None, "") else str(entry["label"])

@@ -16,8 +16,7 @@ from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals
 from maml_analysis.user_code.fingerprint import fingerprint
-from maml_analysis.user_code.reference import unwrapped
-from maml_analysis.user_code.sources import digest_of, source_files
+from maml_analysis.user_code.sources import digest_of, source_files, unwrapped
 
 UNKNOWN = "unknown"
 """In place of a hash, for code that trained a run before hashes were kept."""

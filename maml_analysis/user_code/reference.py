@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.user_code.sources import unwrapped
 
 if TYPE_CHECKING:
     from maml_analysis.user_code.loading import Code
@@ -67,10 +68,6 @@ def as_named(value: Any) -> Any:
     module = getattr(unwrapped(value), "__module__", None) or "__main__"
     script = getattr(sys.modules.get(module), "__file__", None) if module == "__main__" else None
     return Reference(f"{Path(script).name if script else module}:{name_of(value)}", value)
-
-
-def unwrapped(value: Any) -> Any:
-    return unwrapped(value.func) if isinstance(value, partial) else value
 
 
 def name_of(value: Any) -> str:

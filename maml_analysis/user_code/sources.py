@@ -6,7 +6,9 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 _MAIN_BLOCK = re.compile(rb"(?m)^if __name__ == [\"']__main__[\"']:.*(\n([ \t].*)?$)*")
 _INSTALLED = [
@@ -57,3 +59,7 @@ def digest_of(files: list[Path]) -> str:
         text = file.read_bytes().replace(b"\r\n", b"\n")
         digest.update(_MAIN_BLOCK.sub(b"", text).strip() + b"\0")
     return digest.hexdigest()
+
+
+def unwrapped(value: Any) -> Any:
+    return unwrapped(value.func) if isinstance(value, partial) else value

@@ -3,7 +3,3 @@
 A job is a call with no arguments that computes on one thread, so its result does not depend on
 where it ran or how often it was tried.
 """
-
-from maml_analysis.workers.pool import Progress, Workers, check_cancelled
-
-__all__ = ["Progress", "Workers", "check_cancelled"]

@@ -20,9 +20,9 @@ import loky
 import numpy as np
 import torch
 
-from maml_analysis import forking
 from maml_analysis.errors import Cancelled, InputError, WorkerError
 from maml_analysis.streams import survive_closed_streams
+from maml_analysis.workers import forking
 from maml_analysis.workers.isolation import isolated
 
 Item = TypeVar("Item")

@@ -11,7 +11,7 @@ from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.natural_gradient import conjugate_gradient
 from maml_analysis.learning.objectives import clipped_loss, ratio_loss
 from maml_analysis.learning.parameters import flatten, select
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 from tests.builders import ROOT, configured, problem
 from tests.parity.peers import GaussianPolicy, cherry, learn2learn
 

@@ -14,7 +14,7 @@ from maml_analysis.learning.batch import make_batch
 from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.trajectories import Trajectories
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 from tests.unit_envs import Drift
 
 LIMIT, MINIBATCHES, EPOCHS = 10, 4, 5
@@ -72,8 +72,8 @@ def played(ends):
     )
     steps = [Trajectories.of(episodes, tasks, family, method.policy.network.inputs)]
     rng = np.random.default_rng(0)
-    advantages, _ = method.critic.judge(steps, method.advantages, critic_of(model), rng)
-    return Played(model, method, Experience([batch], []).judged(advantages))
+    advantages, _ = method.critic.advantages(steps, method.advantages, critic_of(model), rng)
+    return Played(model, method, Experience([batch], []).with_advantages(advantages))
 
 
 def layers_of(body, head):

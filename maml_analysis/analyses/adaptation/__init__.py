@@ -21,10 +21,10 @@ from maml_analysis.errors import InputError, NumericalError, RunWarning
 if TYPE_CHECKING:
     import pandas as pd
 
-    from maml_analysis.instruments.subject import Row, Subject, Tables
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.workers import Workers
+    from maml_analysis.workers.pool import Workers
 
 
 class AdaptationSettings(AnalysisSettings):
@@ -53,70 +53,70 @@ class AdaptationSettings(AnalysisSettings):
         return goals | sizes | {"max_path_length": 500, "actions": "mean"} | values
 
 
-def plan(subject: Subject[AdaptationSettings]) -> Work:
-    subject = _without_copies(subject)
-    settings, tasks = subject.settings, len(subject.draw_tasks(40))
-    if settings.metaworld_protocol and not subject.family.is_metaworld:
-        raise InputError(f"metaworld_protocol does not apply to {subject.family.name}")
-    episodes = tasks * (subject.episodes_to_adapt + (subject.steps + 1) * settings.eval_episodes)
+def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
+    analysed = _without_copies(analysed)
+    settings, tasks = analysed.settings, len(analysed.draw_tasks(40))
+    if settings.metaworld_protocol and not analysed.family.is_metaworld:
+        raise InputError(f"metaworld_protocol does not apply to {analysed.family.name}")
+    episodes = tasks * (analysed.episodes_to_adapt + (analysed.steps + 1) * settings.eval_episodes)
     if settings.step_scales:
-        if settings.tune_on == "success" and not subject.family.has_success:
-            raise InputError(f"tune_on cannot be success: {subject.family.name} has none")
+        if settings.tune_on == "success" and not analysed.family.has_success:
+            raise InputError(f"tune_on cannot be success: {analysed.family.name} has none")
         settings.warn_if_given(["step_scale"], "a sweep over step_scales")
-        each = subject.episodes_per_step + len(set(settings.step_scales)) * settings.eval_episodes
-        episodes += len(_tuning(subject).draw_tasks(40)) * each
+        each = analysed.episodes_per_step + len(set(settings.step_scales)) * settings.eval_episodes
+        episodes += len(_tuning(analysed).draw_tasks(40)) * each
     else:
         settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
     return Work(tasks, episodes)
 
 
-def _without_copies(subject: Subject[AdaptationSettings]) -> Subject[AdaptationSettings]:
+def _without_copies(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[AdaptationSettings]:
     """A Meta-World task always starts alike, so its episodes of mean actions are all the same."""
-    are_copies = subject.family.is_metaworld and subject.settings.actions == "mean"
-    return subject.with_settings(eval_episodes=1) if are_copies else subject
+    are_copies = analysed.family.is_metaworld and analysed.settings.actions == "mean"
+    return analysed.with_settings(eval_episodes=1) if are_copies else analysed
 
 
-def _tuning(subject: Subject[AdaptationSettings]) -> Subject[AdaptationSettings]:
-    tuning, count = subject.for_tuning(), subject.settings.tuning_tasks
+def _tuning(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[AdaptationSettings]:
+    tuning, count = analysed.for_tuning(), analysed.settings.tuning_tasks
     return tuning.with_settings(n_tasks=count) if count else tuning
 
 
-def compute(subject: Subject[AdaptationSettings], workers: Workers) -> Tables:
-    subject = _without_copies(subject)
-    if not subject.settings.step_scales:
-        return {"adaptation": _curves(subject, workers)}
-    sweep = _sweep(subject, subject.settings.step_scales, workers)
-    best, doubts = best_scale(sweep, subject.settings.step_scales, subject.settings.tune_on)
+def compute(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tables:
+    analysed = _without_copies(analysed)
+    if not analysed.settings.step_scales:
+        return {"adaptation": _curves(analysed, workers)}
+    sweep = _sweep(analysed, analysed.settings.step_scales, workers)
+    best, doubts = best_scale(sweep, analysed.settings.step_scales, analysed.settings.tune_on)
     for doubt in doubts:
         warnings.warn(f"the best step scale, {best:g}, {doubt}", RunWarning, stacklevel=1)
     sweep["chosen"] = sweep["step_scale"] == best
     return {
-        "adaptation": _curves(subject.with_settings(step_scale=best), workers),
+        "adaptation": _curves(analysed.with_settings(step_scale=best), workers),
         "step_scale": sweep,
     }
 
 
-def _curves(subject: Subject[AdaptationSettings], workers: Workers) -> pd.DataFrame:
-    table = subject.table(subject.for_each_group(_score_steps, subject.draw_tasks(40), workers))
-    table["step_scale"] = subject.settings.step_scale
+def _curves(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> pd.DataFrame:
+    table = analysed.table(analysed.for_each_group(_score_steps, analysed.draw_tasks(40), workers))
+    table["step_scale"] = analysed.settings.step_scale
     return table.sort_values(["task", "step"], ignore_index=True)
 
 
-def _score_steps(subject: Subject[AdaptationSettings], group: TaskGroup) -> list[Row]:
-    start = group.start(subject.params)
-    path = [start, *(step.params for step in subject.adapting(group, start))]
+def _score_steps(analysed: AnalysedRun[AdaptationSettings], group: TaskGroup) -> list[Row]:
+    start = group.start(analysed.params)
+    path = [start, *(step.params for step in analysed.adapting(group, start))]
     return [
         row
         for step, params in enumerate(path)
-        for row in _scored(subject, group, params, step=step)
+        for row in _scored(analysed, group, params, step=step)
     ]
 
 
 def _sweep(
-    subject: Subject[AdaptationSettings], scales: tuple[float, ...], workers: Workers
+    analysed: AnalysedRun[AdaptationSettings], scales: tuple[float, ...], workers: Workers
 ) -> pd.DataFrame:
     """One step at each scale."""
-    tuning = _tuning(subject)
+    tuning = _tuning(analysed)
     job = partial(_score_scales, scales=list(dict.fromkeys(scales)))
     tasks = tuning.draw_tasks(40)
     rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]
@@ -127,21 +127,21 @@ def _sweep(
 
 
 def _score_scales(
-    subject: Subject[AdaptationSettings], group: TaskGroup, scales: list[float]
+    analysed: AnalysedRun[AdaptationSettings], group: TaskGroup, scales: list[float]
 ) -> list[Row]:
-    start = group.start(subject.params)
-    batch, rows = subject.explore(group, start, 0), []
+    start = group.start(analysed.params)
+    batch, rows = analysed.explore(group, start, 0), []
     for scale in scales:
         with suppress(NumericalError):  # A scale that blows the policy up is not the best.
-            params = subject.method.adapt(start, batch, step_scale=scale)
-            rows += _scored(subject, group, params, step=1, step_scale=scale)
+            params = analysed.method.adapt(start, batch, step_scale=scale)
+            rows += _scored(analysed, group, params, step=1, step_scale=scale)
     return rows
 
 
 def _scored(
-    subject: Subject[AdaptationSettings], group: TaskGroup, params: Params, **labels: float
+    analysed: AnalysedRun[AdaptationSettings], group: TaskGroup, params: Params, **labels: float
 ) -> list[Row]:
-    episodes = subject.score(group, params)
+    episodes = analysed.score(group, params)
     values = instruments.scores_of(episodes) | {"episode_length": episodes.mean_length()}
     return instruments.task_rows(group, values, **labels)
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maml_analysis import report
+from maml_analysis import figures, statistics
 from maml_analysis.analyses.analysis import Drawing
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.report import Canvas
+    from maml_analysis.figures import Canvas
 
 _THRESHOLDS = 41
 
@@ -24,7 +24,7 @@ def _curves(table: pd.DataFrame, canvas: Canvas) -> Figure:
     worst = means.loc[0].min()
     floor = worst - 0.15 * (means.max() - worst)
     floors = {"return": floor} if means.min() < floor < worst else None
-    summary = report.method_curves(table, canvas, "step", "inner steps", floors=floors)[1]
+    summary = figures.method_curves(table, canvas, "step", "inner steps", floors=floors)[1]
     return canvas.finish(summary, seeds_shown=True)
 
 
@@ -32,20 +32,20 @@ def _methods(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """Best first."""
     if table["method"].nunique() < 2 or table["step"].max() < 1:
         return None
-    score, rows = report.main_score(table), table[table["step"] <= 1]
-    order = list(report.ranked(rows[rows["step"] == 1], "method", score))
+    score, rows = figures.main_score(table), table[table["step"] <= 1]
+    order = list(statistics.ranked(rows[rows["step"] == 1], "method", score))
     order += [name for name in rows["method"].unique() if name not in order]
     (panel,) = canvas.panels(1, height=0.6 + 0.24 * len(order))
-    summary = report.dots(panel, canvas, rows, "method", score, rows["step"] == 0, order)
-    report.key(panel, "before adapting", marker="o", markerfacecolor="white")
-    report.key(panel, "after one step", marker="o")
-    panel.set_xlabel(report.SCORES[score])
+    summary = figures.dots(panel, canvas, rows, "method", score, rows["step"] == 0, order)
+    figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
+    figures.key(panel, "after one step", marker="o")
+    panel.set_xlabel(figures.SCORES[score])
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _profile(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """The performance profile (Agarwal et al. 2021): higher is better."""
-    score, rows = report.main_score(table), table[table["step"] == 1]
+    score, rows = figures.main_score(table), table[table["step"] == 1]
     if rows.empty:
         return None
     # The lowest scores can be far off, and would leave no room for the others.
@@ -53,8 +53,8 @@ def _profile(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     thresholds = np.linspace(low, rows[score].max(), _THRESHOLDS)
     each = rows.loc[rows.index.repeat(_THRESHOLDS)].assign(threshold=np.tile(thresholds, len(rows)))
     each = each.assign(share=(each[score] > each["threshold"]).astype(float)).reset_index(drop=True)
-    label, values = f"{report.SCORES[score]} after one step", {"share": "share of tasks above it"}
-    panels, summary = report.method_curves(each, canvas, "threshold", label, values)
+    label, values = f"{figures.SCORES[score]} after one step", {"share": "share of tasks above it"}
+    panels, summary = figures.method_curves(each, canvas, "threshold", label, values)
     for panel in panels:
         panel.set_ylim(-0.02, 1.02)
     return canvas.finish(summary)
@@ -64,7 +64,7 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     if table["success"].isna().all() or table["task_class"].nunique() < 2:
         return None
     is_last = table["step"] == table.groupby("method")["step"].transform("max")
-    parts = report.by(table[is_last | (table["step"] == 0)], "method")
+    parts = statistics.by(table[is_last | (table["step"] == 0)], "method")
     # ML45's names fit only across a whole page.
     is_crowded = table["task_class"].nunique() > 15
     if is_crowded:
@@ -72,17 +72,19 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     columns, height = (1, 2.6) if is_crowded else (2, 1.8)
     panels = canvas.panels(len(parts), columns, height, sharex=True, sharey=True)
     for panel, (method, rows) in zip(panels, parts.items(), strict=True):
-        report.dots(panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True)
+        figures.dots(
+            panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True
+        )
         panel.set(title=canvas.name(method, 44), ylim=(-0.05, 1.05))
-    report.key(panel, "before adapting", marker="o", markerfacecolor="white")
+    figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
     if table["step"].any():
-        report.key(panel, "after the last step", marker="o")
+        figures.key(panel, "after the last step", marker="o")
     canvas.label_edges(y="success rate")
-    return canvas.finish(report.estimates(table, ["method"], "success"), seeds_shown=True)
+    return canvas.finish(statistics.estimates(table, ["method"], "success"), seeds_shown=True)
 
 
 def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    panels, summary = report.method_curves(
+    panels, summary = figures.method_curves(
         table, canvas, "step_scale", "step scale, on training tasks"
     )
     scales = np.sort(table["step_scale"].unique())

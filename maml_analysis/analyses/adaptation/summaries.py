@@ -7,13 +7,13 @@ from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
-from maml_analysis import report
+from maml_analysis import report, statistics
 from maml_analysis.analyses.analysis import Tabulation
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from maml_analysis.instruments.subject import Tables
+    from maml_analysis.instruments.analysed_run import Tables
     from maml_analysis.report import Summary
 
 
@@ -43,7 +43,7 @@ def lines(tables: Tables) -> Iterator[str]:
         means = table.groupby(["task_class", "step"], sort=False)[score].mean()
         for name in table["task_class"].unique():
             yield f"  {name}: {score} {means[name].iloc[0]:.3g} -> {means[name].iloc[-1]:.3g}"
-    for _, gain in report.estimates(table[table["step"] == 1], ["step"], "gain").iterrows():
+    for _, gain in statistics.estimates(table[table["step"] == 1], ["step"], "gain").iterrows():
         verdict = "" if gain["low"] > 0 else " This is no clear gain from adapting."
         yield f"One step changes the return by {report.spelled(gain)}.{verdict}"
 
@@ -65,7 +65,7 @@ def _gains(table: pd.DataFrame, score: str, column: str) -> Summary:
 
 def _interquartile_means(table: pd.DataFrame) -> Summary:
     keys = ["method", "after"]
-    middle = report.estimates(_by_step(table), keys, "return", robust=True)
+    middle = statistics.estimates(_by_step(table), keys, "return", robust=True)
     return report.laid_out("Interquartile mean of the return.", middle, keys)
 
 
@@ -83,7 +83,7 @@ def _comparisons(table: pd.DataFrame, score: str) -> Summary:
     rows = [
         {"method": first, "other": second, "statistic": name} | found
         for first, second in combinations(methods, 2)
-        for name, found in report.comparison(methods[first], methods[second], score).items()
+        for name, found in statistics.comparison(methods[first], methods[second], score).items()
     ]
     caption = f"One method against another in {score} after one step, on the same tasks."
     return report.laid_out(caption, rows, ["method", "other", "statistic"])

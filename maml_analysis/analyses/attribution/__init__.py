@@ -9,25 +9,27 @@ from maml_analysis.analyses.attribution import presentation
 from maml_analysis.analyses.attribution.settings import AttributionSettings
 
 if TYPE_CHECKING:
-    from maml_analysis.instruments.subject import Subject, Tables
-    from maml_analysis.workers import Workers
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
+    from maml_analysis.workers.pool import Workers
 
 
 # Both tests need PyTorch, which `--help` should not wait for.
-def plan(subject: Subject[AttributionSettings]) -> Work:
+def plan(analysed: AnalysedRun[AttributionSettings]) -> Work:
     from maml_analysis.analyses.attribution import shares, sufficiency
 
-    alone = sufficiency.episodes(subject) if subject.settings.sufficiency else 0
-    return Work(len(subject.draw_tasks()), shares.episodes(subject) + alone)
+    alone = sufficiency.episodes(analysed) if analysed.settings.sufficiency else 0
+    return Work(len(analysed.draw_tasks()), shares.episodes(analysed) + alone)
 
 
-def compute(subject: Subject[AttributionSettings], workers: Workers) -> Tables:
+def compute(analysed: AnalysedRun[AttributionSettings], workers: Workers) -> Tables:
     from maml_analysis.analyses.attribution import shares, sufficiency
 
     alone = (
-        {"sufficiency": sufficiency.table(subject, workers)} if subject.settings.sufficiency else {}
+        {"sufficiency": sufficiency.table(analysed, workers)}
+        if analysed.settings.sufficiency
+        else {}
     )
-    return shares.tables(subject, workers) | alone
+    return shares.tables(analysed, workers) | alone
 
 
 def _procedure(record: Record) -> str:

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from maml_analysis import report
+from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Drawing, Question, Tabulation
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.instruments.subject import Tables
-    from maml_analysis.report import Answer, Canvas, Namer, Summary
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import Tables
+    from maml_analysis.report import Answer, Namer, Summary
 
 _ENOUGH = 0.8
 """A layer suffices if it gains this share of what all layers gain."""
@@ -22,10 +23,10 @@ _SCALING = "these shares depend on how the layers are scaled, and say nothing of
 
 
 def _draw_shares(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    gain = report.main_score(table, report.GAINS)
+    gain = figures.main_score(table, figures.GAINS)
     has_control = "gradient_share" in table and table["gradient_share"].notna().any()
     panels = canvas.panels(2 if has_control else 1, 2)
-    labels = {gain: f"{report.GAINS[gain]} (Shapley)"}
+    labels = {gain: f"{figures.GAINS[gain]} (Shapley)"}
     labels |= {"gradient_share": "share of the squared gradient"} if has_control else {}
     for panel, (name, label) in zip(panels, labels.items(), strict=True):
         columns = table.columns.intersection([name, f"untrained_{name}"], sort=False)
@@ -33,27 +34,27 @@ def _draw_shares(table: pd.DataFrame, canvas: Canvas) -> Figure:
             list(table.columns.difference(columns)), list(columns), "network", "_value"
         )
         rows = rows.rename(columns={"_value": name})
-        summary = report.dots(panel, canvas, rows, "layer", name, rows["network"] != name)
-        report.zero_line(panel)
+        summary = figures.dots(panel, canvas, rows, "layer", name, rows["network"] != name)
+        figures.zero_line(panel)
         panel.set_ylabel(label)
     if len(columns) > 1:
-        report.key(panel, "before training", marker="o", markerfacecolor="white")
+        figures.key(panel, "before training", marker="o", markerfacecolor="white")
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _draw_sufficiency(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    gain = report.main_score(table, report.GAINS)
+    gain = figures.main_score(table, figures.GAINS)
     (panel,) = canvas.panels(1)
-    summary = report.dots(panel, canvas, table, "layer", gain)
-    report.zero_line(panel)
+    summary = figures.dots(panel, canvas, table, "layer", gain)
+    figures.zero_line(panel)
     panel.axvline(table["layer"].nunique() - 1.5, color="0.75", linewidth=0.6, linestyle=":")
-    panel.set(xlabel="what adapts, by a step tuned for it", ylabel=report.GAINS[gain])
+    panel.set(xlabel="what adapts, by a step tuned for it", ylabel=figures.GAINS[gain])
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _draw_freezing(table: pd.DataFrame, canvas: Canvas) -> Figure:
     label = "layers frozen, from the input up"
-    return report.by_method(table, canvas, "frozen_layers", label, report.GAINS)
+    return figures.by_method(table, canvas, "frozen_layers", label, figures.GAINS)
 
 
 def _totals(table: pd.DataFrame, gain: str) -> pd.DataFrame:
@@ -110,10 +111,10 @@ def _by_layer(table: pd.DataFrame, caption: str, column: str) -> Summary | None:
 
 
 def _which_earn(tables: Tables, name: Namer) -> Answer:
-    gain = report.main_score(tables["attribution"], report.GAINS)
+    gain = figures.main_score(tables["attribution"], figures.GAINS)
 
     def answer(rows: pd.DataFrame) -> Answer:
-        total, words = report.effect(_totals(rows, gain), gain), report.GAINS[gain]
+        total, words = report.effect(_totals(rows, gain), gain), figures.GAINS[gain]
         if not total.is_positive:
             return report.Answer(f"there is no clear {words} to share out, at {total}.")
         adapting = rows.loc[rows["adapts"], "layer"].unique()
@@ -128,10 +129,10 @@ def _which_earn(tables: Tables, name: Namer) -> Answer:
 
 
 def _which_suffice(tables: Tables, name: Namer) -> Answer:
-    gain = report.main_score(tables["sufficiency"], report.GAINS)
+    gain = figures.main_score(tables["sufficiency"], figures.GAINS)
 
     def answer(rows: pd.DataFrame) -> Answer:
-        layers, words = report.by(rows, "layer"), report.GAINS[gain]
+        layers, words = statistics.by(rows, "layer"), figures.GAINS[gain]
         together = layers.pop("all")
         if not (total := report.effect(together, gain)).is_positive:
             return report.Answer(f"even all layers together have no clear {words}, at {total}.")
@@ -142,11 +143,11 @@ def _which_suffice(tables: Tables, name: Namer) -> Answer:
         }
         enough = [shares[layer] for layer, margin in margins.items() if margin.is_positive]
         short = [shares[layer] for layer, margin in margins.items() if margin.is_negative]
-        parts = [f"yes for {report.in_words(enough)}"] if enough else []
-        parts += [f"no for {report.in_words(short)}"] if short else []
+        parts = [f"yes for {figures.in_words(enough)}"] if enough else []
+        parts += [f"no for {figures.in_words(short)}"] if short else []
         if unclear := [k for k in margins if shares[k] not in (*enough, *short)]:
             hardest = min(unclear, key=lambda layer: abs(margins[layer].value))
-            listed = report.in_words(shares[layer] for layer in unclear)
+            listed = figures.in_words(shares[layer] for layer in unclear)
             parts.append(f"cannot tell for {listed}, where {margins[hardest].would_tell}")
         return report.Answer(f"{'; '.join(parts)}. Together they have a {words} of {total}.")
 

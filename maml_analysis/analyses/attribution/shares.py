@@ -5,79 +5,83 @@ from functools import cache
 import numpy as np
 
 from maml_analysis.analyses.attribution.settings import AttributionSettings
-from maml_analysis.instruments.subject import Row, Subject, Tables, task_rows
+from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables, task_rows
 from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures import shapley
 from maml_analysis.seeding import generator
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
-_Subject = Subject[AttributionSettings]
+_Run = AnalysedRun[AttributionSettings]
 _Columns = dict[str, dict[str, np.ndarray]]
 """For each group that adapts, columns [task]."""
 
 
-def episodes(subject: _Subject) -> float:
-    settings, players = subject.settings, subject.method.groups
+def episodes(analysed: _Run) -> float:
+    settings, players = analysed.settings, analysed.method.groups
     scorings = shapley.evaluations(len(players), settings.orders)
-    game = subject.episodes_to_adapt + scorings * settings.eval_episodes
-    again = len(set(_free_groups(subject)) - {players, ()})
-    freezing = again * (subject.episodes_to_adapt + settings.eval_episodes)
-    return len(subject.draw_tasks()) * ((2 if settings.controls else 1) * game + freezing)
+    game = analysed.episodes_to_adapt + scorings * settings.eval_episodes
+    again = len(set(_free_groups(analysed)) - {players, ()})
+    freezing = again * (analysed.episodes_to_adapt + settings.eval_episodes)
+    return len(analysed.draw_tasks()) * ((2 if settings.controls else 1) * game + freezing)
 
 
-def tables(subject: _Subject, workers: Workers) -> Tables:
+def tables(analysed: _Run, workers: Workers) -> Tables:
     shares, freezing = zip(
-        *subject.for_each_group(_job, subject.draw_tasks(), workers), strict=True
+        *analysed.for_each_group(_job, analysed.draw_tasks(), workers), strict=True
     )
-    return {"attribution": subject.table(shares), "freezing": subject.table(freezing)}
+    return {"attribution": analysed.table(shares), "freezing": analysed.table(freezing)}
 
 
-def worth(subject: _Subject, group: TaskGroup, params: Params) -> np.ndarray:
+def coalition_value(analysed: _Run, group: TaskGroup, params: Params) -> np.ndarray:
     """[2, task]: return and success."""
-    scored = subject.score(group, params)
+    scored = analysed.score(group, params)
     return np.stack([scored.mean_return(), scored.success_rate()])
 
 
-def _job(subject: _Subject, group: TaskGroup) -> tuple[list[Row], list[Row]]:
-    players, start = subject.method.groups, group.start(subject.params)
-    columns, worth_of = _game(subject, group, start)
-    if subject.settings.controls:
+def _job(analysed: _Run, group: TaskGroup) -> tuple[list[Row], list[Row]]:
+    players, start = analysed.method.groups, group.start(analysed.params)
+    columns, worth_of = _game(analysed, group, start)
+    if analysed.settings.controls:
         # A run's own first network, unless it started from another run's.
-        untrained = subject.method.initial_params(generator(subject.config.seed, "init"))
-        for name, own in _game(subject, group, group.start(untrained))[0].items():
+        untrained = analysed.method.initial_params(generator(analysed.config.seed, "init"))
+        for name, own in _game(analysed, group, group.start(untrained))[0].items():
             shown = ("gain", "success_gain", "gradient_share")
             columns[name] |= {f"untrained_{key}": own[key] for key in shown}
     idle = {key: values - values for key, values in columns[players[0]].items()}
     shares = [
         row
-        for name in subject.policy.network.groups
+        for name in analysed.policy.network.groups
         for row in task_rows(group, columns.get(name, idle), layer=name, adapts=name in players)
     ]
     before = worth_of(frozenset())
     by_free_groups, freezing = {players: worth_of(frozenset(players)), (): before}, []
-    for frozen, free in enumerate(_free_groups(subject)):
+    for frozen, free in enumerate(_free_groups(analysed)):
         if free not in by_free_groups:
-            by_free_groups[free] = worth(subject, group, subject.adapted(group, start, groups=free))
+            by_free_groups[free] = coalition_value(
+                analysed, group, analysed.adapted(group, start, groups=free)
+            )
         gains = dict(zip(("gain", "success_gain"), by_free_groups[free] - before, strict=True))
         freezing += task_rows(group, gains, frozen_layers=frozen)
     return shares, freezing
 
 
-def _game(subject: _Subject, group: TaskGroup, start: Params) -> tuple[_Columns, shapley.Worth]:
+def _game(
+    analysed: _Run, group: TaskGroup, start: Params
+) -> tuple[_Columns, shapley.CoalitionValue]:
     """Adapt once, and share the gain out among the groups whose updates are put in."""
-    players, steps = subject.method.groups, list(subject.adapting(group, start))
+    players, steps = analysed.method.groups, list(analysed.adapting(group, start))
 
     @cache
     def worth_of(updated: frozenset[str]) -> np.ndarray:
-        return worth(subject, group, start | select(steps[-1].params, updated))
+        return coalition_value(analysed, group, start | select(steps[-1].params, updated))
 
     found = shapley.shares(
-        players, worth_of, group.generators("orders")[0], subject.settings.orders
+        players, worth_of, group.generators("orders")[0], analysed.settings.orders
     )
     gradients = policy_gradients(
-        subject.policy, start, steps[0].batch, list(select(start, players))
+        analysed.policy, start, steps[0].batch, list(select(start, players))
     )
     squares = np.array(
         [_squared_norms(select(gradients, [name]), len(group.tasks)) for name in players]
@@ -97,10 +101,10 @@ def _squared_norms(gradients: Params, tasks: int) -> np.ndarray:
     return sum(each, np.zeros(tasks))
 
 
-def _free_groups(subject: _Subject) -> list[tuple[str, ...]]:
+def _free_groups(analysed: _Run) -> list[tuple[str, ...]]:
     """What still adapts when the first 0, 1, ... layers are frozen."""
-    layers = subject.policy.network.layers
+    layers = analysed.policy.network.layers
     return [
-        tuple(name for name in subject.method.groups if name not in layers[:frozen])
+        tuple(name for name in analysed.method.groups if name not in layers[:frozen])
         for frozen in range(len(layers) + 1)
     ]

@@ -15,25 +15,25 @@ import pandas as pd
 import torch
 
 from maml_analysis.analyses.attribution.settings import AttributionSettings
-from maml_analysis.analyses.attribution.shares import worth
+from maml_analysis.analyses.attribution.shares import coalition_value
 from maml_analysis.errors import NumericalError
-from maml_analysis.instruments.subject import Row, Subject, task_rows
+from maml_analysis.instruments.analysed_run import AnalysedRun, Row, task_rows
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.natural_gradient import fisher_operator
 from maml_analysis.learning.parameters import Params, differentiable, select
 from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
-_Subject = Subject[AttributionSettings]
+_Run = AnalysedRun[AttributionSettings]
 _KLS = (1 / 256, 1 / 16, 1.0, 16.0)
 _Rates = Mapping[str, float]
 """A step: the rate of each tensor that moves."""
 
 
-def _parts(subject: _Subject) -> dict[str, list[str]]:
+def _parts(analysed: _Run) -> dict[str, list[str]]:
     """The tensors of each group, whether or not the method adapts it, and of all together."""
-    groups, params = subject.policy.network.groups, subject.policy.for_tasks(subject.params, 1)
+    groups, params = analysed.policy.network.groups, analysed.policy.for_tasks(analysed.params, 1)
     parts = {name: [name] for name in groups} | {"all": list(groups)}
     return {part: list(select(params, own)) for part, own in parts.items()}
 
@@ -43,45 +43,45 @@ def _factors(tensors: int) -> list[float]:
     return [2.0**-power for power in range(math.ceil(math.log2(max(tensors, 1))) + 1, -2, -1)]
 
 
-def _tuning(subject: _Subject) -> _Subject:
+def _tuning(analysed: _Run) -> _Run:
     """Its scores are means over tasks, so a few episodes of each will do. With fewer than three,
     luck can pick a step that does harm."""
-    episodes = max(math.ceil(subject.settings.eval_episodes / 3), 3)
-    return subject.for_tuning().with_settings(eval_episodes=episodes)
+    episodes = max(math.ceil(analysed.settings.eval_episodes / 3), 3)
+    return analysed.for_tuning().with_settings(eval_episodes=episodes)
 
 
-def episodes(subject: _Subject) -> float:
-    tuning, parts = _tuning(subject), _parts(subject)
+def episodes(analysed: _Run) -> float:
+    tuning, parts = _tuning(analysed), _parts(analysed)
     tries = len(parts["all"]) * len(_KLS) + sum(len(_factors(len(p))) + 2 for p in parts.values())
     return sum(
         len(own.draw_tasks()) * (own.episodes_per_step + scorings * own.settings.eval_episodes)
-        for own, scorings in ((tuning, tries), (subject, len(parts) + 1))
+        for own, scorings in ((tuning, tries), (analysed, len(parts) + 1))
     )
 
 
-def table(subject: _Subject, workers: Workers) -> pd.DataFrame:
-    job = partial(_gains, steps=_tuned(_tuning(subject), workers))
-    return subject.table(subject.for_each_group(job, subject.draw_tasks(), workers))
+def table(analysed: _Run, workers: Workers) -> pd.DataFrame:
+    job = partial(_gains, steps=_tuned(_tuning(analysed), workers))
+    return analysed.table(analysed.for_each_group(job, analysed.draw_tasks(), workers))
 
 
-def _tuned(subject: _Subject, workers: Workers) -> dict[str, _Rates]:
+def _tuned(analysed: _Run, workers: Workers) -> dict[str, _Rates]:
     """Each part's best step."""
-    tasks = subject.draw_tasks()
-    gradients, curvatures = zip(*subject.for_each_group(_slopes, tasks, workers), strict=True)
+    tasks = analysed.draw_tasks()
+    gradients, curvatures = zip(*analysed.for_each_group(_derivatives, tasks, workers), strict=True)
 
     known: dict[str, float] = {}
 
     def best(tried: Mapping[str, Sequence[_Rates]]) -> dict[str, _Rates]:
         """Of each list, the first with the highest return."""
         new = [step for steps in tried.values() for step in steps if repr(step) not in known]
-        pairs = zip(subject.groups(tasks), gradients, strict=True)
-        totals = workers.run([partial(_summed_returns, subject, *pair, new) for pair in pairs])
+        pairs = zip(analysed.groups(tasks), gradients, strict=True)
+        totals = workers.run([partial(_summed_returns, analysed, *pair, new) for pair in pairs])
         known.update(zip(map(repr, new), np.sum(totals, axis=0), strict=True))
         return {key: max(steps, key=lambda step: known[repr(step)]) for key, steps in tried.items()}
 
     rates = unit_rates(curvatures, len(tasks))
     alone = best({k: [{k: rate * math.sqrt(kl)} for kl in _KLS] for k, rate in rates.items()})
-    joined = {part: {k: alone[k][k] for k in names} for part, names in _parts(subject).items()}
+    joined = {part: {k: alone[k][k] for k in names} for part, names in _parts(analysed).items()}
     rough = best({part: _scaled(step, _factors(len(step))) for part, step in joined.items()})
     return best({part: _scaled(step, (1, 0.5**0.5, 2**0.5)) for part, step in rough.items()})
 
@@ -96,16 +96,16 @@ def _scaled(step: _Rates, factors: Sequence[float]) -> list[_Rates]:
     return [{name: factor * rate for name, rate in step.items()} for factor in factors]
 
 
-def _gradients(subject: _Subject, group: TaskGroup) -> tuple[Params, Params, Batch]:
-    start = group.start(subject.params)
-    batch = subject.explore(group, start, 0)
-    return start, policy_gradients(subject.policy, start, batch, _parts(subject)["all"]), batch
+def _gradients(analysed: _Run, group: TaskGroup) -> tuple[Params, Params, Batch]:
+    start = group.start(analysed.params)
+    batch = analysed.explore(group, start, 0)
+    return start, policy_gradients(analysed.policy, start, batch, _parts(analysed)["all"]), batch
 
 
 @torch.enable_grad()
-def _slopes(subject: _Subject, group: TaskGroup) -> tuple[Params, dict[str, float]]:
+def _derivatives(analysed: _Run, group: TaskGroup) -> tuple[Params, dict[str, float]]:
     """Each task's gradient, and for each tensor g'Fg summed over the tasks."""
-    policy, (start, gradients, batch), curvatures = subject.policy, _gradients(subject, group), {}
+    policy, (start, gradients, batch), curvatures = analysed.policy, _gradients(analysed, group), {}
     for name, gradient in gradients.items():
         leaf, flat = differentiable(start[name]), gradient.flatten()
         outputs = policy.outputs(start | {name: leaf}, batch.observations)
@@ -120,22 +120,22 @@ def _stepped(start: Params, gradients: Params, step: _Rates) -> Params:
 
 
 def _summed_returns(
-    subject: _Subject, group: TaskGroup, gradients: Params, steps: Sequence[_Rates]
+    analysed: _Run, group: TaskGroup, gradients: Params, steps: Sequence[_Rates]
 ) -> list[float]:
-    start, totals = group.start(subject.params), []
+    start, totals = group.start(analysed.params), []
     for step in steps:
         try:
-            scored = subject.score(group, _stepped(start, gradients, step))
+            scored = analysed.score(group, _stepped(start, gradients, step))
             totals.append(float(scored.mean_return().sum()))
         except NumericalError:  # A step that blows the policy up is not the best.
             totals.append(-math.inf)
     return totals
 
 
-def _gains(subject: _Subject, group: TaskGroup, steps: Mapping[str, _Rates]) -> list[Row]:
-    start, gradients, _ = _gradients(subject, group)
-    before, rows = worth(subject, group, start), []
+def _gains(analysed: _Run, group: TaskGroup, steps: Mapping[str, _Rates]) -> list[Row]:
+    start, gradients, _ = _gradients(analysed, group)
+    before, rows = coalition_value(analysed, group, start), []
     for part, step in steps.items():
-        gains = worth(subject, group, _stepped(start, gradients, step)) - before
+        gains = coalition_value(analysed, group, _stepped(start, gradients, step)) - before
         rows += task_rows(group, {"gain": gains[0], "success_gain": gains[1]}, layer=part)
     return rows

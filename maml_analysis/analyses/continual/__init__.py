@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING
 
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, episodes
 from maml_analysis.analyses.continual import figures, findings
-from maml_analysis.analyses.continual.settings import ContinualSettings
+from maml_analysis.sequences.settings import ContinualSettings
 
 if TYPE_CHECKING:
-    from maml_analysis.instruments.subject import Subject, Tables
-    from maml_analysis.workers import Workers
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
+    from maml_analysis.workers.pool import Workers
 
 
 # The learner needs PyTorch, which `--help` should not wait for.
-def plan(subject: Subject[ContinualSettings]) -> Work:
+def plan(analysed: AnalysedRun[ContinualSettings]) -> Work:
     from maml_analysis.analyses.continual import tables
 
-    return tables.plan(subject)
+    return tables.plan(analysed)
 
 
-def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
+def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Tables:
     from maml_analysis.analyses.continual import tables
 
-    return tables.compute(subject, workers)
+    return tables.compute(analysed, workers)
 
 
 def _procedure(record: Record) -> str:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from maml_analysis import report
+from maml_analysis import figures, report, statistics
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from maml_analysis.instruments.subject import Tables
+    from maml_analysis.instruments.analysed_run import Tables
     from maml_analysis.report import Answer, Namer, Summary
 
 _COMPARED = ("auc", "learned", "acc", "forgetting")
@@ -28,21 +28,21 @@ def _on_shared_seeds(first: pd.DataFrame, second: pd.DataFrame) -> list[pd.DataF
 
 def differences(metrics: pd.DataFrame) -> Summary:
     rows, found = _sequential(metrics), []
-    for score, scored in report.by(rows, "score").items():
+    for score, scored in statistics.by(rows, "score").items():
         for metric in _COMPARED:
-            methods = report.by(scored[scored["metric"] == metric], "method")
+            methods = statistics.by(scored[scored["metric"] == metric], "method")
             for first, second in combinations(methods, 2):
                 if pair := _on_shared_seeds(methods[first], methods[second]):
                     keys = {"score": score, "method": first, "other": second, "metric": metric}
-                    found.append(keys | report.difference(pair[0], pair[1], "value"))
+                    found.append(keys | statistics.difference(pair[0], pair[1], "value"))
     caption = "One method less another, on the same orders of the sequence."
     return report.laid_out(caption, found, ["score", "method", "other", "metric"])
 
 
 def which_learns_fastest(tables: Tables, name: Namer) -> Answer | None:
-    score, rows = report.main_score(tables["continual_progress"]), tables["continual_metrics"]
+    score, rows = figures.main_score(tables["continual_progress"]), tables["continual_metrics"]
     areas = _sequential(rows[(rows["score"] == score) & (rows["metric"] == "auc")])
-    ranked = report.ranked(areas, "method", "value")
+    ranked = statistics.ranked(areas, "method", "value")
     if len(ranked) < 2:
         return None
     (best, own), *others = ranked.items()
@@ -54,4 +54,4 @@ def which_learns_fastest(tables: Tables, name: Namer) -> Answer | None:
     if not leads:
         return None
     when = "on average while a task is being learned"
-    return report.best_of(best, leads, name, when, report.SCORES[score])
+    return report.best_of(best, leads, name, when, figures.SCORES[score])

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maml_analysis import report
+from maml_analysis import figures, statistics
 from maml_analysis.analyses.analysis import Drawing
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from maml_analysis.report import Canvas
+    from maml_analysis.figures import Canvas
 
 _METRICS = {
     "learned": "when just learned",
@@ -48,7 +48,7 @@ def _task_names(table: pd.DataFrame) -> list[str]:
 
 def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows = _main_protocol(table)
-    score, parts, names = report.main_score(rows), report.by(rows, "method"), _task_names(rows)
+    score, parts, names = figures.main_score(rows), statistics.by(rows, "method"), _task_names(rows)
     is_short = len(names) <= 5 and len(parts) > 4
     height = 1.9 if is_short else min(1.5 + 0.14 * len(names), 3.4)
     panels = canvas.panels(len(parts), 4 if is_short else 2, height, sharex=True, sharey=True)
@@ -62,7 +62,7 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
         )
         numbers = [str(n + 1) for n in values.columns]
         values = values.set_axis(["none", *names[: len(numbers)]]).set_axis(numbers, axis=1)
-        image = report.heat_map(panel, canvas, values, shades)
+        image = figures.heat_map(panel, canvas, values, shades)
         for task in range(len(numbers)):
             corners = task + np.array([[-1, 1, 1, -1, -1], [1, 1, 3, 3, 1]]) / 2
             panel.plot(*corners, color="#D55E00", linewidth=1, clip_on=False, gid="just learned")
@@ -72,7 +72,9 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
             ylim=(len(numbers) + 0.5, -0.5),
         )
     canvas.label_edges("task that is scored", "after learning")
-    bar = panel.figure.colorbar(image, ax=panels, label=report.SCORES[score], aspect=30, shrink=0.9)
+    bar = panel.figure.colorbar(
+        image, ax=panels, label=figures.SCORES[score], aspect=30, shrink=0.9
+    )
     if score == "return":
         bar.set_ticks([0, 1], labels=["task's\nworst", "task's\nbest"])
     return canvas.finish()
@@ -80,15 +82,15 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows = _main_protocol(table)
-    score = report.main_score(rows)
-    values = {score: f"{report.SCORES[score]} over all tasks"}
-    return report.by_method(rows, canvas, "stage", "tasks learned", values)
+    score = figures.main_score(rows)
+    values = {score: f"{figures.SCORES[score]} over all tasks"}
+    return figures.by_method(rows, canvas, "stage", "tasks learned", values)
 
 
 def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """Continual World's plot: a strip for each task, shaded while it is being learned."""
     rows = _main_protocol(table)
-    score, names = report.main_score(rows), _task_names(rows)
+    score, names = figures.main_score(rows), _task_names(rows)
     unit, divisor = ("millions", 1e6) if rows["env_steps"].max() >= 1e6 else ("thousands", 1e3)
     rows = rows.assign(steps=rows["env_steps"] / divisor)
     panels = canvas.panels(
@@ -100,9 +102,9 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
     for task, (panel, name) in enumerate(zip(panels, names, strict=True)):
         own = rows[rows["eval_task"] == task]
         if is_traced:
-            report.traces(panel, canvas, own, "steps", score, "order_id")
+            figures.traces(panel, canvas, own, "steps", score, "order_id")
         else:
-            summary = report.curves(panel, canvas, own, "steps", score)
+            summary = figures.curves(panel, canvas, own, "steps", score)
         panel.axvspan(
             *ends.reindex([task, task + 1]), color="0.9", zorder=0, linewidth=0, gid="being learned"
         )
@@ -111,22 +113,22 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
             panel.set(ylim=(-0.08, 1.08), yticks=[0, 1])
     canvas.label_edges(f"environment steps ({unit})", score)
     if is_traced:
-        report.key(panel, "one seed and order", linestyle="-", linewidth=0.5)
+        figures.key(panel, "one seed and order", linestyle="-", linewidth=0.5)
         return canvas.finish()
     return canvas.finish(summary, summary["is_marked"].any())
 
 
 def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows = _main_protocol(table)
-    score = report.main_score(rows)
+    score = figures.main_score(rows)
     (panel,) = canvas.panels(1)
-    summary = report.curves(panel, canvas, rows, "step", score)
+    summary = figures.curves(panel, canvas, rows, "step", score)
     if f"{score}_alone" in rows and rows[f"{score}_alone"].notna().any():
-        for method, own in report.by(rows, "method").items():
+        for method, own in statistics.by(rows, "method").items():
             alone = own.groupby("step")[f"{score}_alone"].mean()
             panel.plot(alone.index, alone, ":", color=canvas.colours[method], linewidth=0.9)
-        report.key(panel, "each task alone", linestyle=":")
-    panel.set(xlabel="updates on the current task", ylabel=report.SCORES[score])
+        figures.key(panel, "each task alone", linestyle=":")
+    panel.set(xlabel="updates on the current task", ylabel=figures.SCORES[score])
     return canvas.finish(summary, summary["is_marked"].any())
 
 
@@ -140,15 +142,15 @@ def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
     if "learned" in parts:
         panels[1].sharex(panels[0])
     for panel, (metric, own) in zip(panels, parts.items(), strict=True):
-        summary = report.dots(panel, canvas, own, "method", "value", places=methods)
+        summary = figures.dots(panel, canvas, own, "method", "value", places=methods)
         is_a_score = metric in ("learned", "acc")
-        label = report.SCORES[score] + ("" if is_a_score else " lost")
+        label = figures.SCORES[score] + ("" if is_a_score else " lost")
         panel.set(
             title=_METRICS[metric],
             xlabel="relative gain" if metric == "transfer_auc" else label,
         )
         if not is_a_score:
-            report.zero_line(panel, is_across=True)
+            figures.zero_line(panel, is_across=True)
         if score == "success" and metric != "transfer_auc":
             panel.set_xlim(min(own["value"].min(), 0) - 0.05, 1.05)
     return canvas.finish(summary, seeds_shown=True)
@@ -159,10 +161,10 @@ def _recovery(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows, score = _main_rows(table, "learned")
     long = rows.melt(list(rows.columns.difference(moments)), list(moments), "moment")
     (panel,) = canvas.panels(1)
-    summary = report.dots(
+    summary = figures.dots(
         panel, canvas, long.assign(moment=long["moment"].map(moments)), "moment", "value"
     )
-    panel.set_ylabel(f"{report.SCORES[score]} on an earlier task")
+    panel.set_ylabel(f"{figures.SCORES[score]} on an earlier task")
     return canvas.finish(summary, seeds_shown=True)
 
 
@@ -177,17 +179,17 @@ def _plasticity(table: pd.DataFrame, canvas: Canvas) -> Figure:
     if "stable_rank" not in table:
         values["effective_rank"] = canvas.name("effective_rank")
     values = {name: label for name, label in values.items() if name in table}
-    return report.by_method(table, canvas, "stage", "tasks learned", values)
+    return figures.by_method(table, canvas, "stage", "tasks learned", values)
 
 
 def _drift(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """CKA is undefined on a bandit's one state, and the relative change then stands in."""
     measure = next(iter(table.dropna(subset="value")["measure"]), "cka_linear")
     rows = table[table["measure"] == measure]
-    layers = report.by(rows, "layer")
+    layers = statistics.by(rows, "layer")
     panels = canvas.panels(len(layers), 4, sharex=True, sharey=True)
     for panel, (layer, own) in zip(panels, layers.items(), strict=True):
-        for method, points in report.by(own, "method").items():
+        for method, points in statistics.by(own, "method").items():
             look: dict[str, Any] = {
                 "color": canvas.colours[method],
                 "marker": canvas.marker(method),
@@ -210,10 +212,12 @@ def _attribution(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows, score = _main_rows(table, "lost")
     rows = rows.assign(cka_drift=1 - rows["cka_linear"])
     values = {
-        "value": f"{report.SCORES[score]} lost (Shapley)",
+        "value": f"{figures.SCORES[score]} lost (Shapley)",
         "cka_drift": "drift: 1 - linear CKA",
     }
-    summary = report.by_layer(rows, canvas, {k: values[k] for k in report.filled(rows, values)})[1]
+    summary = figures.by_layer(
+        rows, canvas, {k: values[k] for k in statistics.filled(rows, values)}
+    )[1]
     return canvas.finish(summary, seeds_shown=True)
 
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maml_analysis import report
+from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Question, Tabulation
 from maml_analysis.analyses.continual import comparing
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from maml_analysis.instruments.subject import Tables
+    from maml_analysis.instruments.analysed_run import Tables
     from maml_analysis.report import Answer, Namer, Summary
 
 _HEADLINE_METRICS = ("learned", "acc", "forgetting", "bwt", "fwt", "transfer_auc")
@@ -33,7 +33,7 @@ def nothing_to_forget(matrix: pd.DataFrame) -> str | None:
     before, learned = rows[rows["stage"] == 0], _just_learned(rows)
     if rows["eval_task"].nunique() < 2:
         return None
-    score = report.filled(rows, report.SCORES)[-1]
+    score = statistics.filled(rows, figures.SCORES)[-1]
     start, end = before[score].mean(), learned[score].mean()
     if score == "success":
         is_learned = end - start > 0.1 or end > 0.9
@@ -53,7 +53,7 @@ def lines(tables: Tables) -> Iterator[str]:
     headline = metrics[metrics["metric"].isin(_HEADLINE_METRICS)]
     for (protocol, score), rows in headline.groupby(["protocol", "score"], sort=False):
         yield f"  {protocol}, {score}: {report.listed(rows, 'metric')}"
-    score = report.main_score(matrix)
+    score = figures.main_score(matrix)
     if score == "success" and "auc_alone" not in set(metrics["metric"]):
         yield "transfer_auc needs each task learned alone as well: add --transfer."
     yield from _task_lines(matrix[matrix["protocol"] == "sequential"], score)
@@ -109,15 +109,15 @@ def _summarise_attribution(table: pd.DataFrame) -> Summary:
 
 def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
     matrix = tables["continual_matrix"].query("protocol == 'sequential'")
-    score, metrics = report.main_score(matrix), tables["continual_metrics"]
+    score, metrics = figures.main_score(matrix), tables["continual_metrics"]
     forgetting = metrics[
         (metrics[["protocol", "score", "metric"]] == ["sequential", score, "forgetting"]).all(
             axis=1
         )
     ]
-    if not (parts := report.ranked(forgetting, "method", "value")):
+    if not (parts := statistics.ranked(forgetting, "method", "value")):
         return None
-    matrices, texts = report.by(matrix, "method"), []
+    matrices, texts = statistics.by(matrix, "method"), []
     shown = [method for method in matrices if method in parts]
     if len(shown) > 2:
         shown = [next(iter(parts)), next(reversed(parts))]
@@ -136,7 +136,7 @@ def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
             fate = f"goes on improving (forgetting {lost})"
         else:
             fate = f"may or may not forget ({lost}: {lost.would_tell})"
-        rise = f"takes a task's {report.SCORES[score]} from {start:.3g} to {learned}"
+        rise = f"takes a task's {figures.SCORES[score]} from {start:.3g} to {learned}"
         texts.append(f"{name(method)} {rise}, and {fate}.")
     cautions = {
         name(k): list(filter(None, [nothing_to_forget(own)])) for k, own in matrices.items()
@@ -145,7 +145,7 @@ def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
 
 
 def _which_forget(tables: Tables, name: Namer) -> Answer:
-    score, table = report.main_score(tables["continual_matrix"]), tables["continual_attribution"]
+    score, table = figures.main_score(tables["continual_matrix"]), tables["continual_attribution"]
     table = table[table["score"] == score]
 
     def answer(rows: pd.DataFrame) -> Answer:
@@ -161,7 +161,7 @@ def _which_forget(tables: Tables, name: Namer) -> Answer:
             report.effect(rows[rows["layer"] == layer], "value"),
             rows.groupby("layer")["cka_linear"].mean(),
         )
-        part = f"{share.value / total.value:.0%} of the {report.SCORES[score]} lost"
+        part = f"{share.value / total.value:.0%} of the {figures.SCORES[score]} lost"
         text = f"{verdict}, with {share}, or {part}."
         drifter = similarity.idxmin() if similarity.notna().any() else layer
         return report.Answer(
@@ -169,7 +169,7 @@ def _which_forget(tables: Tables, name: Namer) -> Answer:
         )
 
     # Those that change the most have the most to share out.
-    order = list(report.ranked(table.assign(lost=table["lost"].abs()), "method", "lost"))
+    order = list(statistics.ranked(table.assign(lost=table["lost"].abs()), "method", "lost"))
     return report.each_method(
         table.sort_values("method", key=lambda x: x.map(order.index), kind="stable"), name, answer
     )

@@ -10,9 +10,13 @@ import numpy as np
 import pandas as pd
 
 from maml_analysis.analyses.analysis import LongWork, Work
-from maml_analysis.analyses.continual.alone import Alone
 from maml_analysis.analyses.continual.findings import nothing_to_forget
-from maml_analysis.analyses.continual.journal import (
+from maml_analysis.errors import FindingWarning
+from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
+from maml_analysis.measures.continual import continual_metrics
+from maml_analysis.measures.shapley import evaluations
+from maml_analysis.sequences.alone import Alone
+from maml_analysis.sequences.journal import (
     FOLDER,
     Journal,
     RunJournal,
@@ -20,47 +24,48 @@ from maml_analysis.analyses.continual.journal import (
     progress_file,
     share_done,
 )
-from maml_analysis.analyses.continual.lesson import Lesson
-from maml_analysis.analyses.continual.passes import Pass
-from maml_analysis.analyses.continual.sequence import fresh_task, orders, task_sequence
-from maml_analysis.analyses.continual.settings import ContinualSettings
-from maml_analysis.analyses.continual.setup import Setup, check, ppo_values, set_up
-from maml_analysis.errors import FindingWarning
-from maml_analysis.instruments.subject import Row, Subject, Tables
-from maml_analysis.measures.continual import continual_metrics
-from maml_analysis.measures.shapley import evaluations
+from maml_analysis.sequences.one_task import SeededTask
+from maml_analysis.sequences.passes import Pass
+from maml_analysis.sequences.sequence import fresh_task, orders, task_sequence
+from maml_analysis.sequences.settings import ContinualSettings
+from maml_analysis.sequences.setup import Setup, check, ppo_values, set_up
 from maml_analysis.store.files import safe_name
 from maml_analysis.user_code.reference import Reference, short_name
-from maml_analysis.workers import Workers
+from maml_analysis.workers.pool import Workers
 
 _TABLES = ("matrix", "progress", "recovery", "plasticity", "drift", "curve", "attribution")
 _SCORES = ("return", "success")
 
 
 def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
-    subject, tasks = setup.subject, task_sequence(setup.subject)
+    analysed, tasks = setup.analysed, task_sequence(setup.analysed)
     # A repeated task keeps its first number, and with it the noise that it is scored under.
     names = [repr(task) for task in tasks]
-    lessons = [Lesson.of(setup, task, names.index(repr(task))) for task in tasks]
+    seeded_tasks = [SeededTask.of(setup, task, names.index(repr(task))) for task in tasks]
     passes = []
     for protocol in dict.fromkeys(setup.settings.protocol):
-        for number, (order_id, order) in enumerate(orders(subject, len(tasks)).items()):
-            own = [lessons[index] for index in order]
-            fresh = Lesson.of(setup, fresh_task(subject, order_id, tasks), order_id, "fresh")
+        for number, (order_id, order) in enumerate(orders(analysed, len(tasks)).items()):
+            own = [seeded_tasks[index] for index in order]
+            fresh = SeededTask.of(setup, fresh_task(analysed, order_id, tasks), order_id, "fresh")
             journal = _journal(setup, own, fresh, protocol, number, order_id)
             passes.append(Pass(setup, own, fresh, protocol, number, order_id, journal))
-    distinct = {lesson.scoring.first: lesson for lesson in lessons}.values()
-    return passes, [Alone(setup, lesson) for lesson in distinct if setup.learns_alone_too]
+    distinct = {seeded.scoring.first: seeded for seeded in seeded_tasks}.values()
+    return passes, [Alone(setup, seeded) for seeded in distinct if setup.learns_alone_too]
 
 
 def _journal(
-    setup: Setup, lessons: list[Lesson], fresh: Lesson, protocol: str, order: int, order_id: int
+    setup: Setup,
+    seeded_tasks: list[SeededTask],
+    fresh: SeededTask,
+    protocol: str,
+    order: int,
+    order_id: int,
 ) -> Journal:
     if not setup.is_long:
         return Journal()
     settings, remedy = setup.settings, setup.settings.remedy
     facts = (
-        [(each.learning.tasks, each.scoring.first) for each in (*lessons, fresh)],
+        [(each.learning.tasks, each.scoring.first) for each in (*seeded_tasks, fresh)],
         (protocol, order, order_id, settings.heads, setup.scored_updates),
         (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
         setup.steps_of(setup.probe),
@@ -72,25 +77,25 @@ def _journal(
         f"order{order}",
     ]
     name = safe_name("-".join(word for word in words if word and word != "sequential"))
-    folder = setup.subject.folder / FOLDER / f"{name}-{fingerprint(setup, *facts)}"
+    folder = setup.analysed.folder / FOLDER / f"{name}-{fingerprint(setup, *facts)}"
     return RunJournal(
         folder,
         progress_file(setup, settings.tag, *facts),
         setup,
-        [each.task.name for each in lessons],
+        [each.task.name for each in seeded_tasks],
     )
 
 
-def plan(subject: Subject[ContinualSettings]) -> Work:
-    setup, settings = set_up(subject), subject.settings
+def plan(analysed: AnalysedRun[ContinualSettings]) -> Work:
+    setup, settings = set_up(analysed), analysed.settings
     passes, alone = _jobs(setup)
     sequence = passes[0].sequence
     if settings.tasks:
-        setup.subject.family.check_tasks([lesson.task for lesson in sequence])
+        setup.analysed.family.check_tasks([seeded.task for seeded in sequence])
         settings.warn_if_given(["n_tasks", "goals_per_class"], "a sequence that --tasks lists")
     check(setup)
     sizes = [_episodes(setup, len(sequence), each.protocol) for each in passes]
-    one_task = setup.steps_of(setup.learner) / subject.family.max_path_length
+    one_task = setup.steps_of(setup.learner) / analysed.family.max_path_length
     scorings = 1 if setup.is_long else setup.learner.updates + 1
     episodes = sum(sizes) + len(alone) * (one_task + scorings * settings.eval_episodes)
     resolved: dict[str, Any] = {"penalty": setup.penalty if settings.remedy != "none" else None}
@@ -98,7 +103,7 @@ def plan(subject: Subject[ContinualSettings]) -> Work:
         return Work(len(sequence), episodes, resolved)
     resolved |= {
         "steps_per_task": setup.steps_of(setup.learner),
-        "ppo_settings": ppo_values(subject),
+        "ppo_settings": ppo_values(analysed),
     }
     journals = [each.journal for each in passes if isinstance(each.journal, RunJournal)]
     weights = {journal.progress: size for journal, size in zip(journals, sizes, strict=True)}
@@ -114,26 +119,26 @@ def _episodes(setup: Setup, tasks: int, protocol: str) -> float:
     steps = tasks * setup.steps_of(setup.learner)
     if protocol == "sequential":
         moving = set(setup.learner.method.groups)
-        moving -= {setup.subject.policy.network.head} if setup.has_own_heads else set()
+        moving -= {setup.analysed.policy.network.head} if setup.has_own_heads else set()
         scorings += 2 * (tasks + 1) + (tasks - 1) * (1 + max(evaluations(len(moving)) - 2, 0))
         steps += (tasks + 1) * setup.steps_of(setup.probe)
         steps += (tasks - 1) * setup.steps_of(setup.refresher)
-    return scorings * setup.settings.eval_episodes + steps / setup.subject.family.max_path_length
+    return scorings * setup.settings.eval_episodes + steps / setup.analysed.family.max_path_length
 
 
-def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
-    settings = subject.settings
-    passes, alone = _jobs(set_up(subject))
+def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Tables:
+    settings = analysed.settings
+    passes, alone = _jobs(set_up(analysed))
     # A single-task run that another analysis is making is waited for last.
     results: list[Any] = workers.run(
         [*passes, *(partial(each.curve, wait=False) for each in alone)]
     )
     parts, curves = results[: len(passes)], results[len(passes) :]
-    tables = {name: subject.table(part.get(name, []) for part in parts) for name in _TABLES}
+    tables = {name: analysed.table(part.get(name, []) for part in parts) for name in _TABLES}
     for name in ("matrix", "curve"):
         tables[name]["trained_task"] = tables[name]["trained_task"].astype("Int64")
     by_id: dict[int, Any] = {
-        each.lesson.scoring.first: got or each.curve()
+        each.seeded.scoring.first: got or each.curve()
         for each, got in zip(alone, curves, strict=True)
     }
     progress = tables["progress"]
@@ -142,7 +147,7 @@ def compute(subject: Subject[ContinualSettings], workers: Workers) -> Tables:
         progress[f"{score}_alone"] = [
             by_id[k][step][score] if by_id else math.nan for k, step in places
         ]
-    tables["metrics"] = subject.table(
+    tables["metrics"] = analysed.table(
         [_metric_rows(tables["matrix"], progress, settings.normalize)]
     )
     if settings.learner == "inner" and not alone:

@@ -11,14 +11,14 @@ from maml_analysis.analyses.analysis import Analysis, Work, adapted_and_read
 from maml_analysis.analyses.rep_change import presentation
 from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.config.base import Count
-from maml_analysis.measures.catalogue import Measure, Value
+from maml_analysis.measures.catalogue import Measure, Value, chosen_measures, value_columns
 
 if TYPE_CHECKING:
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.instruments.layers import ProbeStates
-    from maml_analysis.instruments.subject import Row, Subject, Tables
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.workers import Workers
+    from maml_analysis.workers.pool import Workers
 
 
 class RepChangeSettings(LayerSettings):
@@ -35,30 +35,28 @@ class RepChangeSettings(LayerSettings):
 _KL = "kl"
 
 
-def plan(subject: Subject[RepChangeSettings]) -> Work:
-    instruments.chosen_layers(subject), _layer_measures(subject)
-    tasks, actors = len(subject.draw_tasks()), 2 if subject.settings.states == "both" else 1
+def plan(analysed: AnalysedRun[RepChangeSettings]) -> Work:
+    instruments.chosen_layers(analysed), _layer_measures(analysed)
+    tasks, actors = len(analysed.draw_tasks()), 2 if analysed.settings.states == "both" else 1
     return Work(
-        tasks, tasks * (subject.episodes_to_adapt + actors * subject.settings.eval_episodes)
+        tasks, tasks * (analysed.episodes_to_adapt + actors * analysed.settings.eval_episodes)
     )
 
 
-def compute(subject: Subject[RepChangeSettings], workers: Workers) -> Tables:
+def compute(analysed: AnalysedRun[RepChangeSettings], workers: Workers) -> Tables:
     return {
-        "rep_change": subject.table(subject.for_each_group(_job, subject.draw_tasks(), workers))
+        "rep_change": analysed.table(analysed.for_each_group(_job, analysed.draw_tasks(), workers))
     }
 
 
-def _layer_measures(subject: Subject[RepChangeSettings]) -> list[Measure]:
-    settings = subject.settings
-    return instruments.chosen_measures(
-        [each for each in settings.measures if each != _KL], settings.n_states
-    )
+def _layer_measures(analysed: AnalysedRun[RepChangeSettings]) -> list[Measure]:
+    settings = analysed.settings
+    return chosen_measures([each for each in settings.measures if each != _KL], settings.n_states)
 
 
-def _job(subject: Subject[RepChangeSettings], group: TaskGroup) -> list[Row]:
-    start = group.start(subject.params)
-    steps = list(subject.adapting(group, start))
+def _job(analysed: AnalysedRun[RepChangeSettings], group: TaskGroup) -> list[Row]:
+    start = group.start(analysed.params)
+    steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
     shuffled = instruments.shuffled_path(group, start, steps)
     networks = {"random_network": instruments.unrelated_network(group), "step0": start}
@@ -67,14 +65,14 @@ def _job(subject: Subject[RepChangeSettings], group: TaskGroup) -> list[Row]:
         networks[f"previous{step}"] = shuffled[step - 1]
         networks[f"initial{step}"] = instruments.shuffled_total(group, path, shuffled, step)
     actors = {"initial": [start], "adapted": [path[-1]], "both": [start, path[-1]]}
-    sources = [subject.score(group, params) for params in actors[subject.settings.states]]
+    sources = [analysed.score(group, params) for params in actors[analysed.settings.states]]
     rows = []
     for task, rng in enumerate(group.generators("states")):
         states = instruments.ProbeStates.draw(
-            instruments.visited(task, *sources), subject.settings.n_states, rng
+            instruments.visited(task, *sources), analysed.settings.n_states, rng
         )
         identity = instruments.task_rows(group, {})[task]
-        rows += [identity | row for row in _task_rows(subject, states, networks, task)]
+        rows += [identity | row for row in _task_rows(analysed, states, networks, task)]
     return rows
 
 
@@ -89,20 +87,20 @@ def _comparisons(steps: int) -> Iterator[tuple[Row, str, str]]:
 
 
 def _task_rows(
-    subject: Subject[RepChangeSettings],
+    analysed: AnalysedRun[RepChangeSettings],
     states: ProbeStates,
     networks: Mapping[str, Params],
     task: int,
 ) -> Iterator[Row]:
     policy, measures, names = (
-        subject.policy,
-        _layer_measures(subject),
-        instruments.chosen_layers(subject),
+        analysed.policy,
+        _layer_measures(analysed),
+        instruments.chosen_layers(analysed),
     )
     layers = {name: states.layers(policy, params, task) for name, params in networks.items()}
     layers["input"] = dict.fromkeys(names, states.inputs(policy))
     known: dict[tuple[str, str], Sequence[Row]] = {}
-    for labels, reference, other in _comparisons(subject.steps):
+    for labels, reference, other in _comparisons(analysed.steps):
         if (reference, other) not in known:
             rows = [
                 {"layer": name} | row
@@ -111,18 +109,15 @@ def _task_rows(
                     measures, layers[reference][name], layers[other][name], other != "input"
                 )
             ]
-            if _KL in subject.settings.measures:
-                value = _kl(subject, states, networks[reference], networks.get(other), task)
-                rows.append(
-                    {"layer": policy.network.head, "measure": _KL}
-                    | instruments.value_columns(value)
-                )
+            if _KL in analysed.settings.measures:
+                value = _kl(analysed, states, networks[reference], networks.get(other), task)
+                rows.append({"layer": policy.network.head, "measure": _KL} | value_columns(value))
             known[reference, other] = rows
         yield from (labels | row for row in known[reference, other])
 
 
 def _kl(
-    subject: Subject[RepChangeSettings],
+    analysed: AnalysedRun[RepChangeSettings],
     states: ProbeStates,
     reference: Params,
     other: Params | None,
@@ -131,8 +126,8 @@ def _kl(
     """The mean over states of KL(reference || other)."""
     if other is None:
         return Value(math.nan, "distance", "the input is not a policy")
-    old, new = (states.outputs(subject.policy, p, task).double() for p in (reference, other))
-    return Value(float(subject.policy.distribution.kl(old, new).mean()), "distance")
+    old, new = (states.outputs(analysed.policy, p, task).double() for p in (reference, other))
+    return Value(float(analysed.policy.distribution.kl(old, new).mean()), "distance")
 
 
 ANALYSIS = Analysis(

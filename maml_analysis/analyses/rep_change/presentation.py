@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from maml_analysis import report
+from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Drawing, Question, Tabulation
 
 if TYPE_CHECKING:
@@ -13,37 +13,38 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from maml_analysis.instruments.subject import Tables
-    from maml_analysis.report import Answer, Canvas, Namer, Summary
+    from maml_analysis.figures import Canvas
+    from maml_analysis.instruments.analysed_run import Tables
+    from maml_analysis.report import Answer, Namer, Summary
 
 _FLOORS = {"random_network": ("a random network", "-"), "input": ("the input", ":")}
 _CKA_MISSES = "CKA misses some of this: it stays above 0.99 in a layer that moves"
 
 
 def _after_adapting(table: pd.DataFrame) -> pd.DataFrame:
-    return report.last_step(table[table["against"] == "initial"])
+    return statistics.last_step(table[table["against"] == "initial"])
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """Similarities run from 0 to 1, so that a tiny change looks as small as it is."""
     table = _after_adapting(table)
-    measures, layers = report.by(table, "measure"), list(table["layer"].unique())
+    measures, layers = statistics.by(table, "measure"), list(table["layer"].unique())
     is_crowded = table["method"].nunique() * len(layers) > 3
     panels, summaries = canvas.panels(len(measures), 2 if is_crowded else 4, 1.6), []
     for panel, (measure, rows) in zip(panels, measures.items(), strict=True):
         panel.set_ylabel(canvas.name(measure))
         steps = rows[rows["condition"].isin(["adapted", "shuffled"])].dropna(subset="value")
         if steps.empty:
-            report.say_undefined(panel, rows["reason"])
+            figures.say_undefined(panel, rows["reason"])
             continue
         is_control = steps["condition"] == "shuffled"
-        summaries.append(report.dots(panel, canvas, steps, "layer", "value", is_control, layers))
-        report.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
+        summaries.append(figures.dots(panel, canvas, steps, "layer", "value", is_control, layers))
+        figures.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
         if rows["kind"].iloc[0] == "similarity":
             _draw_floors(panel, rows, layers)
             panel.set_ylim(min(0, steps["value"].min()) - 0.02, 1.06)
         else:
-            report.zero_line(panel)
+            figures.zero_line(panel)
     return canvas.finish(summaries[0] if summaries else None, seeds_shown=True)
 
 
@@ -119,7 +120,7 @@ def _which_move(tables: Tables, name: Namer) -> Answer | None:
         text = f"{verdict}, with a {name(measure)} of {size}"
         text += f", where a shuffled step gives {control['value'].mean():.3g}"
         if still := [name(each) for each in moved.index[moved <= 1e-9]]:
-            text += f"; nothing changes in {report.in_words(still)}"
+            text += f"; nothing changes in {figures.in_words(still)}"
         similarity = real[real["measure"] == "cka_linear"].groupby("layer")["value"].mean()
         is_missed = ((moved > 0.1) & (similarity.reindex(moved.index) > 0.99)).any()
         blind = [_CKA_MISSES] if is_missed else []

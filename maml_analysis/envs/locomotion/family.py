@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.envs.family import Family
 from maml_analysis.envs.locomotion.robots import Robot, Robots
 from maml_analysis.envs.physics import check_stable
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError
 
 _DIRECTIONS = {"forward": 1.0, "backward": -1.0}

@@ -7,13 +7,16 @@ from typing import Any, Self
 import mujoco
 import numpy as np
 
-from maml_analysis.envs.family import Family, Simulation, Task
+from maml_analysis.envs.abilities import HidesGoal, RelativeInputs, WholeClasses
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.envs.family import Family
 from maml_analysis.envs.features import Features
 from maml_analysis.envs.metaworld.fast import FastEpisodes, goal_of
 from maml_analysis.envs.metaworld.features import GOAL, relative_features
 from maml_analysis.envs.metaworld.goals import ALL_CLASSES, PACKAGED_SEED, class_names, goals
 from maml_analysis.envs.metaworld.stock import StockEpisodes
 from maml_analysis.envs.physics import check_stable
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, unknown_name
 
 _LONGEST_EPISODE = 500
@@ -21,7 +24,7 @@ _GOALS = 50
 
 
 @dataclass(kw_only=True)
-class MetaWorld(Family):
+class MetaWorld(Family, HidesGoal, WholeClasses, RelativeInputs):
     """A Sawyer arm on a table. A task is a class and one of its 50 `rand_vec`s for the split.
 
     The goal is zeroed in the 39 observed numbers. Rewards are Meta-World's v2, and an episode

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from maml_analysis.envs.family import Task
 from maml_analysis.envs.metaworld.arm import STATE, Arm
 from maml_analysis.envs.metaworld.rewards import CLASSES
 from maml_analysis.envs.metaworld.rewards.terms import Number, Start, Trajectory
 from maml_analysis.envs.metaworld.scene import Layout, reset_env, template
 from maml_analysis.envs.metaworld.sensors import Sensors, is_gripped
+from maml_analysis.envs.tasks import Task
 
 _FRAME = 18
 """An observation is this many numbers for now, as many for the step before, and the goal."""

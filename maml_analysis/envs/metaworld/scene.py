@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-from maml_analysis.envs.family import Task
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError
 
 

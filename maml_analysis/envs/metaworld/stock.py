@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maml_analysis.envs.family import Task
 from maml_analysis.envs.metaworld.scene import Layout, reset_env
+from maml_analysis.envs.tasks import Task
 
 
 class StockEpisodes:

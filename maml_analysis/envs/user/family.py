@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from maml_analysis.envs.family import Episodes, Family, Image, Simulation, Task
+from maml_analysis.envs.episodes import Episodes, Simulation
+from maml_analysis.envs.family import Family, Image
+from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.instances import Instances, Recipe, attribute_of
 from maml_analysis.envs.user.plain_data import from_plain, leaves_of, numbers_in, to_plain
 from maml_analysis.envs.user.simulation import UserSimulation, seed_generators

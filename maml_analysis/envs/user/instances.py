@@ -17,7 +17,7 @@ from gymnasium import Env
 from gymnasium.envs.registration import EnvSpec
 
 from maml_analysis.config.family_names import EXAMPLES
-from maml_analysis.envs.family import Task
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from maml_analysis.envs.family import Simulation, Task
+from maml_analysis.envs.episodes import Simulation
+from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.plain_data import from_plain
 from maml_analysis.envs.user.spaces import Spaces, as_array
 from maml_analysis.envs.user.tasks import OwnTasks, VariedAttributes

@@ -80,10 +80,10 @@ class ModuleNetwork(Network):
         own = {k: v.detach() for k, v in self._module.named_parameters() if k in self.shapes}
         leaves = {name: torch.stack([value, value]).requires_grad_() for name, value in own.items()}
         loss = self._for_tasks(self._call, leaves, torch.ones(2, 3, *self.inputs.shape))
-        slopes = torch.autograd.grad(
+        gradients = torch.autograd.grad(
             loss.square().sum(), [*leaves.values()], create_graph=True, materialize_grads=True
         )
-        flatten(slopes).square().sum().backward()
+        flatten(gradients).square().sum().backward()
 
     @property
     def layers(self) -> tuple[str, ...]:

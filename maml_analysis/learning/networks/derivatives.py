@@ -33,7 +33,7 @@ class ForwardPass:
         self.head = x
 
     def through_activation(self, x: Tensor, layer: int, in_place: bool = True) -> Tensor:
-        """x times the slope of the activation that feeds `layer`, in one pass."""
+        """x times the derivative of the activation that feeds `layer`, in one pass."""
         out, aten = x if in_place else torch.empty_like(x), torch.ops.aten
         if self.is_tanh:
             aten.tanh_backward.grad_input(x, self.inputs[layer], grad_input=out)
@@ -63,7 +63,7 @@ class ForwardPass:
 
 
 class BackwardPass:
-    """The `gradients` of a loss for the parameters `names`, from its `slope` at the head.
+    """The `gradients` of a loss for the parameters `names`, from its gradient `at_head`.
 
     Only with `second_order` does it keep what `hessian_product` needs.
     """
@@ -71,18 +71,18 @@ class BackwardPass:
     def __init__(
         self,
         forward: ForwardPass,
-        slope: Tensor,
+        at_head: Tensor,
         names: Collection[str],
         second_order: bool = False,
     ) -> None:
         self._forward = forward
         self.gradients: Params = {}
-        # The loss's slopes at each layer's outputs before the activation, and at its inputs.
+        # The loss's gradients at each layer's outputs before the activation, and at its inputs.
         self._errors: dict[int, Tensor] = {}
         self._input_errors: dict[int, Tensor] = {}
-        self._bends: dict[int, Tensor] = {}
-        bends = second_order and forward.is_tanh
-        error, layers = slope, forward.down_to(names)
+        self._curvatures: dict[int, Tensor] = {}
+        is_curved = second_order and forward.is_tanh
+        error, layers = at_head, forward.down_to(names)
         for layer in layers:
             if second_order and layer:
                 self._errors[layer] = error
@@ -92,20 +92,20 @@ class BackwardPass:
                 self.gradients[bias] = error.sum(1)
             if layer - 1 in layers:
                 error = error.bmm(forward.weights[layer])
-                if bends:
+                if is_curved:
                     self._input_errors[layer] = error
-                error = forward.through_activation(error, layer, in_place=not bends)
+                error = forward.through_activation(error, layer, in_place=not is_curved)
 
     def hessian_product(
-        self, tangent: Params, names: Collection[str], slope_move: Callable[[Tensor], Tensor]
+        self, tangent: Params, names: Collection[str], gradient_move: Callable[[Tensor], Tensor]
     ) -> Params:
         """How the gradients for `names` move along `tangent`. One of the two is within this pass's.
 
-        `slope_move` says how the loss's slope moves when the head does, both [T, N, :].
+        `gradient_move` says how the loss's gradient moves when the head does, both [T, N, :].
         """
         forward, product = self._forward, {}
         moves, head_move = forward.moves(tangent)
-        move, layers = slope_move(head_move), forward.down_to(names)
+        move, layers = gradient_move(head_move), forward.down_to(names)
         for layer in layers:
             weight, bias = forward.names[layer]
             if weight in names:
@@ -119,14 +119,16 @@ class BackwardPass:
                     move.baddbmm_(self._errors[layer], tangent[weight])
                 move = forward.through_activation(move, layer)
                 if forward.is_tanh and layer in moves:
-                    move.addcmul_(self._bend(layer), moves[layer], value=-2)
+                    move.addcmul_(self._curvature(layer), moves[layer], value=-2)
         return product
 
-    def _bend(self, layer: int) -> Tensor:
-        """tanh's slope 1 - y^2 moves by -2 y dy. This is y times the error that the slope meets."""
-        if layer not in self._bends:
-            self._bends[layer] = self._input_errors.pop(layer).mul_(self._forward.inputs[layer])
-        return self._bends[layer]
+    def _curvature(self, layer: int) -> Tensor:
+        """tanh' = 1 - y^2 moves by -2 y dy. This is y times the error that tanh' multiplies."""
+        if layer not in self._curvatures:
+            self._curvatures[layer] = self._input_errors.pop(layer).mul_(
+                self._forward.inputs[layer]
+            )
+        return self._curvatures[layer]
 
 
 def _tanh_in_place(x: Tensor) -> Tensor:

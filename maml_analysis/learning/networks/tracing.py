@@ -94,10 +94,12 @@ def _used_parameters(module: nn.Module, inputs: Tensor) -> set[str]:
     output = functional_call(module, copies, (inputs.clone(),))
     if not output.requires_grad:
         return set()
-    slopes = torch.autograd.grad(output.sum(), [*copies.values()], allow_unused=True)
+    gradients = torch.autograd.grad(output.sum(), [*copies.values()], allow_unused=True)
     frozen = {name for name, value in module.named_parameters() if not value.requires_grad}
     # A frozen body may run under `no_grad`.
-    return frozen | {name for name, slope in zip(copies, slopes, strict=True) if slope is not None}
+    return frozen | {
+        name for name, gradient in zip(copies, gradients, strict=True) if gradient is not None
+    }
 
 
 def _last_module(module: nn.Module, inputs: Tensor, used: set[str]) -> str:

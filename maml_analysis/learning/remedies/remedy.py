@@ -98,10 +98,10 @@ class Remedy(Part):
 
         params, size = proposed, 1 / (1 + self.penalty * max(rates.values(), default=0.0))
         for _ in range(_DESCENT_STEPS):
-            if (slopes := self.gradients(params)) is None:
+            if (gradients := self.gradients(params)) is None:
                 break
             current = objective(params)
-            way = {k: proposed[k] - params[k] - rate * slopes[k] for k, rate in rates.items()}
+            way = {k: proposed[k] - params[k] - rate * gradients[k] for k, rate in rates.items()}
             for _ in range(_HALVINGS):
                 tried = params | {name: params[name] + size * way[name] for name in way}
                 if objective(tried) < current:

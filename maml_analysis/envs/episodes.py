@@ -1,0 +1,68 @@
+"""Episodes, finished and in progress."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maml_analysis.errors import InputError
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Whole episodes, shaped [task, episode, time, ...]. Entries outside `mask` are zero."""
+
+    observations: np.ndarray
+    """What each action was chosen from."""
+    actions: np.ndarray
+    """As the policy gave them, before any clipping."""
+    rewards: np.ndarray
+    successes: np.ndarray | None
+    """Each step's own flag, or None where the family has no such notion."""
+    mask: np.ndarray
+    final_observations: np.ndarray | None = None
+    """[task, episode, :]: after the last step, in the episodes that are `truncated`."""
+    truncated: np.ndarray | None = None
+    """[task, episode]: whether a time limit ended it, so that it could have gone on."""
+
+    def returns(self) -> np.ndarray:
+        """[task, episode], undiscounted."""
+        return np.where(self.mask, self.rewards, 0.0).sum(axis=2)
+
+    def mean_return(self) -> np.ndarray:
+        """[task]: the undiscounted return, averaged over episodes."""
+        return np.asarray(self.returns().mean(axis=1))
+
+    def mean_length(self) -> np.ndarray:
+        return np.asarray(self.mask.sum(axis=2).mean(axis=1))
+
+    def success_rate(self) -> np.ndarray:
+        """[task]: the share of episodes in which any step succeeded, or NaN."""
+        if self.successes is None:
+            return np.full(len(self.mask), np.nan)
+        return np.mean((self.successes & self.mask).any(axis=2), axis=1)
+
+
+class Simulation(ABC):
+    """Episodes in progress, all in step with each other."""
+
+    observations: np.ndarray
+    """[task, episode, :] for the coming step."""
+
+    def __init__(self, tasks: int, episodes: int, horizon: int) -> None:
+        self.rewards = np.zeros((tasks, episodes, horizon))
+        self.successes = np.zeros((tasks, episodes, horizon), dtype=bool)
+        self.running = np.ones((tasks, episodes), dtype=bool)
+        self.truncated = np.zeros((tasks, episodes), dtype=bool)  # By a time limit of its own.
+
+    @abstractmethod
+    def step(self, time: int, actions: np.ndarray) -> None:
+        """Advance the running episodes; update `observations`, `running` and the scores."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Fill in scores that are computed over whole trajectories."""
+
+    def physics(self) -> tuple[Any, Any]:
+        """The MuJoCo model and data of the first episode, for rendering."""
+        raise InputError("only navigation, locomotion and Meta-World can be rendered")

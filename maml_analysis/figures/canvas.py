@@ -1,0 +1,131 @@
+"""Where a figure is drawn, and what its reader calls things."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from maml_analysis.errors import InputError
+from maml_analysis.figures.names import written
+from maml_analysis.figures.style import Colours, new_figure
+from maml_analysis.statistics.estimation import basis_of
+
+WIDTHS = {"column": 3.3, "page": 6.8}
+"""In inches, as in a two-column paper."""
+_MARKERS = "osD^vP*X"
+
+
+@dataclass
+class Canvas:
+    """A figure's function asks it for `panels`, draws in them, and returns `finish()`."""
+
+    colours: Colours = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    size: tuple[float, float] | str | None = None
+    ax: Any = None
+    """The user's own axes: one for each panel, or one to be divided among them."""
+    _panels: list[Axes] = field(default_factory=list)
+    _columns: int = 1
+
+    def name(self, name: object, width: int = 0) -> str:
+        """In lines of at most `width` characters, if that is given."""
+        text = written(name, self.labels)
+        return textwrap.fill(text, width, break_on_hyphens=False) if width else text
+
+    def marker(self, label: str) -> str:
+        """It tells methods apart in grey print."""
+        return _MARKERS[[*self.colours, label].index(label) % len(_MARKERS)]
+
+    def panels(
+        self, count: int, columns: int = 4, height: float = 1.8, **shared: bool | str
+    ) -> list[Axes]:
+        """In rows of at most `columns`. `shared` is matplotlib's `sharex` and `sharey`."""
+        width = self.size[0] if isinstance(self.size, tuple) else WIDTHS.get(str(self.size))
+        columns = min(columns, max(1, int(width / 1.3))) if width else columns
+        rows = math.ceil(count / columns)
+        columns = math.ceil(count / rows)
+        self._columns = columns
+        if self.ax is not None:
+            self._panels = _in_own_axes(self.ax, count, (rows, columns))
+            return self._panels
+        size = width or WIDTHS["column" if columns == 1 else "page"], 0.4 + height * rows
+        figure = new_figure(self.size if isinstance(self.size, tuple) else size)
+        options: dict[str, Any] = {"squeeze": False, **shared}
+        every = list(figure.subplots(rows, columns, **options).flat)
+        for number, spare in enumerate(every[count:], count):
+            spare.remove()
+            every[number - columns].tick_params(labelbottom=True)
+        self._panels = every[:count]
+        return self._panels
+
+    def label_edges(self, x: str | None = None, y: str | None = None) -> None:
+        """For panels with shared axes: each label once for each row or column."""
+        count, columns = len(self._panels), self._columns
+        figure = self._panels[0].figure
+        width, height = (pixels / figure.dpi for pixels in figure.bbox.size)
+        # About 15 letters go to an inch.
+        x = x and textwrap.fill(x, max(int(15 * width / columns), 14))
+        y = y and textwrap.fill(y, max(int(13 * height / math.ceil(count / columns)), 9))
+        for number, panel in enumerate(self._panels):
+            if x is not None and number // columns == (count - 1) // columns:
+                panel.set_xlabel(x)
+            if y is not None and number % columns == 0:
+                panel.set_ylabel(y)
+
+    def finish(self, intervals: pd.DataFrame | None = None, seeds_shown: bool = False) -> Figure:
+        """Add one legend for all panels, and say what the intervals are over."""
+        figure = self._panels[0].get_figure(root=True)
+        assert figure
+        entries = {
+            self.name(artist.get_gid(), 44): artist
+            for panel in self._panels
+            for artist in (*panel.lines, *panel.patches, *panel.collections)
+            if artist.get_gid()
+        }
+        if self.ax is not None:
+            if entries:
+                self._panels[0].legend([*entries.values()], [*entries], frameon=False)
+            return figure
+        width, height = figure.get_size_inches()
+        if entries:
+            longest = max(len(line) for entry in entries for line in entry.splitlines() or [""])
+            columns = max(1, min(len(entries), int(width / (0.42 + 0.056 * longest))))
+            look: dict[str, Any] = {"ncols": columns, "columnspacing": 1.2, "handlelength": 1.5}
+            figure.legend([*entries.values()], [*entries], loc="outside upper center", **look)
+            height += 0.15 * math.ceil(len(entries) / columns)
+        if intervals is not None and len(intervals):
+            note = textwrap.fill(_interval_note(intervals, seeds_shown), int(width * 19))
+            figure.supxlabel(note, fontsize=6.5, color="0.35")
+        if not isinstance(self.size, tuple):
+            figure.set_figheight(height)
+        return figure
+
+
+def _in_own_axes(given: Any, count: int, grid: tuple[int, int]) -> list[Axes]:
+    axes = list(np.ravel(given))
+    if not all(isinstance(each, Axes) for each in axes):
+        raise InputError(f"ax must be matplotlib axes, not {given!r:.60}")
+    if len(axes) == count:
+        return axes
+    if len(axes) != 1 or not (place := axes[0].get_subplotspec()):
+        raise InputError(f"this figure has {count} panels: give one subplot, or {count} axes")
+    first, *others = list(place.subgridspec(*grid))[:count]
+    axes[0].set_subplotspec(first)
+    return [axes[0], *map(axes[0].figure.add_subplot, others)]
+
+
+def _interval_note(estimates: pd.DataFrame, seeds_shown: bool) -> str:
+    count, bases = basis_of(estimates)
+    seeds = (
+        "1 seed" if count == "1" else f"{count} seeds" + (" (small dots)" if seeds_shown else "")
+    )
+    kinds: Sequence[str] = [kind for kind in bases if kind != "none"]
+    return (
+        f"{seeds}; 95% intervals over {', or '.join(kinds)}" if kinds else f"{seeds}; no interval"
+    )

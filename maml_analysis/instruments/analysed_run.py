@@ -1,0 +1,273 @@
+"""The policy under study, and the steps that every analysis takes with it."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import pandas as pd
+
+from maml_analysis.assembly import make_method, make_policy
+from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.episodes import Episodes
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.tasks import Task
+from maml_analysis.errors import RunWarning
+from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.memory import check_memory
+from maml_analysis.learning.method import Method
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.sampling import Rollout, TaskGroup, group_tasks
+from maml_analysis.seeding import derive_seed
+from maml_analysis.store.checkpoints import checkpoint_path, parameters_digest
+from maml_analysis.store.run import RunFolder, open_run, state_of, warn_of_changed_simulators
+from maml_analysis.store.trust import check_constants, named_again, open_parts, untrusted_code
+from maml_analysis.user_code.loading import refuse_while_importing
+from maml_analysis.user_code.reference import names_code
+from maml_analysis.workers.pool import Workers
+
+Options = TypeVar("Options", bound=AnalysisSettings, covariant=True)
+Result = TypeVar("Result")
+Row = dict[str, Any]
+Tables = dict[str, pd.DataFrame]
+
+
+class Step(NamedTuple):
+    """One inner step: what it learned from, how strongly, and where it led."""
+
+    batch: Batch
+    scale: float
+    params: Params
+
+
+class Snapshot(NamedTuple):
+    """A run at one of its checkpoints."""
+
+    run: RunFolder
+    iteration: int
+    params: Params
+    checkpoints: Sequence[int]
+
+    @property
+    def digest(self) -> str:
+        return parameters_digest(self.params)
+
+
+Snapshots = Callable[[RunFolder | Path, int | None], Snapshot]
+
+
+def stored_snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot:
+    """By default the last that was saved, with a warning if that is not the run's last."""
+    run = open_run(source)
+    state, last = state_of(run, iteration), run.config.num_iterations
+    if iteration is None and state.iteration < last:
+        missing = f"{checkpoint_path(run.path, last)} is missing or not yet written"
+        message = f"{missing}, so this is iteration {state.iteration} of {last}"
+        warnings.warn(message, RunWarning, stacklevel=1)
+    return Snapshot(run, state.iteration, state.params, run.checkpoints)
+
+
+def loading_once() -> Snapshots:
+    """`stored_snapshot` for several analyses of one finished run."""
+    kept: dict[Path, Snapshot] = {}
+
+    def snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot:
+        if iteration is not None:
+            return stored_snapshot(source, iteration)
+        run = open_run(source)
+        if run.path not in kept:
+            kept[run.path] = stored_snapshot(run, None)
+        return kept[run.path]._replace(run=run)
+
+    return snapshot
+
+
+@dataclass(frozen=True)
+class AnalysedRun(Generic[Options]):
+    """A checkpoint, the family it is tested on, and the analysis's settings."""
+
+    run: RunFolder
+    settings: Options
+    config: TrainConfig
+    """The run's, with its code as the user named it."""
+    family: Family
+    method: Method
+    params: Params
+    checkpoint: int
+    checkpoints: Sequence[int]
+    snapshots: Snapshots
+    """Opens other runs and checkpoints. A study's plan gives them as they will be."""
+
+    @property
+    def policy(self) -> Policy:
+        return self.method.policy
+
+    @property
+    def folder(self) -> Path:
+        """Where results go."""
+        return self.settings.out or self.run.path / "analysis"
+
+    @property
+    def split(self) -> str:
+        return self.settings.split or self.family.splits[-1]
+
+    @property
+    def steps(self) -> int:
+        steps = self.settings.adapt_steps
+        return self.config.adapt_steps if steps is None else steps
+
+    @property
+    def full_rate_steps(self) -> int:
+        """How many steps keep the whole rate under `halve_rate`: those that the run trained for."""
+        return max(1, self.config.training_steps)
+
+    @property
+    def adapt_episodes(self) -> int:
+        own = self.family.own_batch_size if self.family.name != self.config.env else None
+        return self.settings.adapt_batch_size or own or self.config.adapt_batch_size
+
+    @property
+    def episodes_per_step(self) -> float:
+        """What an inner step costs, in whole episodes: its own may be cut short."""
+        short = self.family.cut_short(self.method.adapt_path_length)
+        return self.adapt_episodes * short.max_path_length / self.family.max_path_length
+
+    @property
+    def episodes_to_adapt(self) -> float:
+        return self.steps * self.episodes_per_step
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.settings.classes or self.family.classes(self.split)
+
+    def draw_tasks(self, default: int = 20, fewest_per_class: int = 2) -> list[Task]:
+        """The tasks that the settings ask for. In a slow family the default is halved, but each
+        class keeps two: an interval needs the spread within classes."""
+        classes = len(self.classes)
+        if self.family.costly:
+            default = classes * max(fewest_per_class, default // 2 // classes)
+        return self.requested_tasks(default)
+
+    def requested_tasks(self, default: int) -> list[Task]:
+        """As many tasks as the settings ask for, or else `default`."""
+        settings = self.settings
+        n = settings.n_tasks or len(self.classes) * (settings.goals_per_class or 0) or default
+        seed = derive_seed(settings.seed, "analysis")
+        return self.family.sample_tasks(n, seed, self.split, settings.classes)
+
+    def with_settings(self, **changes: object) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def for_tuning(self) -> Self:
+        """On training tasks, drawn independently of those that are reported."""
+        seed = derive_seed(self.settings.seed, "tuning")
+        classes = self.settings.classes if self.split == "train" else None
+        return self.with_settings(split="train", classes=classes, seed=seed)
+
+    def groups(self, tasks: Sequence[Task], stream: str = "episodes") -> list[TaskGroup]:
+        episodes = max(self.adapt_episodes, self.settings.eval_episodes)
+        seed = derive_seed(self.settings.seed, stream)
+        return group_tasks(self.method, self.family, tasks, episodes, seed)
+
+    def for_each_group(
+        self, job: Callable[[Any, TaskGroup], Result], tasks: Sequence[Task], workers: Workers
+    ) -> list[Result]:
+        """Run `job(analysed, group)` on the workers."""
+        return workers.run([partial(job, self, group) for group in self.groups(tasks)])
+
+    def explore(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
+        """The episodes that inner step number `step`, from 0, learns from."""
+        return group.explore(params, self.adapt_episodes, step, *stream).batch
+
+    def scale_of(self, step: int) -> float:
+        """What inner step number `step`, from 0, is multiplied by."""
+        is_halved = self.settings.halve_rate and step >= self.full_rate_steps
+        return self.settings.step_scale * (0.5 if is_halved else 1.0)
+
+    def adapting(
+        self,
+        group: TaskGroup,
+        params: Params,
+        *stream: int | str,
+        groups: Sequence[str] | None = None,
+    ) -> Iterator[Step]:
+        """Take the inner steps from `params`, each on new episodes."""
+        for step in range(self.steps):
+            batch, scale = self.explore(group, params, step, *stream), self.scale_of(step)
+            params = self.method.adapt(params, batch, step_scale=scale, groups=groups)
+            yield Step(batch, scale, params)
+
+    def adapted(self, group: TaskGroup, params: Params, **options: Any) -> Params:
+        """The parameters after the last inner step."""
+        for step in self.adapting(group, params, **options):
+            params = step.params
+        return params
+
+    def score(self, group: TaskGroup, params: Params) -> Episodes:
+        """Episodes that nothing adapts on. Their noise is the same for any parameters."""
+        return self.scored_rollout(group, params).episodes
+
+    def scored_rollout(self, group: TaskGroup, params: Params) -> Rollout:
+        mean_actions = self.settings.actions == "mean"
+        return group.roll_out(
+            params, self.settings.eval_episodes, "score", mean_actions=mean_actions
+        )
+
+    def params_at(self, iteration: int) -> Params:
+        return self.snapshots(self.run, iteration).params
+
+    def other_policy(self, other: Snapshot, network: str | None) -> Policy:
+        """Another run's, on this family. If both have one network, it need be named only once."""
+        is_shared = other.run.config.network == self.config.network
+        named = (
+            network
+            or other.run._named.get("network")
+            or (self.config.network if is_shared else None)
+        )
+        if named is None and names_code(other.run.config.network):
+            raise untrusted_code(other.run.path, {"other_network": other.run.config.network})
+        policy = make_policy(named_again(other.run, ["network"], {"network": named}), self.family)
+        policy.check_params(other.params, other.run.path, self.family.name)
+        return policy
+
+    def table(self, parts: Iterable[Iterable[Row]]) -> pd.DataFrame:
+        rows = pd.DataFrame([row for part in parts for row in part])
+        return rows.assign(split=self.split, checkpoint=self.checkpoint)
+
+
+def open_analysed(
+    source: RunFolder | Path, settings: AnalysisSettings, snapshots: Snapshots = stored_snapshot
+) -> AnalysedRun[Any]:
+    refuse_while_importing()
+    run, iteration, params, checkpoints = snapshots(source, settings.checkpoint)
+    needed = ["network", "inner", "baseline", *(["outer"] if settings.outer else [])]
+    config, family = open_parts(run, needed, dict(settings), settings.family_overrides())
+    method = make_method(config, family, for_training=False)
+    policy = method.policy
+    policy.check_params(params, run.path, family.name)
+    check_constants(run, policy)
+    warn_of_changed_simulators(run)
+    analysed = AnalysedRun(
+        run, settings, config, family, method, params, iteration, checkpoints, snapshots
+    )
+    episodes = max(analysed.adapt_episodes, settings.eval_episodes)
+    flags = "--eval-episodes, --adapt-batch-size, --adapt-steps or --max-path-length"
+    check_memory(policy, family, episodes, 1, max(analysed.steps, 1), flags)
+    return analysed
+
+
+def task_rows(group: TaskGroup, values: Mapping[str, Any], **constants: Any) -> list[Row]:
+    """One row for each task of the group, from arrays [task]."""
+    return [
+        {"task": group.first + index, "task_class": task.name, **constants}
+        | {name: float(column[index]) for name, column in values.items()}
+        for index, task in enumerate(group.tasks)
+    ]
+
+
+def scores_of(episodes: Episodes) -> dict[str, Any]:
+    return {"return": episodes.mean_return(), "success": episodes.success_rate()}

@@ -1,0 +1,120 @@
+"""Learning one task, and scoring a policy on one."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maml_analysis.envs.episodes import Episodes
+from maml_analysis.envs.tasks import Task
+from maml_analysis.instruments.analysed_run import AnalysedRun, Row
+from maml_analysis.instruments.layers import visited
+from maml_analysis.learning.critic import CriticState
+from maml_analysis.learning.learners import Learner, Stream
+from maml_analysis.learning.parameters import Params, as_one_task, copied
+from maml_analysis.learning.remedies.remedy import Remedy
+from maml_analysis.learning.sampling import Rollout, TaskGroup
+from maml_analysis.seeding import derive_seed
+from maml_analysis.sequences.sequence import SequenceTask
+from maml_analysis.sequences.setup import Setup
+from maml_analysis.store.checkpoints import parameters_digest
+from maml_analysis.workers.pool import check_cancelled
+
+_UPDATES_REMEMBERED, _STATES_OF_AN_UPDATE, _NUMBERS_OF_AN_UPDATE = 8, 512, 2_000_000
+
+
+class SeededTask(NamedTuple):
+    """One task of a sequence, with the noise that it is learned and scored under."""
+
+    learning: TaskGroup
+    scoring: TaskGroup
+
+    @classmethod
+    def of(cls, setup: Setup, task: SequenceTask, number: int, stream: str = "episodes") -> Self:
+        # By its name, a task has the same noise in any sequence, and is learned alone only once.
+        key = repr(task.scored_on) if setup.is_long else number
+        analysed, seed = setup.analysed, derive_seed(setup.settings.seed, stream, key)
+        return cls(
+            *(TaskGroup(analysed.method, analysed.family, [t], [seed], number) for t in task)
+        )
+
+    @property
+    def task(self) -> Task:
+        return self.scoring.tasks[0]
+
+
+def numbers_of(episodes: Episodes) -> Row:
+    returns = episodes.returns()[0]
+    error = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else math.nan
+    return {
+        "return": episodes.mean_return().item(),
+        "success": episodes.success_rate().item(),
+        "return_error": float(error),
+    }
+
+
+class Scorer:
+    """The same task and parameters give the same episodes, so they are played once."""
+
+    def __init__(self, analysed: AnalysedRun) -> None:
+        self._analysed = analysed
+        self._known: dict[tuple[int, str], Row] = {}
+
+    def __call__(self, seeded: SeededTask, params: Params) -> Row:
+        if (key := _key(seeded, params)) not in self._known:
+            self.rollout(seeded, params)
+        return self._known[key]
+
+    def rollout(self, seeded: SeededTask, params: Params) -> Rollout:
+        rollout = self._analysed.scored_rollout(seeded.scoring, as_one_task(params))
+        self._known[_key(seeded, params)] = numbers_of(rollout.episodes)
+        return rollout
+
+
+def _key(seeded: SeededTask, params: Params) -> tuple[int, str]:
+    return seeded.scoring.seeds[0], parameters_digest(params)
+
+
+class Learned(NamedTuple):
+    params: Params
+    critic: CriticState
+    states: Tensor
+    """[N, :]: some that the last updates learned from, in random order."""
+    curve: list[Row]
+    """The task's score before each update."""
+    env_steps: int
+
+
+def learn(
+    learner: Learner,
+    seeded: SeededTask,
+    params: Params,
+    critic: CriticState,
+    remedy: Remedy,
+    stream: Stream,
+    score: Scorer | None = None,
+    watch: Callable[[int, Params], None] = lambda number, params: None,
+) -> Learned:
+    """`watch` sees the parameters after each update, with its number from 1.
+
+    The curve is by `score`; or else by the learner's own episodes, which cost nothing more.
+    """
+    params = remedy.before_task(params)
+    (rng,) = seeded.learning.generators("remembered", *stream)
+    recent: deque[np.ndarray] = deque(maxlen=_UPDATES_REMEMBERED)
+    curve, env_steps = [], 0
+    for update in learner.learn(seeded.learning, params, critic, remedy, stream):
+        check_cancelled()
+        curve.append(score(seeded, params) if score else numbers_of(update.episodes))
+        params, critic, states = update.params, update.critic, visited(0, update.episodes)
+        count = min(_STATES_OF_AN_UPDATE, _NUMBERS_OF_AN_UPDATE // states.shape[1] + 1)
+        recent.append(states[rng.permutation(len(states))[:count]])
+        env_steps += len(states)
+        watch(len(curve), params)
+    kept = torch.from_numpy(rng.permutation(np.concatenate(recent)))
+    kept = kept.float() if kept.is_floating_point() else kept
+    return Learned(copied(params), copied(critic), kept, curve, env_steps)

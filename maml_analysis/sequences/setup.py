@@ -1,0 +1,267 @@
+"""From the continual analysis's settings to its learner, its remedy and its starting point."""
+
+import copy
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maml_analysis.assembly import build
+from maml_analysis.envs.abilities import HidesGoal
+from maml_analysis.errors import InputError, RunWarning
+from maml_analysis.instruments.analysed_run import AnalysedRun
+from maml_analysis.learning.advantages import Advantages
+from maml_analysis.learning.critic import Critic
+from maml_analysis.learning.learners import InnerLearner, Learner, PpoLearner
+from maml_analysis.learning.memory import check_memory
+from maml_analysis.learning.networks.perceptron import Perceptron
+from maml_analysis.learning.outer import PpoOuterStep
+from maml_analysis.learning.parameters import (
+    CONTEXT,
+    Params,
+    as_one_task,
+    group_of,
+    of_one_task,
+    select,
+)
+from maml_analysis.learning.remedies.anchoring import L2, ElasticWeights, MemoryAwareSynapses
+from maml_analysis.learning.remedies.packnet import PackNet
+from maml_analysis.learning.remedies.plasticity import Redo, ShrinkAndPerturb
+from maml_analysis.learning.remedies.rehearsal import Rehearsal
+from maml_analysis.learning.remedies.remedy import Remedy
+from maml_analysis.learning.remedies.trial import try_hooks
+from maml_analysis.seeding import generator
+from maml_analysis.sequences.settings import ContinualSettings, PpoSettings
+from maml_analysis.user_code.calling import reporting_faults
+from maml_analysis.user_code.reference import resolve
+
+REMEDIES: dict[str, type[Remedy]] = {
+    "none": Remedy,
+    "l2": L2,
+    "ewc": ElasticWeights,
+    "mas": MemoryAwareSynapses,
+    "packnet": PackNet,
+    "rehearsal": Rehearsal,
+    "shrink-perturb": ShrinkAndPerturb,
+    "redo": Redo,
+}
+_USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
+_FOR_PPO = ("steps_per_task", "ppo_settings", "probe_steps")
+_FOR_INNER_STEPS = ("adapt_steps", "adapt_batch_size", "step_scale", "halve_rate")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all passes through a sequence share. Parameters have no task axis."""
+
+    analysed: AnalysedRun[ContinualSettings]
+    start: Params
+    learner: Learner
+    probe: Learner
+    """It learns the fresh task that tests plasticity."""
+    refresher: Learner
+    """It learns an earlier task again, to test recovery."""
+    template: Remedy
+    penalty: float
+
+    @property
+    def settings(self) -> ContinualSettings:
+        return self.analysed.settings
+
+    @property
+    def has_own_heads(self) -> bool:
+        return self.settings.heads == "per-task"
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is worth keeping on disk as it goes."""
+        return self.settings.learner == "ppo"
+
+    @property
+    def learns_alone_too(self) -> bool:
+        asked = self.settings.transfer
+        return self.is_long and not self.analysed.family.costly if asked is None else asked
+
+    @property
+    def scored_updates(self) -> list[int]:
+        """Those of a task after which all tasks are scored. The last is among them."""
+        points, updates = (
+            self.settings.curve_points or (4 if self.is_long else 1),
+            self.learner.updates,
+        )
+        points = min(points, updates)
+        return [updates * point // points for point in range(1, points + 1)]
+
+    def steps_of(self, learner: Learner) -> int:
+        """Environment steps for a task, if no episode ends early."""
+        if isinstance(learner, PpoLearner):
+            return learner.steps
+        analysed = self.analysed
+        return round(learner.updates * analysed.episodes_per_step * analysed.family.max_path_length)
+
+    def head_of(self, params: Params) -> Params:
+        """What a task does not share with the others."""
+        return select(params, [self.analysed.policy.network.head] if self.has_own_heads else [])
+
+    def remedy(
+        self,
+        memory: dict[str, Tensor],
+        task: int,
+        tasks: int,
+        rng: np.random.Generator,
+        on: bool = True,
+    ) -> Remedy:
+        """A new copy, ready for the task at this place in the sequence."""
+        remedy = copy.deepcopy(self.template) if on and self.penalty else Remedy()
+        own = self.head_of(self.start)
+        vars(remedy).update(
+            policy=self.analysed.policy,
+            names=tuple(name for name in self.learner.names(self.start) if name not in own),
+            penalty=self.penalty,
+            task=task,
+            tasks=tasks,
+            memory=dict(memory),
+            rng=rng,
+        )
+        return remedy
+
+
+def set_up(analysed: AnalysedRun[ContinualSettings]) -> Setup:
+    settings, start = analysed.settings, of_one_task(analysed.policy.for_tasks(analysed.params, 1))
+    if settings.sequence and not analysed.family.is_metaworld:
+        advice = "Start from a Meta-World run, such as: train --algo untrained --env ml10"
+        raise InputError(f"{settings.sequence} is a sequence of Meta-World classes. {advice}")
+    if settings.reveal_task and not (family := analysed.family).reveal_task:
+        if not isinstance(family, HidesGoal):
+            cause = f"the observations of {family.name} have no place for the goal"
+            advice = "Start from a run that was made with --reveal-task, such as an untrained one"
+            raise InputError(f"{cause}. {advice}")
+        if (shown := family.with_goal_shown()) is not family:
+            start = _blind_to_the_goal(analysed, start, shown.goal_numbers)
+            analysed = replace(analysed, family=shown)
+    if settings.learner == "ppo":
+        start = _calm_if_untrained(analysed, start)
+    learners = _ppo_learners(analysed) if settings.learner == "ppo" else _inner_learners(analysed)
+    remedy = _remedy(settings.remedy)
+    usual = remedy.shared_head_penalty if settings.heads == "shared" else None
+    penalty = next(x for x in (settings.penalty, usual, remedy.default_penalty) if x is not None)
+    return Setup(analysed, start, *learners, remedy, penalty if settings.remedy != "none" else 0.0)
+
+
+def check(setup: Setup) -> None:
+    """Refuse a remedy that cannot act, and name the settings that have no effect."""
+    settings, remedy = setup.settings, setup.remedy({}, 0, 1, generator(0))
+    unused = _FOR_INNER_STEPS if settings.learner == "ppo" else _FOR_PPO
+    settings.warn_if_given(unused, f"the {settings.learner} learner")
+    if settings.remedy == "none":
+        settings.warn_if_given(["penalty"], "continual without a remedy")
+    elif settings.remedy == "packnet" and settings.penalty:
+        settings.warn_if_given(["penalty"], "packnet, unless it is 0")
+    if not setup.penalty:
+        return
+    if not remedy.names:
+        raise InputError("only the tasks' own heads learn here, so a remedy has nothing to act on")
+    family = setup.analysed.family
+    states = torch.from_numpy(family.first_observations(family.sample_tasks(1))).float()
+    with reporting_faults(settings.remedy, "in a trial of its hooks"):
+        try_hooks(
+            partial(setup.remedy, tasks=2, rng=generator(0)), setup.start, states.repeat(4, 1)
+        )
+
+
+def _remedy(name: str) -> Remedy:
+    found = resolve("remedy", name, REMEDIES)
+    if isinstance(found, type) and issubclass(found, Remedy):
+        with reporting_faults(name, "while being made"):
+            return found()
+    if not isinstance(found, Remedy):
+        raise InputError(f"{name} must be a subclass of ma.Remedy, or an instance of one")
+    return found
+
+
+def _inner_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Learner, Learner]:
+    scales = [analysed.scale_of(step) for step in range(analysed.steps)]
+    learner = InnerLearner(analysed.method, scales, analysed.adapt_episodes)
+    return learner, learner, replace(learner, scales=scales[:1])
+
+
+def ppo_values(analysed: AnalysedRun[ContinualSettings]) -> dict[str, Any]:
+    """All of PPO's settings, as they will be used."""
+    chosen = PpoSettings.parse(analysed.settings.ppo_settings)
+    values = {k: getattr(analysed.config, k) if value is None else value for k, value in chosen}
+    if "batch_steps" not in chosen.model_fields_set:
+        # Two long episodes, or a few hundred pulls of a bandit.
+        horizon = analysed.family.max_path_length
+        values["batch_steps"] = min(max(chosen.batch_steps, 2 * horizon), 200 * horizon)
+    return values
+
+
+def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Learner, Learner]:
+    settings, values, horizon = (
+        analysed.settings,
+        ppo_values(analysed),
+        analysed.family.max_path_length,
+    )
+    config, batch = analysed.config.model_copy(update=values), values["batch_steps"]
+    method = replace(
+        analysed.method,
+        groups=tuple(name for name in analysed.policy.network.groups if name != group_of(CONTEXT)),
+        outer=build(PpoOuterStep, config),
+        advantages=build(Advantages, config, baseline=analysed.method.advantages.baseline),
+        entropy_bonus=config.entropy_bonus,
+        saturation_penalty=config.saturation_penalty,
+        critic=build(Critic, config, classes=1),
+    )
+    steps = settings.steps_per_task or _USUAL_STEPS
+    probe_steps = settings.probe_steps or max(
+        min(steps // 10, _MOST_PROBE_STEPS), min(batch, steps)
+    )
+    for name, count in (
+        ("steps_per_task", steps),
+        ("batch_steps", batch),
+        ("probe_steps", probe_steps),
+    ):
+        if count < horizon:
+            raise InputError(f"{name} = {count} is less than one episode, of {horizon} steps")
+    check_memory(
+        analysed.policy, analysed.family, min(batch, steps) // horizon, 1, 0, "batch_steps"
+    )
+    probe = PpoLearner(method, probe_steps, batch)
+    return PpoLearner(method, steps, batch), probe, probe
+
+
+def _blind_to_the_goal(
+    analysed: AnalysedRun[ContinualSettings], params: Params, goal: slice
+) -> Params:
+    """The policy as the same function, though it now sees the goal.
+
+    The weights that read a hidden goal were never trained, and would turn it into noise.
+    """
+    network = analysed.policy.network
+    if not isinstance(network, Perceptron):
+        if analysed.checkpoint:
+            cause = "this network has never seen the goal, and showing it changes how it acts"
+            warnings.warn(f"{cause}, already before the first task", RunWarning, stacklevel=1)
+        return params
+    observations = torch.zeros(1, 2, analysed.family.observation_size)
+    observations[0, 1, goal] = 0.5
+    hidden, seen = network.inputs.prepared(as_one_task(params), observations)[0]
+    reads_goal = hidden != seen
+    weight, bias = (f"{network.layers[0]}.{kind}" for kind in ("weight", "bias"))
+    return params | {
+        weight: params[weight].masked_fill(reads_goal, 0.0),
+        bias: params[bias] + params[weight] @ (hidden * reads_goal),
+    }
+
+
+def _calm_if_untrained(analysed: AnalysedRun[ContinualSettings], params: Params) -> Params:
+    """Large first actions stall PPO, so a random head is scaled down, as other networks' are."""
+    config, network = analysed.config, analysed.policy.network
+    is_random = not (analysed.checkpoint or config.init_from or analysed.run._imported)
+    if is_random and isinstance(network, Perceptron) and not network.layer_norm:
+        return params | {"head.weight": config.head_scale * params["head.weight"]}
+    return params

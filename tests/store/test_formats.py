@@ -1,0 +1,106 @@
+"""Folders that the first release wrote open whole, and what is written now reads back."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+import maml_analysis as ma
+from maml_analysis.api.request import complete
+from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.learning.loop import State
+from maml_analysis.store.csv_tables import read_table
+from maml_analysis.store.run import state_of
+from maml_analysis.store.tables import Destination
+from maml_analysis.store.writer import RunWriter
+from tests.builders import DATA, SMALL, contents
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+def test_a_run_of_format_version_1_opens_analyses_and_resumes(tmp_path):
+    run = ma.load_run(shutil.copytree(DATA / "7d46027/run", tmp_path / "run"))
+    stored, history = run.table("adaptation"), (run.path / "metrics.csv").read_text()
+    np.testing.assert_allclose(ma.adaptation(run, **SMALL)["return"], stored["return"], rtol=1e-3)
+    resumed = ma.train(resume=run, num_iterations=3, workers=1)
+    assert resumed.metrics["iteration"].tolist() == [1, 2, 3]
+    assert (run.path / "metrics.csv").read_text().startswith(history)
+    assert state_of(resumed).optimizer["count"] == 3
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(DATA / "7d46027/study", tmp_path / "old")
+
+
+def test_a_study_of_format_version_1_is_redrawn_without_its_runs(old, command):
+    shutil.rmtree(old / "runs")
+    before, tables = contents(old), contents(old / "tables")
+    assert command("figures", old)[0] == 0
+    assert contents(old / "tables") == tables
+    assert before.keys() < contents(old).keys()
+
+
+def test_a_study_of_format_version_1_is_done_and_can_grow(
+    old, command, tmp_path, no_comparison_figures
+):
+    runs, before = contents(old / "runs"), read_table(old / "tables/continual_matrix.csv")
+    words = "--out", old, "--workers", 1
+    status, output = command("study", DATA / "7d46027/study.yaml", *words)
+    assert (status, "4 runs, 0 with work" in output, "warning" in output) == (0, True, False)
+    more = (DATA / "7d46027/study.yaml").read_text().replace("seeds: 2", "seeds: 3")
+    (tmp_path / "more.yaml").write_text(more)
+    status, output = command("study", tmp_path / "more.yaml", *words)
+    assert (status, "6 runs, 2 with work" in output, "warning" in output) == (0, True, False)
+    assert runs.items() < contents(old / "runs").items()
+    after = read_table(old / "tables/continual_matrix.csv")
+    pd.testing.assert_frame_equal(after.query("seed < 2")[before.columns], before)
+    labels = set(read_table(old / "tables/adaptation.csv")["method"])
+    assert labels == {"maml-trpo", "anil-vpg, first-order"}
+
+
+@pytest.mark.parametrize("lines", [-1, -4])
+def test_a_version_1_table_that_was_cut_short_is_redone(lines, old, command, no_comparison_figures):
+    path = old / "runs/navigation/maml-trpo/seed1/analysis/adaptation.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
+    status, output = command("study", DATA / "7d46027/study.yaml", "--out", old, "--workers", 1)
+    assert (status, "1 with work" in output, len(read_table(path))) == (0, True, 12)
+
+
+def test_a_label_retyped_in_a_version_1_table_is_named(old, command):
+    path = old / "tables/adaptation.csv"
+    path.write_text(path.read_text().replace("maml-trpo", "MAML"))
+    status, output = command("figures", old)
+    assert (status, f"{path} is damaged: the study has no method 'MAML'" in output) == (2, True)
+
+
+LABELS = st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1)
+NUMBERS = st.floats(-1e30, 1e30) | st.just(float("nan"))
+
+
+@given(
+    st.sampled_from(list(ALGORITHMS)),
+    st.floats(0, 10),
+    arrays(np.float32, array_shapes(), elements=st.floats(-9, 9, width=32)),
+    st.lists(st.tuples(LABELS, NUMBERS), min_size=1, max_size=5),
+)
+def test_a_run_folder_gives_back_what_was_written(tmp_path_factory, algo, rate, weights, rows):
+    folder = tmp_path_factory.mktemp("generated")
+    config, _ = complete({"algo": algo, "inner_lr": rate})
+    table = pd.DataFrame(rows, columns=["task_class", "value"]).astype({"task_class": "str"})
+    writer = RunWriter(folder)
+    writer.create(config, {})
+    for iteration, value in enumerate(table["value"], 1):
+        writer.metrics.append({"iteration": iteration, "loss": value})
+    writer.save(State(len(rows), 7, {"head.bias": torch.tensor(weights)}, {}))
+    Destination(folder / "analysis").store("probe", {"probe": table}, {})
+    run = ma.load_run(folder)
+    assert run.config == config
+    np.testing.assert_array_equal(state_of(run).params["head.bias"], weights)
+    np.testing.assert_allclose(run.metrics["loss"], table["value"], rtol=1e-12, atol=1e-300)
+    pd.testing.assert_frame_equal(run.table("probe"), table, rtol=1e-12)
