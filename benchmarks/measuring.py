@@ -2,17 +2,14 @@
 
 import statistics
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 
-from maml_analysis.api.request import complete
 from maml_analysis.assembly import build, make_method
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
@@ -21,9 +18,8 @@ from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.seeding import generator
 from maml_analysis.workers.pool import Workers
-from tests.builders import ROOT
+from tests.builders import complete
 
-RELEASE = "7d46027"
 # The MAML paper's plain losses, whatever the presets say. The Fisher fraction is the preset's.
 _PLAIN = {"activation": "tanh", "gae_lambda": 1.0, "curvature": False, "bound_unadapted": False}
 _PLAIN |= {"max_kl": 0.01, "cg_damping": 0.01}
@@ -67,15 +63,6 @@ def alternating(*works: Callable[[], float], repeats: int) -> list[float]:
     """Medians of timings taken in turn, so that a machine's changing speed touches all alike."""
     times = [[work() for work in works] for _ in range(repeats)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
-
-
-@contextmanager
-def first_release() -> Iterator[Path]:
-    """A folder that holds the package as it was."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "maml_analysis"], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        yield Path(folder)
 
 
 def resident_gb(process: psutil.Process) -> float:

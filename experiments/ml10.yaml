@@ -9,12 +9,14 @@ methods:
   - {algo: untrained, seeds: 3}
 seeds: 5
 analyses:
-  - adaptation: &protocol {metaworld_protocol: true, methods: &meta [maml-ppo, anil-ppo, maml-trpo, anil-trpo]}
+  # The step learns from the start of each episode, as in training. The protocol's own are whole.
+  - adaptation: &protocol
+      {metaworld_protocol: true, adapt_path_length: 150, methods: &meta [maml-ppo, anil-ppo, maml-trpo, anil-trpo]}
   - adaptation: {<<: *protocol, split: train}
   # The baselines were trained for no inner rate, so theirs is tuned on training tasks.
   - adaptation: &tuned
-      {metaworld_protocol: true, step_scales: [0.25, 0.5, 0.75, 1, 1.5], tuning_tasks: 100,
-       tune_on: success, methods: [multitask-ppo]}
+      {metaworld_protocol: true, adapt_path_length: 160, step_scales: [0.25, 0.5, 0.75, 1, 1.5],
+       tuning_tasks: 100, tune_on: success, methods: [multitask-ppo]}
   - adaptation: {<<: *tuned, split: train}
   - adaptation: &untrained {<<: *tuned, step_scales: [0.5, 1, 2, 4], methods: [untrained], seeds: 1}
   - adaptation: {<<: *untrained, split: train}

@@ -71,6 +71,7 @@ def adapt_to(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -109,6 +110,7 @@ def adaptation(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -147,6 +149,7 @@ def attribution(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -185,6 +188,7 @@ def between_runs(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -224,6 +228,7 @@ def continual(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -273,6 +278,7 @@ def grounding(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -309,8 +315,12 @@ def import_run(
     env: Any | None = None,
     algo: Any | None = None,
     activation: Literal['relu', 'tanh'] | None = None,
-    inner_lr: float | None = None,
+    inner_lr: float | Literal['auto'] | None = None,
     conventions: Literal['paper', 'pytorch-maml-rl'] | None = None,
+    vary: Mapping[str, Any] | str | None = None,
+    test_vary: Mapping[str, Any] | str | None = None,
+    env_kwargs: Mapping[str, Any] | str | None = None,
+    max_path_length: int | None = None,
 ) -> Run:
     """Turn a pytorch-maml-rl or exploring_meta folder, or a learn2learn state dict, into a run.
 
@@ -327,6 +337,7 @@ def probe(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -364,6 +375,7 @@ def render(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -400,6 +412,7 @@ def rep_change(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -437,8 +450,8 @@ def run_study(
 ) -> Study:
     """Do what a study still lacks, write its report, and return it.
 
-    `source` is a study file, "demo", or a mapping with the same keys, in which your own parts may
-    be objects. A run that fails gets a warning, and is listed in `failures`.
+    `source` is a study file, a study's folder, "demo", or a mapping with the file's keys, in which
+    your own parts may be objects. A run that fails gets a warning, and is listed in `failures`.
 
     >>> study = run_study({"methods": ["maml-trpo", "anil-trpo"], "seeds": 3}, out="runs/s")
     >>> study.summary("return")
@@ -454,6 +467,7 @@ def through_training(
     goals_per_class: int | None = None,
     adapt_steps: int | None = None,
     adapt_batch_size: int | None = None,
+    adapt_path_length: int | None = None,
     eval_episodes: int | None = None,
     step_scale: float | None = None,
     halve_rate: bool | None = None,
@@ -516,17 +530,17 @@ def train(
     adapt_path_length: int | None = None,
     adapt_steps: int | None = None,
     init_from: Any | None = None,
-    pretrain_iterations: int | None = None,
-    pretrain_settings: Mapping[str, Any] | str | None = None,
+    pretrain_iterations: int | Literal['auto'] | None = None,
+    pretrain_settings: Mapping[str, Any] | str | Literal['auto'] | None = None,
     network: Any | None = None,
     hidden_sizes: Iterable[Any] | str | float | None = None,
     layer_norm: bool | None = None,
     activation: Literal['relu', 'tanh'] | None = None,
     head_scale: float | None = None,
-    inputs: Literal['plain', 'standardized', 'relative'] | None = None,
-    input_offset: Iterable[Any] | str | float | None = None,
-    input_scale: Iterable[Any] | str | float | None = None,
-    map_actions: bool | None = None,
+    inputs: Literal['plain', 'standardized', 'relative'] | Literal['auto'] | None = None,
+    input_offset: Iterable[Any] | str | float | Literal['auto'] | None = None,
+    input_scale: Iterable[Any] | str | float | Literal['auto'] | None = None,
+    map_actions: bool | Literal['auto'] | None = None,
     init_std: float | None = None,
     context_size: int | None = None,
     baseline: Any | None = None,
@@ -538,7 +552,7 @@ def train(
     loss_average: Literal['steps', 'episodes'] | None = None,
     inner: Any | None = None,
     adapt_layers: Iterable[Any] | str | float | None = None,
-    inner_lr: float | None = None,
+    inner_lr: float | Literal['auto'] | None = None,
     search_inner_lr: bool | None = None,
     inner_epochs: int | None = None,
     inner_max_kl: float | None = None,

@@ -181,7 +181,7 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     used |= read_by("network") | read_by("inner") | read_by("baseline")
     used |= method.advantages.settings() | {"adapt_path_length"}
     if "inner_lr" in used:
-        used = (used | {"search_inner_lr"}) - (config.measured & {"inner_lr"})
+        used |= {"search_inner_lr"}
     used |= set() if method.policy.discrete else {"init_std"}
     used |= {"map_actions"} if family.action_box else set()
     if not config.never_trains:
@@ -209,11 +209,11 @@ def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:
     return words
 
 
-def code_of(config: TrainConfig, method: Method, family: Family) -> dict[str, str]:
-    """The hash of each piece of the user's code, by the setting that names it."""
+def code_of(config: TrainConfig, method: Method, family: Family) -> dict[str, list[str]]:
+    """The hash of each piece of the user's code, by its setting, as a run's record lists it."""
     digests = {key: name.code.digest for key, name in config.named_code().items()}
     others = {"env": family.code_digest, "constants": method.policy.network.constants_digest}
-    return digests | {key: digest for key, digest in others.items() if digest}
+    return {key: [digest] for key, digest in [*digests.items(), *others.items()] if digest}
 
 
 def own_descriptions(config: TrainConfig, method: Method) -> dict[str, str]:

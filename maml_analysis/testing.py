@@ -16,9 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maml_analysis.api.request import complete
+from maml_analysis.api.request import inspect_and_resolve
 from maml_analysis.assembly import make_method
 from maml_analysis.envs.family import Family
+from maml_analysis.learning.calibration import calibrated_rate
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.meta_objective import Experience, MetaObjective
 from maml_analysis.learning.method import Method
@@ -51,7 +52,11 @@ class _Problem(NamedTuple):
 
 
 def _problem(settings: dict[str, Any]) -> _Problem:
-    config, family = complete(_SMALL | settings)
+    resolved, family = inspect_and_resolve(_SMALL | settings)
+    config = resolved.config
+    if "inner_lr" in resolved.measured:
+        rate = calibrated_rate(config.inner_lr, make_method(config, family), family)
+        config = config.model_copy(update={"inner_lr": rate})
     method, rng = make_method(config, family), generator(0)
     # Off the zero biases, where a kink or a symmetry could hide a fault.
     params = {

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from maml_analysis.api.request import complete
+from maml_analysis.api.request import inspect_and_resolve
 from maml_analysis.assembly import make_method
+from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.resolve import resolve
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.sampling import group_tasks
@@ -77,3 +79,22 @@ def contents(folder):
     """Every visible file below a folder, with its bytes."""
     files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def complete(given):
+    """Every setting as resolved, and the family."""
+    resolved, family = inspect_and_resolve(given)
+    return resolved.config, family
+
+
+def resolved(given):
+    return resolve(given).config
+
+
+def methods_named(labels):
+    """For tables that a test makes up: a label is a method's name, and then any remedy's."""
+    words = {label: [*label.split(), None] for label in labels}
+    return {
+        label: {"algo": algo if algo in ALGORITHMS else "", "remedy": remedy}
+        for label, (algo, remedy, *_) in words.items()
+    }

@@ -7,7 +7,8 @@ from hypothesis import settings
 
 import maml_analysis as ma
 from maml_analysis import cli
-from maml_analysis.api import analyses, drawing
+from maml_analysis.api import analyses
+from maml_analysis.study import drawings
 from tests.builders import ADAPTATION, SETTINGS, TINY
 
 torch.set_num_threads(1)
@@ -89,4 +90,4 @@ def study(tmp_path, command, no_figures):
 
 @pytest.fixture
 def no_comparison_figures(monkeypatch):
-    monkeypatch.setattr(drawing, "draw_figures", lambda *_: {})
+    monkeypatch.setattr(drawings, "draw_figures", lambda *_: {})

@@ -28,9 +28,10 @@ def small(monkeypatch, tmp_path, no_figures):
     """Whatever sizes a page asks for, it gets these."""
 
     def shrunk(given, *rest, **options):
-        config = resolve.resolve(given, *rest, **options)
+        config, auto = resolve.resolve(given, *rest, **options)
         count = min(config.num_iterations, 2)
-        return config.model_copy(update=SMALL | {"num_iterations": count, "pretrain_iterations": 0})
+        sizes = SMALL | {"num_iterations": count, "pretrain_iterations": 0}
+        return resolve.Resolved(config.model_copy(update=sizes), auto)
 
     draw = AnalysedRun.requested_tasks
     monkeypatch.setattr(request, "resolve", shrunk)
@@ -40,7 +41,7 @@ def small(monkeypatch, tmp_path, no_figures):
     monkeypatch.setattr(variants, "_seeds", lambda *_: (0,))
     monkeypatch.setattr(pool.loky, "cpu_count", lambda: 1)
     monkeypatch.setattr(setup, "_USUAL_STEPS", 60)
-    monkeypatch.setattr("maml_analysis.api.drawing.figures_of", lambda tables: [])
+    monkeypatch.setattr("maml_analysis.study.drawings.figures_of", lambda tables: [])
     for name in ("examples", "experiments", "analysis", "results", "tests"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)

@@ -9,6 +9,9 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.store.study_folder import StudyFolder
 from maml_analysis.store.versions import LEARNING_CODE
+from maml_analysis.study.checks import dropped_results
+from maml_analysis.study.execute import pending
+from maml_analysis.study.running import plan_study
 from tests.builders import ROOT
 from tests.pages import PAGES, links
 
@@ -26,7 +29,7 @@ SMALL_RUNS = [
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_folder_has_one_revision_and_the_text_gives_it(study):
     manifest, text = StudyFolder(RESULTS / study).manifest, (RESULTS / "README.md").read_text()
-    records = manifest["runs"] + manifest["analyses"]
+    records = [run["record"] for run in manifest["runs"]] + manifest["analyses"]
     (revision,) = {each["versions"][LEARNING_CODE] for each in records}
     (row,) = re.findall(rf"^\| `{study}` \|.*", text, re.MULTILINE)
     assert revision in row
@@ -74,3 +77,13 @@ def test_a_shipped_ml10_run_adapts_to_goals_that_it_never_met(method, tmp_path, 
     )
     before, after = table.groupby("step")["return"].mean()
     assert after > before + 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_folder_holds_all_that_its_study_file_asks_for(study):
+    """Under the settings that it was run with, whatever today's presets are."""
+    source = "demo" if study == "demo" else ROOT / f"experiments/{study}.yaml"
+    planned = plan_study(source, {"out": RESULTS / study})
+    assert (pending(planned.runs), dropped_results(planned.runs, planned.stored)) == ([], [])
+    assert ma.load_study(RESULTS / study).failures == {}

@@ -40,6 +40,8 @@ class Work(NamedTuple):
     inputs: Record = MappingProxyType({})
     """For the record: what else the result depends on."""
     long: LongWork | None = None
+    checkpoints: Sequence[int] = ()
+    """The iterations that it reads, if it reads several."""
 
 
 class Drawing(NamedTuple):
@@ -73,11 +75,13 @@ def adapted_and_read(record: Record) -> str:
 
 
 def adapting(record: Record) -> str:
-    steps, full, halved = record["adapt_steps"], record.get("full_rate_steps", 1), ""
+    steps, full, halved = record["adapt_steps"], record["full_rate_steps"], ""
     if record["halve_rate"] and steps > full:
         halved = ", the rate halved after the first" + (f" {full}" if full > 1 else "")
     count = "1 inner step" if steps == 1 else f"{steps} inner steps"
-    return f"with {count} of {record['adapt_batch_size']} episodes{halved}"
+    length = record.get("adapt_path_length")
+    kind = "whole episodes" if length == 0 else f"episodes cut at {length} steps" if length else ""
+    return f"with {count} of {record['adapt_batch_size']} {kind or 'episodes'}{halved}"
 
 
 def episodes(record: Record) -> str:
@@ -106,5 +110,7 @@ class Analysis:
     questions: Sequence[Question] = ()
     procedure: Callable[[Record], str] = adapted_and_scored
     """The end of its sentence in the report's methods."""
+    revision: int = 1
+    """Raise it when the same settings come to give other tables. Studies then make them again."""
     positional: tuple[str, ...] = ()
     """Settings that its function also takes by position, after the run."""

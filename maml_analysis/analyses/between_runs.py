@@ -50,7 +50,7 @@ class BetweenRunsSettings(LayerSettings):
     @classmethod
     def _with_its_network(cls, values: dict[str, Any]) -> dict[str, Any]:
         """An open run brings the network that the user named for it."""
-        named = getattr(values.get("other"), "_named", {}).get("network")
+        named = getattr(values.get("other"), "named", {}).get("network")
         return {"other_network": named} | values if named else values
 
     @model_validator(mode="after")
@@ -66,14 +66,15 @@ def plan(analysed: AnalysedRun[BetweenRunsSettings]) -> Work:
         instruments.chosen_layers(analysed),
         chosen_measures(settings.measures, settings.n_states),
     )
-    of_adapting = "adapt_steps", "adapt_batch_size", "step_scale", "halve_rate"
+    of_adapting = "adapt_steps", "adapt_batch_size", "adapt_path_length", "step_scale", "halve_rate"
     settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
     analysed.other_policy(other, settings.other_network)
     tasks = len(analysed.draw_tasks())
-    inputs = {
+    inputs: dict[str, Any] = {
         "other_checkpoint": other.iteration,
-        "other_parameters": other.digest,
+        "other": settings.other and other.run.path.resolve().name,
     }
+    inputs["other_run"] = settings.other and other.key
     return Work(tasks, tasks * 2 * settings.eval_episodes, inputs)
 
 

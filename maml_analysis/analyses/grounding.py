@@ -70,7 +70,7 @@ def plan(analysed: AnalysedRun[GroundingSettings]) -> Work:
             raise InputError(f"{measure.name} is no similarity or distance, and so ranks no change")
     settings.warn_if_given(["adapt_steps", "step_scale", "halve_rate"], "grounding: see --scales")
     each = analysed.episodes_per_step + (len(settings.scales) + 1) * settings.eval_episodes
-    return Work(tasks, tasks * len(_iterations(analysed)) * each)
+    return Work(tasks, tasks * len(_iterations(analysed)) * each, checkpoints=_iterations(analysed))
 
 
 def compute(analysed: AnalysedRun[GroundingSettings], workers: Workers) -> Tables:

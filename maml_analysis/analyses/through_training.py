@@ -40,7 +40,7 @@ def plan(analysed: AnalysedRun[ThroughTrainingSettings]) -> Work:
         chosen_measures(settings.measures, settings.n_states),
     )
     each = len(_iterations(analysed)) * (analysed.episodes_to_adapt + 2 * settings.eval_episodes)
-    return Work(tasks, tasks * (settings.eval_episodes + each))
+    return Work(tasks, tasks * (settings.eval_episodes + each), checkpoints=_iterations(analysed))
 
 
 def _iterations(analysed: AnalysedRun[ThroughTrainingSettings]) -> list[int]:

@@ -5,7 +5,6 @@ from typing import Any
 from maml_analysis.analyses.adaptation import AdaptationSettings
 from maml_analysis.api.analyses import RunLike
 from maml_analysis.api.keywords import with_settings
-from maml_analysis.config.base import given_only
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import open_analysed
 from maml_analysis.learning.module import PolicyModule
@@ -29,7 +28,7 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
         raise InputError("adapt_to takes one step_scale; `adaptation` chooses among step_scales")
     if steps != 1 and settings.get("adapt_steps") not in (None, steps):
         raise InputError("give steps or adapt_steps, not both")
-    given = {"adapt_steps": steps} | given_only(settings)
+    given = {"adapt_steps": steps} | AdaptationSettings.given(settings)
     analysed = open_analysed(open_run(run), AdaptationSettings.parse(given))
     analysed.settings.warn_if_given(_ONLY_FOR_SCORING, "adapt_to")
     (group,) = analysed.groups([named_task(analysed, task)])

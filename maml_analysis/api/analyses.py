@@ -12,11 +12,9 @@ import pandas as pd
 
 from maml_analysis.analyses.analysis import LongWork, Work
 from maml_analysis.analyses.catalogue import analysis_named
-from maml_analysis.api.drawing import draw_run_table
+from maml_analysis.analyses.drawing import draw_run_table
 from maml_analysis.api.keywords import with_settings
-from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
-from maml_analysis.config.base import given_only
-from maml_analysis.errors import InputError
+from maml_analysis.api.records import check_destination, destination_of, record_of, store
 from maml_analysis.instruments.analysed_run import (
     AnalysedRun,
     Snapshots,
@@ -25,7 +23,6 @@ from maml_analysis.instruments.analysed_run import (
     stored_snapshot,
 )
 from maml_analysis.store.run import RunFolder, open_run
-from maml_analysis.store.tables import Destination, StoredTable
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Progress, Workers
 
@@ -43,19 +40,10 @@ class Outcome(NamedTuple):
         return next(iter(self.tables.values()))
 
 
-class Prepared(NamedTuple):
-    work: Work
-    place: Destination
-    keep_because: str | None
-
-
-def prepare(name: str, analysed: AnalysedRun[Any]) -> Prepared:
-    """Everything that can be refused without an episode."""
-    place = destination_of(name, analysed)
+def planned(name: str, analysed: AnalysedRun[Any]) -> tuple[Work, dict[str, Any]]:
+    """The work and its record. Whatever can be refused without an episode is."""
     work = analysis_named(name).plan(analysed)
-    return Prepared(
-        work, place, check_destination(name, analysis_named(name).tables, analysed, place)
-    )
+    return work, record_of(name, analysis_named(name).revision, analysed, work)
 
 
 @isolated()
@@ -73,13 +61,13 @@ def analyse(
     Long work is done within `follow`, and reports no `progress`.
     """
     analysed = analysed_for(name, run, settings, snapshots)
-    work, place, keep_because = prepare(name, analysed)
+    (work, record), place = planned(name, analysed), destination_of(name, analysed)
+    check_destination(name, analysis_named(name).tables, analysed, place)
     following, progress = (follow(work.long), None) if work.long else (nullcontext(), progress)
     with following, Workers(analysed.settings.workers, progress) as workers:
         tables = analysis_named(name).compute(analysed, workers)
     tables = {key: table for key, table in tables.items() if len(table)}
-    record = settings_record(analysed) | dict(work.inputs) | provenance(analysed, place)
-    files = place.store(name, tables, record, keep_because)
+    files = store(analysed, place, record, tables)
     show(tables)
     for key, table in tables.items():
         files += draw_run_table(analysed.run, key, table, place, record)
@@ -89,38 +77,8 @@ def analyse(
 def analysed_for(
     name: str, run: RunLike, settings: Mapping[str, Any], snapshots: Snapshots = stored_snapshot
 ) -> AnalysedRun[Any]:
-    parsed = analysis_named(name).settings.parse(given_only(settings))
+    parsed = analysis_named(name).settings.parse(settings)
     return open_analysed(open_run(run), parsed, snapshots)
-
-
-@isolated()
-def current_tables(
-    name: str, run: RunFolder, settings: Mapping[str, Any], snapshots: Snapshots
-) -> list[StoredTable]:
-    """The analysis's stored tables, if all are sound and are what it would make now."""
-    analysed = analysed_for(name, run, settings, snapshots)
-    place = destination_of(name, analysed)
-    if not (stored := place.stored(name)) or len(stored) != len(stored[0].record["tables"]):
-        return []
-    try:
-        work, rows = analysis_named(name).plan(analysed), [table.read() for table in stored]
-    except InputError:
-        return []
-    wanted = settings_record(analysed) | dict(work.inputs)
-    made_by = provenance(analysed, place)
-    wanted["parts"] = made_by["parts"]
-    # The first release recorded no hashes, and its results count as they are.
-    hashes = {
-        "parameters": made_by["parameters"],
-        "other_parameters": wanted.get("other_parameters"),
-    }
-    is_current = all(
-        (hashes | table.record).get(key) == value
-        for table in stored
-        for key, value in (wanted | hashes).items()
-    )
-    is_whole = "task" not in rows[0] or rows[0]["task"].nunique() == work.tasks
-    return stored if is_current and is_whole else []
 
 
 @cache

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from maml_analysis.config.base import Settings, choices, describe, types_in
+from maml_analysis.config.base import AUTO, Settings, choices, describe, types_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = {bool: "bool", int: "int", float: "float"}
@@ -22,7 +22,9 @@ def with_settings(*models: type[Settings]) -> Callable[[Function], Function]:
                 key,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=inspect.Parameter.empty if field.is_required() else None,
-                annotation=_spelt(field.annotation) + ("" if field.is_required() else " | None"),
+                annotation=_spelt(field.annotation)
+                + " | Literal['auto']" * (key in AUTO)
+                + ("" if field.is_required() else " | None"),
             )
             for key, field in fields.items()
             if key not in signature.parameters

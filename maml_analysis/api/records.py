@@ -1,121 +1,132 @@
 """Where an analysis's tables go, and the record that is stored beside them."""
 
 import os
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
-from maml_analysis.api.drawing import figure_paths
+import pandas as pd
+
+from maml_analysis.analyses.analysis import Work
+from maml_analysis.analyses.drawing import figure_paths
 from maml_analysis.config.analyses import NAMING_CODE
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import AnalysedRun
 from maml_analysis.store.checkpoints import parameters_digest
-from maml_analysis.store.csv_tables import DamagedTableError
-from maml_analysis.store.files import check_writable
+from maml_analysis.store.files import check_writable, locked, read_json
+from maml_analysis.store.keys import Record, run_key
 from maml_analysis.store.replacing import check_replaceable
-from maml_analysis.store.run import run_id, state_of
-from maml_analysis.store.tables import Destination, StoredTable
+from maml_analysis.store.run import stored_results
+from maml_analysis.store.tables import Destination, StoredResult, store_result
 from maml_analysis.store.versions import package_versions
+from maml_analysis.user_code.loading import UNKNOWN
 from maml_analysis.user_code.reference import Reference, name_of
 
 
-def destination_of(analysis: str, analysed: AnalysedRun[Any]) -> Destination:
+def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) -> dict[str, Any]:
+    """All that decides an analysis's tables, as resolved."""
+    settings, config, family = analysed.settings, analysed.config, analysed.family
+    record = settings.model_dump(
+        mode="json", exclude={"workers", "out", *NAMING_CODE}, fallback=name_of
+    )
+    if record.get("step_scales"):
+        del record["step_scale"]  # The sweep chooses it, and the table holds it.
+    if record["adapt_path_length"] == config.adapt_path_length or not analysed.steps:
+        record["adapt_path_length"] = None  # It changes nothing.
+    saved = [each for each in analysed.checkpoints if each <= analysed.checkpoint]
+    if work.checkpoints and saved != config.due_checkpoints(analysed.checkpoint):
+        record["checkpoints"] = list(work.checkpoints)
+    named = config.named_code()
+    parts = {str(named[key]): _digest(analysed, key) for key in named.keys() - {"env", "outer"}}
+    own = [getattr(settings, "remedy", None), *getattr(settings, "measures", ())]
+    parts |= {str(name): name.code.digest for name in own if isinstance(name, Reference)}
+    is_own_env = "env" in named and family.name == config.env
+    return {"analysis": name, "revision": revision, **record, **work.inputs} | {
+        "checkpoint": analysed.checkpoint,
+        "split": analysed.split,
+        "env": family.name,
+        "code": _digest(analysed, "env") if is_own_env else family.code_digest,
+        "max_path_length": family.max_path_length,
+        "adapt_steps": analysed.steps,
+        "adapt_batch_size": analysed.adapt_episodes,
+        "full_rate_steps": analysed.full_rate_steps,
+        "standardized_by": config.loss_average,
+        "parts": dict(sorted(parts.items())) or None,
+        "run_key": run_key(analysed.run.record),
+    }
+
+
+def _digest(analysed: AnalysedRun[Any], key: str) -> str:
+    """Of one of the run's own parts: as it was trained with, unless the code has changed since.
+
+    So it does not matter whether the code is named by its file or given as an object.
+    """
+    code, trained = analysed.config.named_code()[key].code, analysed.run.record.code.get(key, ())
+    return next((each for each in trained if each != UNKNOWN and code.matches(each)), code.digest)
+
+
+def destination_of(name: str, analysed: AnalysedRun[Any]) -> Destination:
     """The test split at the last checkpoint gets the plain name.
 
     That name stays with a result whose checkpoint is gone, since it cannot be made again.
     """
-    settings, saved = analysed.settings, analysed.checkpoints
+    saved, split = analysed.run.checkpoints, None if analysed.split == "test" else analysed.split
 
-    def place(with_iteration: bool) -> Destination:
-        parts = [
-            None if analysed.split == "test" else analysed.split,
-            f"iter{analysed.checkpoint}" if with_iteration else None,
-            settings.tag,
-        ]
-        suffix = "".join(f"_{part}" for part in parts if part)
-        return Destination(analysed.folder, suffix)
+    def place(iteration: str | None) -> Destination:
+        parts = filter(None, [split, iteration, analysed.settings.tag])
+        return Destination(analysed.folder, "".join(f"_{part}" for part in parts))
 
-    plain = place(with_iteration=False)
-    gone = [old for old in plain.stored(analysis) if old.record["checkpoint"] not in saved]
-    is_taken = bool(gone) and _is_of_this_run(gone[0], analysed) is not False
-    return place(with_iteration=True) if is_taken or analysed.checkpoint != saved[-1] else plain
+    old = _stored(name, analysed, place(None))
+    is_taken = old and old.record["checkpoint"] not in saved and _may_be_its(old, analysed)
+    is_plain = analysed.checkpoint == saved[-1] and not is_taken
+    return place(None if is_plain else f"iter{analysed.checkpoint}")
 
 
-def check_destination(
-    analysis: str, tables: Collection[str], analysed: AnalysedRun[Any], place: Destination
-) -> str | None:
-    """Refuse what must not be replaced. Gives the reason, if old tables must be set aside."""
-    check_writable(place.folder)
-    place.check_free(analysis, tables)
-    old = place.stored(analysis)
-    if not _is_in_the_run(place, analysed):
-        drawn = figure_paths(place, (table.name for table in old))
-        check_replaceable(figure_paths(place, tables), drawn)
-    is_ours = _is_of_this_run(old[0], analysed) if old else True
-    if is_ours is False:
-        other = os.path.normpath(place.folder / old[0].record["run"])
-        advice = "Choose another --out, or add a --tag"
-        raise InputError(f"{old[0].path} is the result of another run, {other}. {advice}")
-    for table in old:
-        with suppress(DamagedTableError):  # It is set aside in any case.
-            if gone := set(table.read()["checkpoint"]) - set(analysed.checkpoints):
-                return f"covers iteration {min(gone)}, whose checkpoint is gone"
-    return None if is_ours else "does not say which run it is from"
+def _stored(name: str, analysed: AnalysedRun[Any], place: Destination) -> StoredResult | None:
+    found = stored_results(analysed.run, place.folder)
+    return next((r for r in found if (r.record["analysis"], r.place) == (name, place)), None)
 
 
 def _is_in_the_run(place: Destination, analysed: AnalysedRun[Any]) -> bool:
     return place.folder.resolve() == (analysed.run.path / "analysis").resolve()
 
 
-def _is_of_this_run(table: StoredTable, analysed: AnalysedRun[Any]) -> bool | None:
-    """None if the record is too old to say."""
-    record, run = table.record, analysed.run
-    if "run_id" not in record:
-        return _is_in_the_run(table.place, analysed) or None
-    if record["run_id"] != run_id(run.config):
-        return False
-    # Imported runs can differ in nothing but their parameters.
-    if _is_in_the_run(table.place, analysed) or record["checkpoint"] not in run.checkpoints:
-        return True
-    return bool(
-        record["parameters"] == parameters_digest(state_of(run, record["checkpoint"]).params)
-    )
+def _may_be_its(result: StoredResult, analysed: AnalysedRun[Any]) -> bool:
+    is_its = result.record.get("run_key") in (None, run_key(analysed.run.record))
+    return is_its or _is_in_the_run(result.place, analysed)
 
 
-def settings_record(analysed: AnalysedRun[Any]) -> dict[str, Any]:
-    """The settings that decide an analysis's tables, as resolved."""
-    record = analysed.settings.model_dump(
-        mode="json", exclude={"workers", "out", *NAMING_CODE}, fallback=name_of
-    )
-    if record.get("step_scales"):
-        del record["step_scale"]  # The sweep chooses it, and the table holds it.
-    return dict(record) | {
-        "checkpoint": analysed.checkpoint,
-        "split": analysed.split,
-        "env": analysed.family.name,
-        "code": analysed.family.code_digest,
-        "max_path_length": analysed.family.max_path_length,
-        "adapt_steps": analysed.steps,
-        "adapt_batch_size": analysed.adapt_episodes,
-        "full_rate_steps": analysed.full_rate_steps,
-        "standardized_by": analysed.config.loss_average,
-    }
+def check_destination(
+    name: str, tables: Collection[str], analysed: AnalysedRun[Any], place: Destination
+) -> None:
+    """Refuse to overwrite a user's file, or another run's result."""
+    check_writable(place.folder)
+    for path in filter(Path.exists, place.paths(tables, "json")):
+        read_json(path)
+    old = _stored(name, analysed, place)
+    check_replaceable(place.paths(tables, "json", "csv"), old.files if old else ())
+    if not _is_in_the_run(place, analysed):
+        drawn = figure_paths(place, old.checksums if old else ())
+        check_replaceable(figure_paths(place, tables), drawn)
+    if old and not _may_be_its(old, analysed):
+        other = os.path.normpath(place.folder / old.record["run"])
+        advice = "Choose another --out, or add a --tag"
+        raise InputError(f"{old.files[1]} is the result of another run, {other}. {advice}")
 
 
-def provenance(analysed: AnalysedRun[Any], place: Destination) -> dict[str, Any]:
-    """The run is named from the record's own folder, so both can be moved together."""
-    return {
+def store(
+    analysed: AnalysedRun[Any],
+    place: Destination,
+    record: Record,
+    tables: Mapping[str, pd.DataFrame],
+) -> list[Path]:
+    provenance = {
+        # From the record's own folder, so that both can be moved together.
         "run": os.path.relpath(analysed.run.path.resolve(), place.folder.resolve()),
-        "run_id": run_id(analysed.run.config),
         "parameters": parameters_digest(analysed.params),
-        "parts": _parts(analysed) or None,
         "versions": package_versions(),
     }
-
-
-def _parts(analysed: AnalysedRun[Any]) -> dict[str, str]:
-    """The hash of the user's code that the analysis runs, besides the environment."""
-    parts = [analysed.config.network, analysed.config.inner, analysed.config.baseline]
-    named = [*parts, *getattr(analysed.settings, "measures", ())]
-    named.append(getattr(analysed.settings, "remedy", None))
-    return {str(name): name.code.digest for name in named if isinstance(name, Reference)}
+    with locked(place.folder, wait=True):
+        old = _stored(record["analysis"], analysed, place)
+        drawn = figure_paths(place, old.checksums if old else ())
+        return store_result(place, tables, {**record, **provenance}, old, drawn)

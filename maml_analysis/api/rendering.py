@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from maml_analysis.analyses import render as filming
+from maml_analysis.analyses.analysis import Work
+from maml_analysis.analyses.drawing import draw_figures, draw_run_table
 from maml_analysis.api.analyses import RunLike
-from maml_analysis.api.drawing import draw_figures, draw_run_table
 from maml_analysis.api.keywords import with_settings
-from maml_analysis.api.records import check_destination, destination_of, provenance, settings_record
+from maml_analysis.api.records import check_destination, destination_of, record_of, store
 from maml_analysis.config.analyses import RenderSettings
-from maml_analysis.config.base import given_only
 from maml_analysis.envs.abilities import OnAPlane
 from maml_analysis.errors import InputError
 from maml_analysis.figures.style import encoded
 from maml_analysis.figures.video import encode, side_by_side
 from maml_analysis.instruments.analysed_run import open_analysed
-from maml_analysis.store.files import check_writable
+from maml_analysis.store.files import check_writable, write_atomically
 from maml_analysis.store.replacing import replace_files
 from maml_analysis.store.run import open_run
 from maml_analysis.workers.isolation import isolated
@@ -34,7 +34,7 @@ def render(run: RunLike, **settings: Any) -> Path:
 @isolated()
 def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
     run = open_run(source)
-    analysed = open_analysed(run, RenderSettings.parse(given_only(given)))
+    analysed = open_analysed(run, RenderSettings.parse(given))
     place, out = destination_of("render", analysed), analysed.settings.out
     is_named = out is not None and out.suffix.lower() in (".gif", ".mp4", ".png", ".pdf")
     path = out if out and is_named else place.path("render", analysed.settings.format)
@@ -42,14 +42,13 @@ def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
     check_writable(path.parent)
     if isinstance(analysed.family, OnAPlane):
         if not is_named:
-            keep_because = check_destination("render", ["render"], analysed, place)
-            paths, record = filming.paths(analysed), settings_record(analysed)
-            record |= provenance(analysed, place)
-            stored = place.store("render", {"render": paths}, record, keep_because)
+            check_destination("render", ["render"], analysed, place)
+            paths, record = filming.paths(analysed), record_of("render", 1, analysed, Work(0, 0))
+            stored = store(analysed, place, record, {"render": paths})
             return stored + draw_run_table(run, "render", paths, place, record)
         if kind in ("gif", "mp4"):
             raise InputError("navigation is drawn as a figure: name a .png or .pdf file")
-        content = encoded(draw_figures(["render"], filming.paths(analysed), [])["render"])[kind]
+        content = encoded(draw_figures(["render"], filming.paths(analysed), {})["render"])[kind]
     else:
         if kind not in ("gif", "mp4"):
             raise InputError(f"a video of {analysed.family.name} is a .gif or .mp4, not a .{kind}")
@@ -60,6 +59,10 @@ def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
             for frame in side_by_side([c.frames for c in pair], [c.caption for c in pair])
         ]
         content = encode(frames, pairs[0][0].seconds_per_frame, kind)
-    unknown = {} if is_named or out is None else {path: f"{path} may show another run"}
-    replace_files({path: content}, [path], unknown)
+    if is_named:
+        write_atomically(path, content)
+    else:
+        replace_files(
+            path.parent, {path: content}, [path], {path: out and f"{path} may show another run"}
+        )
     return [path]

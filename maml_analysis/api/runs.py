@@ -10,8 +10,7 @@ from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.module import PolicyModule
-from maml_analysis.store.run import RunFolder, open_run, state_of
-from maml_analysis.store.tables import stored_tables
+from maml_analysis.store.run import RunFolder, open_run, state_of, stored_results
 from maml_analysis.store.trust import open_parts
 from maml_analysis.workers.isolation import isolated
 
@@ -44,22 +43,22 @@ class Run(RunFolder):
         `labels`, `size` and `ax` are as in `Study.figure`.
         """
         from maml_analysis.analyses.catalogue import all_figures
-        from maml_analysis.api.drawing import run_figures
+        from maml_analysis.analyses.drawing import run_figures
 
         figures = all_figures()
         sources: dict[str, Any] = {"learning_curve": ("learning_curve", None)}
-        for table in stored_tables(self.path / "analysis"):
-            own = (key for key, drawing in figures.items() if drawing.table == table.name)
-            sources |= {key + table.place.suffix: (key, table) for key in own}
+        for result in stored_results(self):
+            own = (key for key, drawing in figures.items() if drawing.table in result.checksums)
+            sources |= {key + result.place.suffix: (key, result) for key in own}
         if name not in sources:
             if name in figures:
                 raise InputError(
                     f"{self.path} has no table {figures[name].table}: run its analysis"
                 )
             raise unknown_name(f"figure of {self.path}", name, sources)
-        key, table = sources[name]
-        rows = table.read() if table else self.metrics
-        record = table.record if table else {"env": self.config.env}
+        key, result = sources[name]
+        rows = result.read(figures[key].table) if result else self.metrics
+        record = result.record if result else {"env": self.config.env}
         if drawn := run_figures(
             self, [key], rows, record, {key: {"labels": labels, "size": size}}, ax
         ):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 from maml_analysis.assembly import make_method
-from maml_analysis.config.training import TrainConfig
+from maml_analysis.config.training import UNITS, TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError
 from maml_analysis.learning.calibration import calibrated_rate, measured_scaling, searched_factor
@@ -16,30 +16,51 @@ from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import RATES, group_of
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.seeding import derive_seed, generator
-from maml_analysis.store.checkpoints import load_checkpoint
-from maml_analysis.store.run import RunFolder, holds_run, open_run, state_of
+from maml_analysis.store.checkpoints import checkpoint_path, iteration_in, load_checkpoint
+from maml_analysis.store.keys import checkpoint_key
+from maml_analysis.store.record import RunRecord
+from maml_analysis.store.run import holds_run, open_run, run_of, state_of
 from maml_analysis.store.versions import package_versions
 from maml_analysis.store.writer import RunWriter
 from maml_analysis.user_code.reference import short_name
 from maml_analysis.workers.pool import Workers
 
 Say = Callable[[str], None]
-_UNITS = ("inputs", "input_offset", "input_scale", "map_actions")
 _MOST_TASKS = 20
 
 
-def first_state(config: TrainConfig, method: Method) -> State:
-    """From `init_from`, with its critic if that learned the same family; or else random."""
+class Start(NamedTuple):
+    """The checkpoint that a run starts from. In a study it may be yet to come."""
+
+    record: RunRecord
+    iteration: int
+    path: Path
+
+    @classmethod
+    def at(cls, source: Path) -> Self:
+        """A checkpoint file, or a run folder's last."""
+        run = open_run(run_of(source))
+        if source.is_file():
+            return cls(run.record, load_checkpoint(source).iteration, source)
+        last = state_of(run, iteration_in(source)).iteration
+        return cls(run.record, last, checkpoint_path(run.path, last))
+
+    @property
+    def key(self) -> str:
+        return checkpoint_key(self.record, self.iteration)
+
+
+def first_state(config: TrainConfig, method: Method, source: Path | None) -> State:
+    """From `source`, with its critic if that learned the same family; or else random."""
     params = method.initial_params(generator(config.seed, "init"))
-    if not (source := config.init_from):
+    if not source:
         return State(0, 0, params, {})
-    run = _run_of(source)
-    check_can_start_from(config, run.config)
-    loaded = load_checkpoint(source) if source.is_file() else state_of(run)
-    method.policy.check_params(loaded.params, f"init_from ({source})", "these settings")
+    start = Start.at(source)
+    loaded, theirs = load_checkpoint(start.path), start.record.config
+    method.policy.check_params(loaded.params, f"init_from ({config.init_from})", "these settings")
     params = {name: loaded.params.get(name, fresh) for name, fresh in params.items()}
     same = ("env", "gamma", "vary", "env_kwargs", "reveal_task", "one_hot", "show_goal")
-    fits = method.critic and all(getattr(run.config, k) == getattr(config, k) for k in same)
+    fits = method.critic and all(getattr(theirs, k) == getattr(config, k) for k in same)
     return State(0, 0, params, {}, loaded.critic if fits else {})
 
 
@@ -69,52 +90,37 @@ class SharedStart(NamedTuple):
 
 
 def check_can_start_from(config: TrainConfig, theirs: TrainConfig) -> None:
-    for name in ("network", "activation", "layer_norm", *_UNITS):
+    for name in ("network", "activation", "layer_norm", *UNITS):
         needed, own = getattr(theirs, name), getattr(config, name)
-        is_yet_to_come = name in config.measured and not own
-        if short_name(str(needed)) != short_name(str(own)) and not is_yet_to_come:
+        if short_name(str(needed)) != short_name(str(own)):
             raise InputError(f"init_from: {config.init_from} needs {name} to be {needed}")
 
 
-def inherited(config: TrainConfig, given: Collection[str]) -> dict[str, Any]:
-    """What `init_from` needs and the user left open, if it was trained in other units than the
-    preset's."""
-    source = config.init_from
-    if not source or not (_folder_of(source) / "config.json").exists():
-        return {}
-    theirs = _run_of(source).config
-    if (theirs.inputs, theirs.map_actions) == (config.inputs, config.map_actions):
-        return {}
-    return {key: getattr(theirs, key) for key in (*_UNITS, "hidden_sizes") if key not in given}
-
-
-def _folder_of(source: Path) -> Path:
-    return source.resolve().parent.parent if source.is_file() else source
-
-
-def _run_of(source: Path) -> RunFolder:
-    return open_run(_folder_of(source))
-
-
 def with_measurements(
-    config: TrainConfig, family: Family, workers: Workers, say: Say
-) -> TrainConfig:
-    """Fill in `config.measured`, from training tasks and in the same way for every seed."""
-    if config.inputs == "standardized" and not (config.input_offset or config.input_scale):
-        if config.init_from:
-            theirs = _run_of(config.init_from).config
-            offset, scale = theirs.input_offset, theirs.input_scale
+    record: RunRecord, family: Family, source: Path | None, workers: Workers, say: Say
+) -> RunRecord:
+    """Fill in `record.measured`, from training tasks and in the same way for every seed."""
+    config, found = record.config, dict[str, object]()
+    if "inner_lr" in record.measured and not config.search_inner_lr:
+        found["inner_lr"] = calibrated_rate(config.inner_lr, make_method(config, family), family)
+    if scaling := record.measured & {"input_offset", "input_scale"}:
+        if source:
+            values = dict(Start.at(source).record.config)
         else:
             offset, scale = _scaling(config, family, workers)
-            means, spreads = _span(offset), _span([1 / each for each in scale])
-            say(f"Observations are scaled by the first episodes: means {means}, spreads {spreads}.")
-        config = config.model_copy(update={"input_offset": offset, "input_scale": scale})
+            values = {"input_offset": offset, "input_scale": scale}
+            means, stds = _span(offset), _span([1 / each for each in scale])
+            say(f"The first episodes' observations have means {means}, and deviations {stds}.")
+        found |= {key: values[key] for key in scaling}
+    config = config.model_copy(update=found)
     if config.map_actions and family.action_box:
         box = _span([float(bound) for side in family.action_box for bound in side])
         say(f"Actions are mapped to the box, {box}.")
-    if config.search_inner_lr and "inner_lr" in make_method(config, family).inner.settings():
-        config = config.model_copy(update={"inner_lr": _inner_lr(config, family, workers, say)})
-    return config
+    is_searched = "inner_lr" in record.measured and config.search_inner_lr
+    if is_searched and "inner_lr" in make_method(config, family).inner.settings():
+        rate = _searched_rate(config, family, source, workers, say)
+        config = config.model_copy(update={"inner_lr": rate})
+    return replace(record, config=config)
 
 
 def _scaling(
@@ -127,13 +133,15 @@ def _scaling(
     return measured_scaling(_groups(config, method, family), params, workers)
 
 
-def _inner_lr(config: TrainConfig, family: Family, workers: Workers, say: Say) -> float:
+def _searched_rate(
+    config: TrainConfig, family: Family, source: Path | None, workers: Workers, say: Say
+) -> float:
     rate = float(TrainConfig.model_fields["inner_lr"].default)
     if config.has_unusual_network:
         rate = calibrated_rate(rate, make_method(config, family), family)
     trial = config.model_copy(update={"inner_lr": rate, "seed": 0})
     method = make_method(trial, family)
-    groups, params = _groups(config, method, family), first_state(trial, method).params
+    groups, params = _groups(config, method, family), first_state(trial, method, source).params
     factor = searched_factor(groups, params, config.adapt_batch_size, workers)
     if factor is None:
         say(f"The inner rate is {rate:g}: none that was tried gained clearly on training tasks.")

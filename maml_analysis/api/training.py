@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.request import Request, read_request
 from maml_analysis.api.runs import Run, load_run
 from maml_analysis.api.starting import Say, SharedStart, first_state, with_measurements
-from maml_analysis.assembly import code_of, make_method, make_phases, own_descriptions
+from maml_analysis.assembly import make_method, make_phases, own_descriptions
 from maml_analysis.config.training import Execution, TrainConfig
 from maml_analysis.errors import Cancelled, EnvironmentFault, InputError, RunWarning, WorkerError
 from maml_analysis.learning.diagnostics import complaints
 from maml_analysis.learning.loop import Metrics
 from maml_analysis.learning.phases import train_phases
-from maml_analysis.store.writer import RunWriter, locked
+from maml_analysis.store.files import locked
+from maml_analysis.store.writer import RunWriter
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Workers
 
@@ -43,26 +45,29 @@ def run_training(
     say: Say = lambda text: None,
     shared: SharedStart | None = None,
 ) -> Run:
-    folder, config, execution = request.folder, request.config, request.execution
-    method, first = request.method, None
-    if not execution.resume:
-        first_state(config, method)  # A wrong init_from is refused before a folder is made.
+    folder, record, family, execution = (
+        request.folder,
+        request.record,
+        request.family,
+        request.execution,
+    )
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
-    writer, code = RunWriter(folder), code_of(config, method, request.family)
+    writer = RunWriter(folder)
     with locked(folder), Workers(execution.workers) as workers:
         if not execution.resume:
-            config = with_measurements(config, request.family, workers, say)
-            method = method if config is request.config else make_method(config, request.family)
-            first = first_state(config, method)
-            writer.create(config, code, descriptions=own_descriptions(config, method))
-        state = first or writer.reopen(config.num_iterations, code) or first_state(config, method)
+            record = with_measurements(record, family, request.start, workers, say)
+        config, method = record.config, make_method(record.config, family)
+        state = writer.reopen(config.num_iterations, record.code) if execution.resume else None
+        state = state or first_state(config, method, request.start)
+        if not execution.resume:
+            writer.create(replace(record, descriptions=own_descriptions(config, method)))
         if state.iteration == 0:
             writer.save(state)
         state = shared.copy(writer, state) if shared else state
         history = writer.metrics.history()
         began = time.perf_counter() - max([0.0, *(row["seconds"] for row in history)])
         phases = make_phases(config, method)
-        iterations = train_phases(phases, request.family, state, workers, execution.device)
+        iterations = train_phases(phases, family, state, workers, execution.device)
         try:
             with log_live as live:
                 for phase, reached, metrics in iterations:

@@ -54,6 +54,11 @@ def _run(arguments: list[str], defaults: dict[str, Any], is_whole_program: bool)
     except (NumericalError, EnvironmentFault, WorkerError, OSError, MemoryError) as error:
         _say("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
         return 1
+    except RuntimeError as error:
+        if "can't allocate memory" not in str(error):  # PyTorch has no class for it on the CPU.
+            raise
+        _say("error: the memory ran out. Lower the batch, the episodes' length or --workers")
+        return 1
     except KeyboardInterrupt as interrupt:
         _say("\n".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
         return 130

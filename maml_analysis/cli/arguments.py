@@ -2,20 +2,25 @@
 
 import argparse
 import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple, NoReturn
 
+from pydantic.fields import FieldInfo
+
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
-from maml_analysis.config.analyses import RenderSettings
+from maml_analysis.cli.help import ANALYSIS, TRAINING
+from maml_analysis.config.analyses import AnalysisSettings, RenderSettings
 from maml_analysis.config.base import Settings, choices, describe, flag, types_in
 from maml_analysis.config.commands import ImportSettings, StudyExecution
-from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.training import ALIASES, Execution, TrainConfig
 from maml_analysis.errors import InputError, unknown_name
 
 _USAGE: dict[str | None, list[str]] = {"--run": ["--run RUN"], "source": ["SOURCE"]}
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "off", "0"), False)
+_MORE = "more settings"
 _RUN = ("--run", "The run folder.")
 _NAMES = ("train", *(name.replace("_", "-") for name in ANALYSES))
 _NAMES += ("render", "study", "figures", "import", "envs")
@@ -35,7 +40,9 @@ _OTHERS = {
     ),
     "render": _Command(RenderSettings.__doc__, _RUN, (RenderSettings,)),
     "study": _Command(
-        StudyExecution.__doc__, ("source", "A YAML or JSON file, or demo."), (StudyExecution,)
+        StudyExecution.__doc__,
+        ("source", "A YAML or JSON file, a study's folder, or demo."),
+        (StudyExecution,),
     ),
     "figures": _Command(
         "Redraw figures, summary tables and reports from stored tables.",
@@ -74,9 +81,11 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
             raise unknown_name("command", arguments[0], _NAMES)
     description = "What changes inside a meta-learned policy when it adapts, and what it forgets."
     parser = _Parser("maml-analysis", description=description, allow_abbrev=False)
+    parser.add_argument("--help-all", action="help", help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=version("maml-analysis"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     known: dict[str, list[str]] = {}
+    shows_all = "--help-all" in arguments
     for name in arguments[:1] if arguments and arguments[0] in _NAMES else _NAMES:
         about, target, models = _command(name)
         command = commands.add_parser(
@@ -86,9 +95,15 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
             description=about,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
+            formatter_class=partial(argparse.HelpFormatter, max_help_position=27),
         )
+        command.add_argument("--help-all", action="help", help="show every setting and exit")
         actions = [command.add_argument(target[0], help=target[1])] if target else []
-        actions += [_add_flag(command, model, key) for model in models for key in _in_order(model)]
+        for title, fields in _groups(name, models).items():
+            group, is_shown = command.add_argument_group(title), title != _MORE or shows_all
+            actions += [_add_flag(group, key, field, is_shown) for key, field in fields.items()]
+            if not is_shown:
+                group.description = f"--help-all lists {len(fields)} more."
         known[name] = [word for action in actions for word in action.option_strings]
     own = known.get(arguments[0], []) if arguments else []
     namespace, unknown = parser.parse_known_args(_without_truth_words(arguments, own))
@@ -117,16 +132,23 @@ def _without_truth_words(arguments: list[str], flags: list[str]) -> list[str]:
     return words
 
 
-def _in_order(model: type[Settings]) -> list[str]:
-    """A family's own settings are the least used, so they go last."""
-    return sorted(model.model_fields, key=lambda key: key in FamilySettings.model_fields)
+def _groups(name: str, models: Sequence[type[Settings]]) -> dict[str, dict[str, FieldInfo]]:
+    """An analysis's own settings come first. Those that few people need come last."""
+    fields = {key: field for model in models for key, field in model.model_fields.items()}
+    shared = set(AnalysisSettings.model_fields)
+    usual: Mapping[str, Iterable[str]] = TRAINING if name == "train" else {"settings": [*fields]}
+    if shared <= fields.keys():
+        usual = {"this analysis": [key for key in fields if key not in shared], **ANALYSIS}
+    found = {
+        title: {k: fields.pop(k) for k in keys if k in fields} for title, keys in usual.items()
+    }
+    return {title: own for title, own in (found | {_MORE: fields}).items() if own}
 
 
-def _add_flag(command: argparse.ArgumentParser, model: type[Settings], key: str) -> argparse.Action:
-    field = model.model_fields[key]
+def _add_flag(group: Any, key: str, field: FieldInfo, is_shown: bool) -> Any:
     names = [key, *(alias for alias, name in ALIASES.items() if name == key)]
     types = types_in(field.annotation)
-    options: dict[str, Any] = {"help": describe(field)}
+    options: dict[str, Any] = {"help": describe(field) if is_shown else argparse.SUPPRESS}
     if dict in types:
         options |= {"metavar": "NAME=VALUE", "nargs": "+", "action": "extend"}
     elif bool in types:
@@ -135,4 +157,4 @@ def _add_flag(command: argparse.ArgumentParser, model: type[Settings], key: str)
         valid = choices(field.annotation)
         options["metavar"] = f"{{{','.join(valid)}}}" if valid else key.rpartition("_")[2].upper()
         options["nargs"] = "*" if tuple in types else None
-    return command.add_argument(*map(flag, names), **options)
+    return group.add_argument(*map(flag, names), **options)

@@ -55,13 +55,14 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     from maml_analysis.api.request import read_request
     from maml_analysis.api.training import run_training
     from maml_analysis.assembly import env_steps_after
+    from maml_analysis.config.labels import method_label
     from maml_analysis.store.checkpoints import saved_iterations
 
     request = read_request(flags, defaults)
     request.warn_of_idle_settings()
     config, folder = request.config, request.folder
     done, total = max(saved_iterations(folder), default=0), config.num_iterations
-    print(f"Training {request.method.label} on {config.env} in {folder}", flush=True)
+    print(f"Training {method_label(config)} on {config.env} in {folder}", flush=True)
 
     def observe(metrics: Mapping[str, float]) -> None:
         iteration = int(metrics["iteration"])
@@ -135,7 +136,7 @@ def _render(flags: dict[str, Any]) -> None:
 
 
 def _figures(flags: dict[str, Any]) -> None:
-    from maml_analysis.api.figures import redraw
+    from maml_analysis.study.redrawing import redraw
 
     files = redraw(Path(flags["source"]).expanduser())
     for folder, count in Counter(path.parent for path in files if path.suffix == ".png").items():
@@ -152,7 +153,7 @@ def _import(flags: dict[str, Any]) -> None:
     run, assumed = write_imported(flags.pop("source"), flags)
     for assumption in assumed:
         print(f"Assumed: {assumption}.")
-    next_step = _command("adaptation", "--run", run.path, named=run._named)
+    next_step = _command("adaptation", "--run", run.path, named=run.named)
     print(f"Run folder: {run.path}\nNext: {next_step}")
 
 
@@ -174,7 +175,7 @@ def _envs(flags: dict[str, Any]) -> None:
         )
     )
     for name in EXAMPLES:
-        config = resolve({"env": name})
+        config = resolve({"env": name}).config
         family = make_family(name, **config.family_settings())
         actions = f"{family.action_size} {'discrete' if family.discrete else 'real'}"
         classes = "/".join(str(len(family.classes(split))) for split in family.splits)

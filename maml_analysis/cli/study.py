@@ -8,7 +8,7 @@ from typing import Any
 from maml_analysis.cli.progress import following
 from maml_analysis.errors import InputError
 from maml_analysis.store.metrics import read_metrics
-from maml_analysis.study.execute import Finished
+from maml_analysis.study.execute import Finished, pending
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 from maml_analysis.study.results import Study
 from maml_analysis.study.running import PlannedStudy, plan_study
@@ -19,7 +19,7 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
     _announce(planned)
     if planned.execution.dry_run:
         return 0
-    watch = _Watch(planned.waiting)
+    watch = _Watch(pending(planned.runs))
     try:
         with following("study", watch.share_done, watch.lines):
             page, failures = planned.run(watch.note_finished)
@@ -39,16 +39,20 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
 
 
 def _announce(planned: PlannedStudy) -> None:
-    training = sum(run.steps_left for run, _ in planned.waiting)
-    steps = training + sum(each.steps for _, analyses in planned.waiting for each in analyses)
+    for name, values in planned.origin.presets.items() if not planned.origin.is_kept else ():
+        kept = ", ".join(f"{key} {value}" for key, value in values.items())
+        print(f"From its runs, the study keeps these settings for {name}: {kept}.")
+    waiting = pending(planned.runs)
+    training = sum(run.steps_left for run in waiting)
+    steps = training + sum(each.steps for run in waiting for each in run.missing)
     print(
-        f"{len(planned.runs)} runs, {len(planned.waiting)} with work to do: up to {steps:,} "
+        f"{len(planned.runs)} runs, {len(waiting)} with work to do: up to {steps:,} "
         f"environment steps, {training:,} of them in training.",
         flush=True,
     )
-    for run, analyses in planned.waiting if planned.execution.dry_run else ():
-        work = [] if run.is_trained else [f"train ({run.steps_left:,} steps)"]
-        work += [f"{_tagged(each)} ({each.steps:,} steps)" for each in analyses]
+    for run in waiting if planned.execution.dry_run else ():
+        work = [f"train ({run.steps_left:,} steps)"] if run.needs_training else []
+        work += [f"{_tagged(each)} ({each.steps:,} steps)" for each in run.missing]
         print(f"  {run.title}: {', '.join(work)}")
 
 
@@ -63,8 +67,8 @@ class _Watch:
     Work is counted in environment steps.
     """
 
-    def __init__(self, waiting: Sequence[tuple[PlannedRun, Sequence[PlannedAnalysis]]]) -> None:
-        self._left = {run.folder: (run, analyses) for run, analyses in waiting}
+    def __init__(self, waiting: Sequence[PlannedRun]) -> None:
+        self._left = {run.folder: run for run in waiting}
         self._total = self._steps_left() or 1
 
     def note_finished(self, run: PlannedRun, finished: Finished) -> None:
@@ -77,9 +81,10 @@ class _Watch:
         return sum(
             run.steps_after(run.iterations_logged)
             + sum(
-                each.steps * (1 - (each.long.share_done() if each.long else 0)) for each in analyses
+                each.steps * (1 - (each.long.share_done() if each.long else 0))
+                for each in run.missing
             )
-            for run, analyses in list(self._left.values())
+            for run in list(self._left.values())
         )
 
     def share_done(self) -> float:
@@ -87,12 +92,12 @@ class _Watch:
 
     def lines(self) -> Iterator[str]:
         """One for each run that is under way."""
-        for run, analyses in list(self._left.values()):
+        for run in list(self._left.values()):
             if 0 < run.iterations_logged < run.config.num_iterations:
                 with suppress(InputError, OSError):
                     last = read_metrics(run.folder).iloc[-1]
                     place = f"iteration {last['iteration']:.0f} of {run.config.num_iterations}"
                     yield f"{run.title}: {place}, return {last['post_return']:.4g}"
-            for each in analyses:
+            for each in run.missing:
                 if each.long and 0 < (share := each.long.share_done()) < 1:
                     yield f"{run.title}: {_tagged(each)}, {share:.0%} done"

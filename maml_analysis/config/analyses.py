@@ -47,6 +47,8 @@ class AnalysisSettings(Settings):
     """Inner steps on each task; by default as many as in training."""
     adapt_batch_size: Count | None = None
     """Episodes for each inner step; by default as many as in training."""
+    adapt_path_length: Index | None = None
+    """End the inner steps' episodes after this many steps, 0 for never; by default the run's."""
     eval_episodes: Count = 10
     """Fresh episodes that each score is the mean of."""
     step_scale: NonNegative = 1.0

@@ -84,11 +84,18 @@ LIMITS = {
     **dict.fromkeys(("n_tasks", "eval_tasks", "goals_per_class"), 100_000),
     **dict.fromkeys(("cg_iters", "ls_max_steps", "ppo_epochs", "adapt_steps"), 10_000),
     **dict.fromkeys(("inner_epochs", "critic_epochs", "minibatches"), 10_000),
+    **dict.fromkeys(("tuning_tasks", "n_checkpoints", "curve_points"), 100_000),
+    **dict.fromkeys(("steps_per_task", "probe_steps", "batch_steps"), 1_000_000_000),
     "max_path_length": 1_000_000,
     "orders": 1000,
     "control_step": 10,
 }
 """Far beyond any use. A larger value is a slip that would run for ever, or out of memory."""
+AUTO = (
+    *("inner_lr", "pretrain_iterations", "pretrain_settings"),
+    *("inputs", "map_actions", "input_offset", "input_scale"),
+)
+"""The training settings that may be `auto`. presets/defaults.yaml says what each then follows."""
 
 
 class Settings(BaseModel):
@@ -109,13 +116,18 @@ class Settings(BaseModel):
         return value
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Validate `values`, or raise an `InputError` for the first that is wrong."""
+    def given(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that were left empty, and stand for their defaults. Each must be known."""
         for key in values:
             if key not in cls.model_fields:
                 raise unknown_name("setting", key, cls.model_fields)
+        return {key: value for key, value in values.items() if value is not None}
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, or raise an `InputError` for the first that is wrong."""
         try:
-            return cls.model_validate(dict(values))
+            return cls.model_validate(cls.given(values))
         except ValidationError as invalid:
             error = invalid.errors()[0]
             cause = error["msg"].removeprefix("Value error, ")
@@ -141,14 +153,14 @@ def flag(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
 
-def given_only(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the keys that were left empty, which stand for their defaults."""
-    return {key: value for key, value in values.items() if value is not None}
-
-
 def describe(field: FieldInfo) -> str:
     """A setting's docstring, with its default where that says something."""
-    if field.is_required() or field.default in (None, (), {}) or isinstance(field.default, bool):
+    if (
+        "By default auto" in str(field.description)
+        or field.is_required()
+        or field.default in (None, (), {})
+        or isinstance(field.default, bool)
+    ):
         return str(field.description)
     parts = field.default if isinstance(field.default, tuple) else [field.default]
     return f"{field.description} Default: {' '.join(map(str, parts))}."

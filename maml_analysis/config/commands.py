@@ -3,6 +3,7 @@
 from typing import Literal
 
 from maml_analysis.config.base import Count, Location, NonNegative, PartName, Settings
+from maml_analysis.config.family import Arguments, Ranges
 
 
 class ImportSettings(Settings):
@@ -20,11 +21,19 @@ class ImportSettings(Settings):
     """The inner rate, for log-probabilities summed over action dimensions."""
     conventions: Literal["paper", "pytorch-maml-rl"] | None = None
     """Whose observations and action limits its environment had."""
+    vary: Ranges | None = None
+    """The attributes of a Gymnasium environment that make its tasks, as in g=2:12."""
+    test_vary: Ranges | None = None
+    """Other ranges for the test split."""
+    env_kwargs: Arguments | None = None
+    """Arguments of your environment or of a Gymnasium id, as in size=5."""
+    max_path_length: Count | None = None
+    """Steps in an episode, at most."""
 
 
 class StudyPlace(Settings):
     out: Location | None = None
-    """The study's folder; by default runs/NAME. Only what is missing there is done."""
+    """The study's folder; by default its own, or runs/NAME. Only what is missing there is done."""
     workers: Count | None = None
     """Cores to use; by default all."""
     scheduler: str | None = None

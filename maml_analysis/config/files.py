@@ -1,6 +1,7 @@
 """Reading a YAML or JSON file of settings, within stated limits."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,12 @@ class _AsTyped(SafeConstructor):
     """Keeps what YAML's own types would lose: the label `0.10`, and the 0 of `[1,024]`."""
 
     def flatten_mapping(self, node: Any) -> None:
+        if node.flow_style:
+            _check_commas(node.value)
         super().flatten_mapping(node)
         for key, value in node.value:
+            if isinstance(value, nodes.SequenceNode) and value.flow_style:
+                _check_decimal_commas(value.value)
             is_text = str(key.value).replace("-", "_") in _TEXT_KEYS
             for item in value.value if isinstance(value, nodes.SequenceNode) else [value]:
                 if not isinstance(item, nodes.ScalarNode) or str(item.tag).endswith(":null"):
@@ -33,6 +38,28 @@ class _AsTyped(SafeConstructor):
     def construct_scalar(self, node: Any) -> Any:
         # JSON escapes an emoji as two halves, which a YAML parser does not join.
         return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+def _check_commas(entries: list[Any]) -> None:
+    """Between braces, YAML takes what follows a stray comma for a key without a value."""
+    for (name, before), (key, value) in zip(entries[:1] + entries, entries, strict=False):
+        line, text = f"line {key.start_mark.line + 1}", str(key.value)
+        has_colon = value.end_mark.index > key.end_mark.index or value.value
+        if not has_colon and ":" in text:
+            raise InputError(f"{line}: {text} needs a space after its colon")
+        if not has_colon and isinstance(before, nodes.ScalarNode) and before.value:
+            cure = "Write a number without one" if text.isdecimal() else "Put the value in quotes"
+            cause = f"a comma ends {name.value}: {before.value}, and leaves {text!r} over"
+            raise InputError(f"{line}: {cause}. {cure}")
+
+
+def _check_decimal_commas(items: list[Any]) -> None:
+    """In `[0,1, 0,3]`, the spaces show that some commas were not meant to separate."""
+    if all(str(item.value).lstrip("-").isdecimal() for item in items) and len(items) > 3:
+        gaps = [after.start_mark.index - item.end_mark.index for item, after in pairwise(items)]
+        if set(gaps[::2]) == {1} and min(gaps[1::2]) > 1:
+            line = items[0].start_mark.line + 1
+            raise InputError(f"line {line}: these could be decimal commas. Write 0.5, 1.5")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -48,7 +75,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         parser.Constructor = _AsTyped
         values = parser.load(content)
         if not isinstance(values, dict | None):
-            raise InputError("expected lines of the form 'name: value'")
+            raise InputError("expected lines of the form 'name: value', with that space")
         return with_underscores(values or {})
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -66,6 +93,8 @@ def _cause(error: Exception, content: bytes) -> str:
     if mark and "\u00a0".encode() in content:
         line = content.partition("\u00a0".encode())[0].count(b"\n") + 1
         return f"line {line} has a no-break space, as web pages do. Use an ordinary one"
+    if mark and (tight := re.search(rb"(?m)^[ -]*([\w-]+:[^\s/]\S*)", content)):
+        return f"{tight[1].decode(errors='replace')} needs a space after its colon"
     cause = str(error).partition("To suppress this check")[0].strip()
     return cause.replace(' in "<byte string>",', " at")
 

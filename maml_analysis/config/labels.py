@@ -35,7 +35,8 @@ def method_label(
 
 
 def _departures(config: TrainConfig) -> dict[str, str]:
-    meaning = ALGORITHMS[config.algo]
+    if not (meaning := ALGORITHMS.get(config.algo)):
+        return {}
     usual = {key: field.default for key, field in TrainConfig.model_fields.items()} | meaning
     found = {}
     if config.adapted_groups != config.spelt_out(usual["adapt_layers"]):

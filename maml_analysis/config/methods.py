@@ -28,6 +28,8 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "promp": {"inner": "vpg", "outer": "ppo", "curvature": True, "kl_penalty": 5e-4},
     "untrained": {"inner": "vpg", "outer": "trpo"},
 }
+SEQUENCE = "sequence"
+"""In place of a method, in the folder of a policy that learned tasks one after another."""
 
 
 def algo_name(name: object) -> str:
@@ -44,4 +46,4 @@ def method_of(algo: str) -> str:
 
 
 def is_baseline(algo: str) -> bool:
-    return method_of(algo) in ("multitask", "oracle", "untrained")
+    return method_of(algo) in ("multitask", "oracle", "untrained", SEQUENCE)

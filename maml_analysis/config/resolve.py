@@ -1,86 +1,106 @@
-"""From what a user gave to a full configuration: defaults < method < preset < given."""
+"""From what a user gave to a full configuration. Nothing here opens a run or an environment.
+
+`env`, `algo`, `inner` and `outer` choose a preset. Any other setting changes only itself, and
+those that are `auto`: the ones in presets/defaults.yaml, and a family's own that no preset sets.
+"""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
-from maml_analysis.config.base import with_underscores
+from maml_analysis.config.base import AUTO, with_underscores
+from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.family_names import family_name
-from maml_analysis.config.files import read_settings
-from maml_analysis.config.methods import ALGORITHMS, algo_name, is_baseline, method_of
-from maml_analysis.config.training import PARTS, PRETRAIN_KEYS, TrainConfig
+from maml_analysis.config.methods import algo_name, is_baseline
+from maml_analysis.config.presets import Presets, preset_values
+from maml_analysis.config.training import PARTS, PRETRAIN_KEYS, UNITS, TrainConfig
 from maml_analysis.user_code.reference import as_named
 
-PRESETS = Path(__file__).parent.parent / "presets"
-EDITION = 2
-"""Of the presets. presets/v1 keeps the first, so that a study begun under it can go on."""
+_NONE: Mapping[str, Any] = MappingProxyType({})
 
-# A setting that the user gives, and the preset's that would otherwise take its place.
-OVERRULES = {
-    "adapt_batch_size": "outer_batch_size",
-    "max_path_length": "adapt_path_length",
-    "ppo_epochs": "inner_epochs",
-    "inner_lr": "search_inner_lr",
-    "learn_rates": "learn_tensor_rates",
-    "input_offset": "inputs",
-    "input_scale": "inputs",
-    "init_from": "pretrain_iterations",
-}
+
+class Inspected(NamedTuple):
+    """What only the environment itself can tell."""
+
+    preset: str | None = None
+    """For a user's environment, whose name does not say."""
+    settings: Mapping[str, Any] = _NONE
+    """The family's own values of its settings."""
+
+
+class Resolved(NamedTuple):
+    config: TrainConfig
+    auto: frozenset[str]
+
+    @property
+    def measured(self) -> frozenset[str]:
+        """Those that are found when the run starts. Until then `config` has their usual values."""
+        config = self.config
+        names = {"input_offset", "input_scale"} if config.inputs == "standardized" else set()
+        is_open = config.search_inner_lr or config.has_unusual_network
+        return self.auto & (names | {"inner_lr"} if is_open else names)
+
+    def starting_from(self, theirs: TrainConfig) -> Self:
+        """In the units of the run that it starts from."""
+        units = {key: getattr(theirs, key) for key in self.auto.intersection(UNITS)}
+        return self._replace(config=TrainConfig.parse(dict(self.config) | units))
 
 
 def resolve(
-    given: Mapping[str, Any], preset_name: str | None = None, edition: int = EDITION
-) -> TrainConfig:
-    """Fill in what `given` leaves open. It is the user's, so code that it names is trusted."""
-    given = {key: as_named(value) if key in PARTS else value for key, value in given.items()}
+    given: Mapping[str, Any], presets: Presets = _NONE, env: Inspected | None = None
+) -> Resolved:
+    """Defaults < method < preset < `given`, which is the user's: code that it names is trusted."""
+    env = env or Inspected()
+    given = with_references(given)
+    values, auto = _layered(given, presets, env)
+    config = TrainConfig.parse(values)
+    is_cold = config.init_from or config.pretrain_iterations >= config.num_iterations
+    if is_baseline(config.algo) or (is_cold and "pretrain_iterations" in auto):
+        config = config.model_copy(update={"pretrain_iterations": 0})
+    if config.never_trains:
+        config = config.model_copy(update={"num_iterations": 0})
+    if config.pretrain_iterations:
+        usual = _layered({"env": config.env, "algo": "multitask-ppo"}, presets, env)[0]
+        config = with_pretraining(config, {key: usual[key] for key in PRETRAIN_KEYS})
+    return Resolved(config, auto)
+
+
+def with_references(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are not empty, with the code that they name ready to be loaded."""
+    return {k: as_named(v) if k in PARTS else v for k, v in TrainConfig.given(given).items()}
+
+
+def family_asked_for(given: Mapping[str, Any], presets: Presets) -> tuple[str, dict[str, Any]]:
+    """The name and the settings of the family to inspect."""
+    values, _ = _layered(with_references(given), presets, Inspected())
+    return values["env"], {key: values.get(key) for key in FamilySettings.model_fields}
+
+
+def _layered(
+    given: Mapping[str, Any], presets: Presets, env: Inspected
+) -> tuple[dict[str, Any], frozenset[str]]:
+    """Every setting, and the names of those that are `auto`, which have their usual values."""
     family = family_name(given.get("env", "navigation"))
     algo = algo_name(given.get("algo", "maml-trpo"))
-    name = preset_name or family.preset
-    preset = _preset(name, edition, algo, ALGORITHMS[algo] | given, family.variety)
-    for key in OVERRULES.keys() & given:
-        preset.pop(OVERRULES[key], None)
-    values = ALGORITHMS[algo] | preset | {**family.settings} | given
-    values |= {"env": family.name, "algo": algo}
-    if algo == "untrained":
-        values["num_iterations"] = 0
-    if is_baseline(algo):
-        values["pretrain_iterations"] = 0
-    config = TrainConfig.parse(values)
-    if config.pretrain_iterations >= config.num_iterations and "pretrain_iterations" not in given:
-        # A short run is still of the method that was asked for.
-        config = config.model_copy(update={"pretrain_iterations": 0})
-    if not config.pretrain_iterations:
-        return config
-    start = "multitask-ppo"
-    usual = TrainConfig.parse(_preset(name, edition, start, ALGORITHMS[start], family.variety))
-    own = {key: getattr(usual, key) for key in PRETRAIN_KEYS}
-    if given.keys() & {"max_path_length", "adapt_path_length"}:
-        own["adapt_path_length"] = config.adapt_path_length
-    return with_start(config, own)
+    steps = {key: given[key] for key in given.keys() & {"inner", "outer"}}
+    family = family._replace(preset=env.preset or family.preset)
+    values = preset_values(presets, family, algo, steps)
+    auto = {key for key in AUTO if isinstance(values[key], dict) and "auto" in values[key]}
+    values |= {key: values[key]["auto"] for key in auto}
+    asked = {key for key in (*AUTO, *FamilySettings.model_fields) if is_auto(given.get(key))}
+    auto |= {key for key in FamilySettings.model_fields if values.get(key) is None}
+    values |= {key: value for key, value in given.items() if key not in asked}
+    values |= {**env.settings, "env": family.name, "algo": algo}
+    return values, frozenset(auto - given.keys() | asked)
 
 
-def with_start(config: TrainConfig, defaults: Mapping[str, Any]) -> TrainConfig:
-    """With `pretrain_settings` filled up from `defaults`, and checked."""
-    own = {**defaults, **with_underscores(config.pretrain_settings)}
+def is_auto(value: object) -> bool:
+    words = value if isinstance(value, list | tuple) else [value]
+    return len(words) == 1 and isinstance(words[0], str) and words[0].strip().lower() == "auto"
+
+
+def with_pretraining(config: TrainConfig, usual: Mapping[str, Any]) -> TrainConfig:
+    """With `pretrain_settings` filled up from `usual`, and checked."""
+    own = {**usual, **with_underscores(config.pretrain_settings)}
     start = config.model_copy(update={"pretrain_settings": own}).pretraining
     return config.model_copy(update={"pretrain_settings": {k: getattr(start, k) for k in own}})
-
-
-def _preset(
-    name: str | None, edition: int, algo: str, chosen: Mapping[str, Any], variety: str | None
-) -> dict[str, Any]:
-    """With the `when` sections that match the method, from the least to the most particular."""
-    path = PRESETS / ("" if edition == EDITION else f"v{edition}") / f"{name}.yaml"
-    preset = read_settings(path) if path.exists() else {}
-    sections, kind = preset.pop("when", {}), "baselines" if is_baseline(algo) else "meta-learners"
-    steps = f"inner-{chosen['inner']}", f"outer-{chosen['outer']}"
-    for trait in (
-        kind,
-        *steps,
-        f"{kind}-{chosen['outer']}",
-        method_of(algo),
-        algo,
-        f"{variety}-{kind}",
-    ):
-        preset |= sections.get(trait, {})
-    return preset

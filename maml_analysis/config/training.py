@@ -20,7 +20,7 @@ from maml_analysis.config.base import (
     Several,
 )
 from maml_analysis.config.family import Arguments, FamilySettings
-from maml_analysis.config.methods import ALGORITHMS, is_baseline
+from maml_analysis.config.methods import ALGORITHMS, SEQUENCE, is_baseline
 from maml_analysis.errors import unknown_name
 from maml_analysis.user_code.reference import Reference
 
@@ -32,6 +32,8 @@ PRETRAIN_KEYS = (
     *("entropy_bonus", "saturation_penalty"),
 )
 """The settings that a multi-task start has for itself. It shares all others with its run."""
+UNITS = ("inputs", "input_offset", "input_scale", "map_actions")
+"""What a policy reads and gives. It keeps them in a run that starts from it."""
 ALIASES = {"output_folder": "out", "num_workers": "workers"}
 """pytorch-maml-rl's names for the same flags."""
 
@@ -67,7 +69,7 @@ class TrainConfig(FamilySettings):
     init_from: Location | None = None
     """Start from this run's last checkpoint, or from this checkpoint file in a run."""
     pretrain_iterations: Index = 0
-    """Spend this many of the first iterations on multitask-ppo; 0 is a cold start."""
+    """First iterations to spend on multitask-ppo. By default auto: the preset's, or 0."""
     pretrain_settings: Arguments = {}  # noqa: RUF012
     """Their batch and step, as in outer_lr=0.001; by default the family's for multitask-ppo."""
 
@@ -114,9 +116,9 @@ class TrainConfig(FamilySettings):
     adapt_layers: Several[LayerName] = ("all",)
     """What adapts: all, body, head, context, or layers by name. Set by --algo unless given."""
     inner_lr: NonNegative = 0.1
-    """Rate of vpg and ppo inner steps. Unless given, it is lowered for a sensitive network."""
+    """Rate of vpg and ppo inner steps. By default auto: the preset's, or measured at the start."""
     search_inner_lr: bool = False
-    """Choose inner_lr by a short search on training tasks, when the run starts."""
+    """Find an inner_lr that is auto by a short search on training tasks."""
     inner_epochs: Index = 0
     """Gradient steps in a ppo inner step, if not ppo_epochs. One is a plain vpg step."""
     inner_max_kl: Positive = 0.1
@@ -205,16 +207,14 @@ class TrainConfig(FamilySettings):
         """The user's code, where the user has named it."""
         return {key: name for key in PARTS if isinstance(name := getattr(self, key), Reference)}
 
+    def due_checkpoints(self, last: int) -> list[int]:
+        """The iterations that a run of this length saves, if nothing stops it on the way."""
+        return [*range(0, last, self.save_every), last]
+
     @property
     def training_steps(self) -> int:
         """Inner steps taken in training: the baselines adapt only at test time."""
         return 0 if is_baseline(self.algo) else self.adapt_steps
-
-    @property
-    def measured(self) -> set[str]:
-        """The settings that are found when the run starts, and so do not tell runs apart."""
-        scaling = {"input_offset", "input_scale"} if self.inputs == "standardized" else set()
-        return scaling | ({"inner_lr"} if self.search_inner_lr else set())
 
     @property
     def pretraining(self) -> Self:
@@ -229,10 +229,10 @@ class TrainConfig(FamilySettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.algo not in ALGORITHMS:
+        if self.algo not in (*ALGORITHMS, SEQUENCE):
             raise unknown_name("algo", self.algo, ALGORITHMS)
         if self.inputs == "relative" and (self.input_offset or self.input_scale):
-            raise ValueError("input_offset and input_scale do not apply to relative inputs")
+            raise ValueError("input_offset and input_scale need --inputs plain or standardized")
         return self
 
 

@@ -30,3 +30,14 @@ class RelativeInputs(ABC):
     @abstractmethod
     def relative_features(self) -> Features:
         """The observed places, as the robot's hand sees them."""
+
+
+class UsersOwn(ABC):
+    @property
+    @abstractmethod
+    def own_preset(self) -> str:
+        """The preset that its spaces call for."""
+
+    @abstractmethod
+    def portable_name(self) -> str | None:
+        """One that carries the family to another process, where its plain name would not."""

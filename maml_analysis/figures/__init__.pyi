@@ -6,7 +6,6 @@ from .marks import key as key
 from .marks import say_undefined as say_undefined
 from .marks import traces as traces
 from .marks import zero_line as zero_line
-from .names import algo_in as algo_in
 from .names import in_words as in_words
 from .names import written as written
 from .plots import GAINS as GAINS

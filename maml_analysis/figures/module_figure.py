@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from maml_analysis.config.base import given_only
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.figures.canvas import Canvas
@@ -34,7 +33,7 @@ def heat_map(
         raise InputError("a heat map needs the table of compare_modules(..., pairs='all')")
     measures, look = (
         by(table, "measure"),
-        FigureSettings.parse(given_only({"labels": labels, "size": size})),
+        FigureSettings.parse({"labels": labels, "size": size}),
     )
     if (measure := measure or next(iter(measures))) not in measures:
         raise unknown_name("measure of the table", measure, measures)

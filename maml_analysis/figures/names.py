@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-from maml_analysis.config.methods import ALGORITHMS
+Methods = Mapping[str, Mapping[str, Any]]
+"""By its label, what a method is: its `algo`, and its `remedy` or None."""
 
 _METHODS = {
     "metasgd": "Meta-SGD with ",
@@ -11,10 +13,10 @@ _METHODS = {
     "oracle": "Oracle ",
     "promp": "ProMP",
     "untrained": "Untrained",
+    "sequence": "PPO in sequence",
 }
 _REMEDIES = {"l2": "L2", "ewc": "EWC", "mas": "MAS", "packnet": "PackNet", "redo": "ReDo"}
 _REMEDIES |= {"rehearsal": "rehearsal", "shrink-perturb": "shrink and perturb"}
-_WITH_A_REMEDY = re.compile(rf"(.*?) (?:\+ )?({'|'.join(_REMEDIES)})")
 _WORDS = {
     "cca": "CCA",
     "svcca": "SVCCA",
@@ -39,30 +41,32 @@ _WORDS = {
 }
 
 
-def algo_in(label: str) -> str | None:
-    """The method that a label begins with."""
-    return next((algo for algo in ALGORITHMS if re.match(rf"{algo}($|[-, ])", label)), None)
-
-
-def remedy_in(label: str) -> str | None:
-    """The built-in remedy that a label ends in."""
-    return found[2] if (found := _WITH_A_REMEDY.fullmatch(label)) else None
-
-
 def written(name: object, own: Mapping[str, str] | None = None) -> str:
-    """`own` are a user's names, which come first. Any name that is not ours stays as it is."""
+    """A layer, class or measure. `own` names come first, and one that is not ours stays."""
     name, own = str(name), own or {}
-    if own and name not in own and written(name) in own:
-        return own[written(name)]
-    if name in own or name in _WORDS:
-        return own.get(name) or _WORDS[name]
-    if not (algo := algo_in(name)):
-        return re.sub(r"^(hidden|conv)(\d+)$", r"\1 \2", name).removesuffix("-v3")
+    usual = _WORDS.get(name) or re.sub(r"^(hidden|conv)(\d+)$", r"\1 \2", name).removesuffix("-v3")
+    return own.get(name) or own.get(usual) or usual
+
+
+def with_methods(methods: Methods, own: Mapping[str, str]) -> dict[str, str]:
+    """`own` names, and one for each method."""
+    return {**own} | {
+        label: own.get(label) or own.get(_method(label, row, {})) or _method(label, row, own)
+        for label, row in methods.items()
+    }
+
+
+def _method(label: str, row: Mapping[str, Any], own: Mapping[str, str]) -> str:
+    """Where a label begins with its method's name, that and its remedy's are spelt as in papers."""
+    algo, remedy = row["algo"], row["remedy"]
+    if not algo or not re.match(rf"{re.escape(algo)}($|[-, ])", label):
+        return label
     method, _, step = algo.partition("-")
     first = own.get(algo) or _METHODS.get(method, f"{method.upper()}-") + step.upper()
-    rest = re.sub(r"^-", ", ", name.removeprefix(algo))
-    remedy = _WITH_A_REMEDY.fullmatch(rest)
-    return first + (f"{remedy[1]} + {_REMEDIES[remedy[2]]}" if remedy else rest)
+    rest = re.sub(r"^-", ", ", label.removeprefix(algo))
+    if remedy in _REMEDIES:
+        rest = re.sub(rf" (\+ )?{remedy}$", f" + {_REMEDIES[remedy]}", rest)
+    return first + rest
 
 
 def in_words(names: Iterable[str]) -> str:

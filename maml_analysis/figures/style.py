@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from maml_analysis.figures.names import algo_in, remedy_in
+from maml_analysis.figures.names import Methods
 
 Colours = Mapping[str, str]
 
@@ -67,20 +67,21 @@ class _Figure(Figure):
         return png.getvalue()
 
 
-def colours_for(labels: Iterable[str]) -> dict[str, str]:
+def colours_for(methods: Methods) -> dict[str, str]:
     """A usual method has the same colour everywhere; other labels share out the free ones.
 
     Among the variants of one method, the plain one has its colour, or else the first. A remedy has
     its own, where that is free.
     """
-    names, usual = list(dict.fromkeys(labels)), dict(zip(_METHODS, PALETTE, strict=False))
+    names, usual = list(methods), dict(zip(_METHODS, PALETTE, strict=False))
     fixed: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name not in usual):
-        if not remedy_in(name) and (colour := usual.pop(algo_in(name) or "", None)):
+        is_plain = methods[name]["remedy"] not in _REMEDIES
+        if is_plain and (colour := usual.pop(methods[name]["algo"], None)):
             fixed[name] = colour
     of_remedies = dict(zip(_REMEDIES, PALETTE[2:], strict=False))
     for name in names:
-        if (colour := of_remedies.get(remedy_in(name) or "")) and colour not in fixed.values():
+        if (colour := of_remedies.get(methods[name]["remedy"])) and colour not in fixed.values():
             fixed[name] = colour
     free = cycle([colour for colour in PALETTE if colour not in fixed.values()] or PALETTE)
     return {name: fixed.get(name) or next(free) for name in names}

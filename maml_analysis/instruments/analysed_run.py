@@ -23,7 +23,8 @@ from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
 from maml_analysis.learning.sampling import Rollout, TaskGroup, group_tasks
 from maml_analysis.seeding import derive_seed
-from maml_analysis.store.checkpoints import checkpoint_path, parameters_digest
+from maml_analysis.store.checkpoints import checkpoint_path
+from maml_analysis.store.keys import run_key
 from maml_analysis.store.run import RunFolder, open_run, state_of, warn_of_changed_simulators
 from maml_analysis.store.trust import check_constants, named_again, open_parts, untrusted_code
 from maml_analysis.user_code.loading import refuse_while_importing
@@ -53,8 +54,8 @@ class Snapshot(NamedTuple):
     checkpoints: Sequence[int]
 
     @property
-    def digest(self) -> str:
-        return parameters_digest(self.params)
+    def key(self) -> str:
+        return run_key(self.run.record)
 
 
 Snapshots = Callable[[RunFolder | Path, int | None], Snapshot]
@@ -69,21 +70,6 @@ def stored_snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot
         message = f"{missing}, so this is iteration {state.iteration} of {last}"
         warnings.warn(message, RunWarning, stacklevel=1)
     return Snapshot(run, state.iteration, state.params, run.checkpoints)
-
-
-def loading_once() -> Snapshots:
-    """`stored_snapshot` for several analyses of one finished run."""
-    kept: dict[Path, Snapshot] = {}
-
-    def snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot:
-        if iteration is not None:
-            return stored_snapshot(source, iteration)
-        run = open_run(source)
-        if run.path not in kept:
-            kept[run.path] = stored_snapshot(run, None)
-        return kept[run.path]._replace(run=run)
-
-    return snapshot
 
 
 @dataclass(frozen=True)
@@ -225,7 +211,7 @@ class AnalysedRun(Generic[Options]):
         is_shared = other.run.config.network == self.config.network
         named = (
             network
-            or other.run._named.get("network")
+            or other.run.named.get("network")
             or (self.config.network if is_shared else None)
         )
         if named is None and names_code(other.run.config.network):
@@ -247,6 +233,8 @@ def open_analysed(
     needed = ["network", "inner", "baseline", *(["outer"] if settings.outer else [])]
     config, family = open_parts(run, needed, dict(settings), settings.family_overrides())
     method = make_method(config, family, for_training=False)
+    if settings.adapt_path_length is not None:
+        method = replace(method, adapt_path_length=settings.adapt_path_length)
     policy = method.policy
     policy.check_params(params, run.path, family.name)
     check_constants(run, policy)

@@ -23,6 +23,8 @@ from maml_analysis.seeding import derive_seed, generator
 from maml_analysis.workers.pool import Workers
 
 Metrics = dict[str, float]
+REVISION = 1
+"""Raise it when the same settings come to train other numbers. Studies then keep the two apart."""
 
 
 @dataclass(frozen=True)

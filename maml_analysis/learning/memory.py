@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -36,10 +37,15 @@ def check_memory(
 
 
 def memory_limit(root: Path = Path("/")) -> int:
-    """The bytes that this process may use: the machine's, a container's or a SLURM job's."""
+    """The bytes that this process may use: the least that the machine, a container, SLURM
+    and `ulimit -v` allow."""
     limits = [psutil.virtual_memory().total, *_control_group_limits(root)]
     if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal() and int(megabytes):
         limits.append(int(megabytes) * 2**20)
+    if sys.platform == "linux":
+        this = psutil.Process()
+        if (addresses := this.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            limits.append(max(addresses - this.memory_info().vms, 0))
     return int(min(limits))
 
 

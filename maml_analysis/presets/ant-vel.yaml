@@ -7,7 +7,7 @@ action_scale: 0.1
 # With the usual 0.05, falling at once pays better than missing a high target speed.
 alive_bonus: 1.0
 activation: tanh
-inner_lr: 0.2
+inner_lr: {auto: 0.2}
 gae_lambda: 0.9
 curvature: true
 max_kl: 0.03

@@ -9,4 +9,4 @@ curvature: true
 max_kl: 0.03
 fisher_fraction: 0.15
 when:
-  anil: {inner_lr: 0.2}
+  anil: {inner_lr: {auto: 0.2}}

@@ -7,4 +7,4 @@ adapt_batch_size: 10
 gae_lambda: 0.5
 max_kl: 0.04
 cg_damping: 0.01
-map_actions: true
+map_actions: {auto: true}

@@ -1,5 +1,5 @@
 # For a Gymnasium id or your own environment with discrete actions.
-inputs: standardized
+inputs: {auto: standardized}
 search_inner_lr: true
 bound_unadapted: true
 # Once every task is solved the gradient is noise, and this pulls the first policy back to exploring.

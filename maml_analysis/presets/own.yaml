@@ -1,5 +1,5 @@
 # For a Gymnasium id or your own environment with continuous actions, whatever its units.
-inputs: standardized
-map_actions: true
+inputs: {auto: standardized}
+map_actions: {auto: true}
 search_inner_lr: true
 bound_unadapted: true

@@ -11,6 +11,7 @@ import jinja2
 from maml_analysis.report.findings import Finding
 from maml_analysis.report.methods_text import training_paragraph
 from maml_analysis.report.paper_tables import Summary
+from maml_analysis.store.record import RunRecord
 
 
 class Section(NamedTuple):
@@ -35,7 +36,8 @@ def page(
     """`cautions` are those that stand beside no finding."""
     methods = defaultdict(list)
     for run in manifest["runs"]:
-        methods[run["label"], run["settings"]["env"]].append(run)
+        record = RunRecord.parse(run["record"])
+        methods[run["label"], record.config.env].append(record)
     loader = jinja2.PackageLoader("maml_analysis.report", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
@@ -44,17 +46,19 @@ def page(
     environment.filters["png_width"] = lambda png: struct.unpack(">I", png[16:20])[0]
     return environment.get_template("report.html.j2").render(
         title=manifest["title"],
-        failures=manifest.get("failures", {}),
+        failures=manifest["failures"],
         cautions=cautions,
         heading=heading,
         sections=dict(sorted(sections.items(), key=lambda pair: not pair[1].findings)),
         captions=captions,
         paragraphs=[
-            training_paragraph(runs[0], [run["settings"]["seed"] for run in runs])
-            for runs in methods.values()
+            training_paragraph(label, runs[0], [run.config.seed for run in runs])
+            for (label, _), runs in methods.items()
         ],
         sentences=dict.fromkeys(sentences),
-        settings={key: runs[0]["settings"] for key, runs in methods.items()},
+        settings={key: runs[0].config.model_dump(mode="json") for key, runs in methods.items()},
         analyses=manifest["analyses"],
-        versions=sorted({pair for run in manifest["runs"] for pair in run["versions"].items()}),
+        versions=sorted(
+            {pair for runs in methods.values() for run in runs for pair in run.versions.items()}
+        ),
     )

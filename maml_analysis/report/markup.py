@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+_SYMBOLS = {"≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "∞": r"\infty", "∇": r"\nabla"}
+_SYMBOLS |= {"\N{MINUS SIGN}": "-", "\N{PRIME}": "'"}
+_BUILT_IN = "ßæÆøØłŁœŒ°±·—“”…µ²³→\N{MULTIPLICATION SIGN}\N{EN DASH}\u2018\u2019"
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 _ESTIMATE = re.compile(r"-?[\d.]+( \[-?[\d.]+, -?[\d.]+\])?")
 _ROUNDING_ERROR = 1e-9
 
@@ -51,13 +57,28 @@ def to_markdown(cells: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
 
+def _in_latex(character: str) -> str:
+    """pdfLaTeX stops at a letter that it has no glyph for, so there its code point stands in."""
+    letter, *accents = list(unicodedata.normalize("NFD", character))
+    if character in _SYMBOLS:
+        return f"${_SYMBOLS[character]}$"
+    if character in _GREEK:
+        word = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{word.lower() if character.islower() else word.capitalize()}$"
+    if character.isascii() or character in _BUILT_IN:
+        return character.translate(_LATEX)
+    if letter.isascii() and letter.isalpha() and (accent := _ACCENTS.get("".join(accents))):
+        return f"\\{accent}{{{letter}}}"
+    return rf"\ifdefined\Umathcode{{}}{character}\else[U+{ord(character):04X}]\fi{{}}"
+
+
 def to_latex(cells: pd.DataFrame) -> str:
     """A `tabular` that needs only the booktabs package."""
 
     def escaped(text: str) -> str:
         # The braces keep a leading [ or * from being read as an option of the line break before it.
         is_number = _ESTIMATE.fullmatch(text)
-        return text.replace("-", "$-$") if is_number else f"{{{text.translate(_LATEX)}}}"
+        return text.replace("-", "$-$") if is_number else f"{{{''.join(map(_in_latex, text))}}}"
 
     header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in _rows(cells))
     lines = [rf"\begin{{tabular}}{{{'l' * cells.shape[1]}}}", r"\toprule", header, r"\midrule"]

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from maml_analysis.assembly import descriptions
+from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.store.record import RunRecord
 
 _GROUPS = {"all": "every layer", "body": "the body", "head": "the head", "context": "the context"}
 _OPTIONS = {
@@ -16,17 +18,17 @@ _OPTIONS = {
     "adapt_path_length": "only the first {} steps of each episode to learn from",
     "outer_batch_size": "{} episodes of each task for the outer step",
     "map_actions": "actions mapped to their box",
-    "search_inner_lr": "an inner rate that was searched for on training tasks",
     "reveal_task": "the task shown to the policy",
     "init_from": "a start from another run's parameters",
 }
 
 
-def training_paragraph(run: Mapping[str, Any], seeds: Sequence[int]) -> str:
-    """`run` is an entry of a study's manifest."""
-    config = TrainConfig.parse(run["settings"])
-    words = descriptions(config, run.get("descriptions", {}))
-    if "imported" in run:
+def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
+    config = run.config
+    words = descriptions(config, run.descriptions)
+    if config.algo == SEQUENCE:
+        training = f"trained by {words['outer']}"
+    elif run.imported:
         training = "trained by another tool and imported"
     elif config.num_iterations:
         own = max(config.num_iterations - config.pretrain_iterations, 0)
@@ -42,9 +44,11 @@ def training_paragraph(run: Mapping[str, Any], seeds: Sequence[int]) -> str:
     steps = "1 step" if config.adapt_steps == 1 else f"{config.adapt_steps} steps"
     groups = " and ".join(_GROUPS.get(name, name) for name in config.adapt_layers)
     options = [text.format(v) for key, text in _OPTIONS.items() if (v := getattr(config, key))]
+    if config.search_inner_lr and "inner_lr" in run.measured:
+        options.append("an inner rate that was searched for on training tasks")
     options = list(filter(None, [words["inputs"], *options]))
     sentences = [
-        f"{run['label']} on {config.env} ({_tasks(config)}episodes of at most "
+        f"{label} on {config.env} ({_tasks(config)}episodes of at most "
         f"{config.max_path_length} steps): a policy with {words['network']}, {training}.",
         f"Adaptation changes {groups}, in {steps} on {config.adapt_batch_size} episodes each, "
         f"by {words['inner']}.",

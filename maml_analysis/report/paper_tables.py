@@ -23,14 +23,14 @@ def laid_out(
     if numbers.empty:
         return Summary(caption, numbers, numbers)
     *index, across = keys
-    rows = []
+    # The cells go by position, since a label may be the name of a column.
+    headings, rows = list(map(str, numbers[across].unique())), []
     for key, group in numbers.groupby(index, sort=False):
         cells = {str(row[across]): spelled(row) for _, row in group.iterrows()}
         seeds, kinds = basis_of(group)
-        basis = {"seeds": seeds, "interval over": ", or ".join(kinds)}
-        rows.append(dict(zip(index, key, strict=True)) | cells | basis)
-    columns = [*index, *map(str, numbers[across].unique()), "seeds", "interval over"]
-    return Summary(caption, numbers, pd.DataFrame(rows, columns=columns).fillna("").astype(str))
+        rows.append([*key, *(cells.get(name, "") for name in headings), seeds, ", or ".join(kinds)])
+    columns = [*index, *headings, "seeds", "interval over"]
+    return Summary(caption, numbers, pd.DataFrame(rows, columns=columns).astype(str))
 
 
 def mean_table(caption: str, table: pd.DataFrame, keys: Sequence[str], value: str) -> Summary:

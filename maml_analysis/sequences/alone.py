@@ -11,7 +11,7 @@ from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import Row
 from maml_analysis.learning.parameters import Params
 from maml_analysis.seeding import generator
-from maml_analysis.sequences.journal import FOLDER, fingerprint, progress_file
+from maml_analysis.sequences.journal import kept_at, progress_file
 from maml_analysis.sequences.one_task import Scorer, SeededTask, learn
 from maml_analysis.sequences.setup import Setup
 from maml_analysis.store.files import read_json, write_atomically
@@ -26,8 +26,9 @@ class Alone:
 
     @property
     def _path(self) -> Path:
-        name = fingerprint(self.setup, self.seeded.learning.tasks, self.seeded.task)
-        return self.setup.analysed.folder / FOLDER / "alone" / f"{name}.json"
+        return kept_at(
+            self.setup, "alone/{1}.json", "", self.seeded.learning.tasks, self.seeded.task
+        )
 
     @property
     def progress_file(self) -> Path:

@@ -1,7 +1,5 @@
 """What long work leaves on disk: a run folder for each pass, and all that a resume needs."""
 
-import hashlib
-import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +10,7 @@ from typing import Any
 import torch
 
 from maml_analysis.assembly import code_of, own_descriptions
+from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.envs.registry import settings_of
 from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.analysed_run import Row
@@ -19,16 +18,19 @@ from maml_analysis.instruments.layers import ProbeStates
 from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.loop import State
 from maml_analysis.learning.parameters import CONTEXT, Params
+from maml_analysis.sequences.settings import REVISION
 from maml_analysis.sequences.setup import Setup, ppo_values
+from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
     load_tensors,
     parameters_digest,
     save_tensors,
 )
-from maml_analysis.store.run import run_id
-from maml_analysis.store.versions import package_versions
-from maml_analysis.store.writer import RunWriter, locked
+from maml_analysis.store.files import locked
+from maml_analysis.store.keys import checkpoint_key, digest, run_key
+from maml_analysis.store.record import RunRecord
+from maml_analysis.store.writer import RunWriter
 
 FOLDER = "continual_runs"
 _RESUME = "resume.safetensors"
@@ -49,25 +51,32 @@ class PassState:
     """By table."""
 
 
-def fingerprint(setup: Setup, *more: Any) -> str:
-    """Of the learner, its start, and `more`. Work on disk is used again only under an equal one."""
-    return _digest(setup, parameters_digest(setup.start), *more)
+def kept_at(setup: Setup, pattern: str, name: str, *more: Any) -> Path:
+    """Where the work of this learner, from its start and on `more`, is kept.
+
+    `pattern` has places for a `name` to read it by, and for the digest by which it is found again.
+    """
+    folder, run = setup.analysed.folder / FOLDER, setup.analysed.run
+    facts = [*_facts(setup), parameters_digest(setup.start), *more]
+    own = digest(run_key(run.record), REVISION, facts)[:10]
+    digests = [own, *migrate.sequence_digests(folder, run.config, facts)]
+    found = (path for each in digests for path in folder.glob(pattern.format("*", each)))
+    return next(found, folder / pattern.format(name, own))
 
 
 def progress_file(setup: Setup, *more: Any) -> Path:
     """Its name leaves out the parameters, so that a study knows it before the run is trained."""
-    return setup.analysed.folder / FOLDER / f".progress-{_digest(setup, *more)}"
+    return setup.analysed.folder / FOLDER / f".progress-{digest(_facts(setup), *more)}"
 
 
-def _digest(setup: Setup, *more: Any) -> str:
+def _facts(setup: Setup) -> list[Any]:
     analysed, settings = setup.analysed, setup.settings
-    facts = [
-        *(run_id(analysed.config), package_versions()),
-        *(code_of(analysed.config, analysed.method, analysed.family), settings_of(analysed.family)),
+    code = code_of(analysed.config, analysed.method, analysed.family)
+    return [
+        *({key: hashes[0] for key, hashes in code.items()}, settings_of(analysed.family)),
         *(analysed.family.name, ppo_values(analysed), setup.steps_of(setup.learner)),
-        *(settings.seed, settings.eval_episodes, settings.actions, *more),
+        *(settings.seed, settings.eval_episodes, settings.actions),
     ]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:10]
 
 
 class Journal:
@@ -103,11 +112,11 @@ class RunJournal(Journal):
     def _create(self) -> None:
         analysed = self.setup.analysed
         family = analysed.family
-        settings = {
+        settings: dict[str, Any] = {
             "env": family.name,
-            "algo": "multitask-ppo",
+            "algo": SEQUENCE,
             "outer": "ppo",
-            "init_from": analysed.run.path,
+            "init_from": None,
             "num_iterations": len(self.task_names),
             "meta_batch_size": 1,
             "save_every": 1,
@@ -123,7 +132,8 @@ class RunJournal(Journal):
             own_descriptions(config, analysed.method),
         )
         words["outer"] = f"PPO on one task after another ({', '.join(self.task_names)})"
-        RunWriter(self.folder).create(config, code, descriptions=words)
+        start = checkpoint_key(analysed.run.record, analysed.checkpoint)
+        RunWriter(self.folder).create(RunRecord(config, code=code, start=start, descriptions=words))
 
     def _load(self) -> PassState:
         try:

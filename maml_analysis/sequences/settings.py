@@ -16,6 +16,8 @@ from maml_analysis.config.base import (
 )
 from maml_analysis.config.family import Arguments
 
+REVISION = 1
+"""Raise it when the same settings come to give other numbers. Work on disk then starts again."""
 _CW10 = (
     *("hammer", "push-wall", "faucet-close", "push-back", "stick-pull", "handle-press-side"),
     *("push", "shelf-place", "window-close", "peg-unplug-side"),

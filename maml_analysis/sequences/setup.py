@@ -51,7 +51,13 @@ REMEDIES: dict[str, type[Remedy]] = {
 }
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
 _FOR_PPO = ("steps_per_task", "ppo_settings", "probe_steps")
-_FOR_INNER_STEPS = ("adapt_steps", "adapt_batch_size", "step_scale", "halve_rate")
+_FOR_INNER_STEPS = (
+    "adapt_steps",
+    "adapt_batch_size",
+    "adapt_path_length",
+    "step_scale",
+    "halve_rate",
+)
 
 
 @dataclass(frozen=True)
@@ -261,7 +267,7 @@ def _blind_to_the_goal(
 def _calm_if_untrained(analysed: AnalysedRun[ContinualSettings], params: Params) -> Params:
     """Large first actions stall PPO, so a random head is scaled down, as other networks' are."""
     config, network = analysed.config, analysed.policy.network
-    is_random = not (analysed.checkpoint or config.init_from or analysed.run._imported)
+    is_random = not (analysed.checkpoint or analysed.run.record.start)
     if is_random and isinstance(network, Perceptron) and not network.layer_norm:
         return params | {"head.weight": config.head_scale * params["head.weight"]}
     return params

@@ -28,8 +28,11 @@ def checkpoint_path(run: Path, iteration: int) -> Path:
 
 
 def saved_iterations(run: Path) -> list[int]:
-    names = (re.fullmatch(r"iter_(\d+)\.safetensors", p.name) for p in run.glob("checkpoints/*"))
-    return sorted(int(match[1]) for match in names if match)
+    return sorted(n for n in map(iteration_in, run.glob("checkpoints/*")) if n is not None)
+
+
+def iteration_in(path: Path) -> int | None:
+    return int(match[1]) if (match := re.fullmatch(r"iter_(\d+)\.safetensors", path.name)) else None
 
 
 def save_checkpoint(run: Path, state: State) -> None:
@@ -46,6 +49,8 @@ def save_checkpoint(run: Path, state: State) -> None:
 def load_checkpoint(path: Path) -> State:
     tensors, record = load_tensors(path)
     with _as_damage(path):
+        if (named := iteration_in(path)) not in (None, record["iteration"]):
+            raise ValueError(f"its record says iteration {record['iteration']}, not {named}")
         params = {name: tensors.pop(name) for name in record["parameters"]}
         optimizer, critic = (
             {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
@@ -55,10 +60,11 @@ def load_checkpoint(path: Path) -> State:
 
 
 def save_tensors(path: Path, tensors: Params, record: Mapping[str, Any]) -> None:
-    """With a record in JSON, and a checksum."""
+    """With a record in JSON, and a checksum of each."""
     tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
+    record = {**record, "sha256": parameters_digest(tensors)}
     # One metadata entry, because several would be written in an arbitrary order.
-    metadata = {"maml_analysis": json.dumps({**record, "sha256": parameters_digest(tensors)})}
+    metadata = {"maml_analysis": json.dumps(record | {"record_sha256": _record_digest(record)})}
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
@@ -68,7 +74,13 @@ def load_tensors(path: Path) -> tuple[Params, dict[str, Any]]:
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if record["sha256"] != parameters_digest(tensors):
             raise ValueError("its checksum does not match")
+        if record.pop("record_sha256", None) not in (None, _record_digest(record)):
+            raise ValueError("its record has been changed")
     return tensors, record
+
+
+def _record_digest(record: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
 
 
 @contextmanager

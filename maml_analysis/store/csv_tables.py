@@ -3,7 +3,7 @@
 import io
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,10 @@ from maml_analysis.errors import InputError
 Checksums = Mapping[str, Any]
 """`rows`, and a number for each of `columns`."""
 
-_FORMULA_START = r"^(?=[=+\-@\t\r'])"
+_FORMULA_START = r"^(?=[=+\-@\t\r' ])"
+_NOT_READ_AS_TEXT = (
+    r"(?i)^(?=\s*(#?n/?a( n/a)?|<na>|nan|none|null|true|false|inf(inity)?|[\d.]+(e[+-]?\d+)?)\s*$)"
+)
 _TEXT_COLUMNS = (
     *("method", "other", "family", "task_class", "eval_class", "layer", "other_layer", "measure"),
 )
@@ -28,8 +31,11 @@ class DamagedTableError(InputError):
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading quote."""
-    return str(_edit_text(table, _FORMULA_START, "'").to_csv(index=False, lineterminator="\n"))
+    """Text that a spreadsheet would run as a formula gets a leading quote. So does a label that
+    a reader would take for a number, a truth value or an empty cell."""
+    table = _edit_text(table, _FORMULA_START, "'")
+    table = _edit_text(table, _NOT_READ_AS_TEXT, "'", ("method", "other"))
+    return str(table.to_csv(index=False, lineterminator="\n"))
 
 
 def checksums_of(csv: str) -> dict[str, Any]:
@@ -72,6 +78,7 @@ def _parsed(csv: str) -> pd.DataFrame:
         keep_default_na=False,
         na_values=[""],
         low_memory=False,
+        skipinitialspace=True,
     )
     if not isinstance(table.index, pd.RangeIndex):
         raise ValueError(f"its rows have more cells than its header. {_SAVE_IT}")
@@ -104,7 +111,9 @@ def alteration(path: Path, checksums: Checksums | None) -> str | None:
     return None
 
 
-def _edit_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
-    columns = table.columns.intersection(_TEXT_COLUMNS)
+def _edit_text(
+    table: pd.DataFrame, pattern: str, replacement: str, among: Sequence[str] = _TEXT_COLUMNS
+) -> pd.DataFrame:
+    columns = table.columns.intersection(among)
     edits = {name: table[name].replace(pattern, replacement, regex=True) for name in columns}
     return table.assign(**edits)

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from maml_analysis.errors import InputError
 
@@ -25,28 +26,33 @@ def safe_name(label: str) -> str:
     )
 
 
-@contextmanager
-def staged(path: Path, content: Content) -> Iterator[Path]:
-    """A hidden file beside `path` that holds `content`, to be renamed within the context."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+def as_bytes(content: Content) -> bytes:
+    return content.encode() if isinstance(content, str) else content
+
+
+def write_durably(path: Path, content: Content, meant_for: Path) -> None:
+    """An error names the file that the user knows."""
     try:
-        try:
-            with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        yield partial
-    finally:
-        partial.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.write(as_bytes(content))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(meant_for)) from None
 
 
 def write_atomically(path: Path, content: Content) -> None:
-    """A reader, or a crash at any moment, finds either the old file or the new one."""
-    with staged(path, content) as partial:
+    """A reader, or a crash at any moment, finds either the old file or the new one.
+
+    What a crash leaves is taken over by the next write, so only one process may write `path`.
+    """
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        write_durably(partial, content, path)
         partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def check_writable(folder: Path) -> None:
@@ -69,3 +75,15 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{path} is damaged: it holds no mapping")
     return values
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Hold the folder against other writers. The system lets go if this process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=wait)
+    except filelock.Timeout:
+        raise InputError(f"another process is writing to {folder}") from None
+    with lock:
+        yield

@@ -1,6 +1,7 @@
 """Reading other tools' checkpoints. Only tensors are loaded: no file can run code."""
 
 import re
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -87,7 +88,7 @@ def _pytorch_maml_rl(folder: Path) -> Foreign:
         raise InputError(
             f"{folder / 'config.json'} names code to run, {code[0]}, as that tool never does"
         )
-    iteration = resolve(settings).num_iterations
+    iteration = resolve(settings).config.num_iterations
     assumed = [
         f"policy.th is from the last of {iteration} iterations",
         "the environment follows pytorch-maml-rl's conventions, on today's simulators",
@@ -158,6 +159,11 @@ def _numbered_models(folder: Path, is_anil: bool) -> dict[int, Params]:
 def _tensors(path: Path) -> Params:
     if not path.is_file():
         raise InputError(f"{path} is missing")
+    if zipfile.is_zipfile(path) and zipfile.Path(path, "policy.pth").exists():
+        cause = "is a Stable-Baselines3 model, which has no inner step and cannot become a run"
+        raise InputError(
+            f"{path} {cause}. Load it there, and give its policy to ma.compare_modules"
+        )
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged archive can raise almost anything.

@@ -57,7 +57,8 @@ class MetricsLog:
             return
         read_metrics(self._path.parent)
         with self._path.open(encoding="utf-8-sig", newline="") as file:
-            self._header, *self._rows = (row for row in csv.reader(file) if any(row))
+            rows = csv.reader(file, skipinitialspace=True)
+            self._header, *self._rows = (row for row in rows if any(row))
 
     def cut_back(self, iteration: int) -> None:
         """Later rows are about to be made again."""

@@ -1,11 +1,10 @@
 """Reading a run folder. docs/run-format.md describes it."""
 
-import hashlib
-import json
 import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,15 @@ import pandas as pd
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning, nearest_name, unknown_name
 from maml_analysis.learning.loop import State
+from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path, load_checkpoint, saved_iterations
 from maml_analysis.store.csv_tables import read_table
 from maml_analysis.store.files import read_json
 from maml_analysis.store.metrics import read_metrics
-from maml_analysis.store.tables import stored_tables
+from maml_analysis.store.record import RunRecord
+from maml_analysis.store.tables import StoredResult, results_in
 from maml_analysis.store.versions import SIMULATORS
 from maml_analysis.user_code.reference import as_named
-
-FORMAT_VERSION = 1
-RECORD_KEYS = ("format_version", "versions", "imported", "code", "descriptions")
-"""The entries of config.json that are not settings."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +30,18 @@ class RunFolder:
     """A run folder. Its checkpoints and tables are read when asked for, so it may be training."""
 
     path: Path
-    config: TrainConfig = field(repr=False)
-    versions: dict[str, str] = field(repr=False)
-    _named: dict[str, str] = field(default_factory=dict, repr=False)
+    record: RunRecord = field(repr=False)
+    named: dict[str, str] = field(default_factory=dict, repr=False)
     """The code that the user has named for it, by setting."""
-    _imported: Any = field(default=None, repr=False)
-    _code: dict[str, list[str]] = field(default_factory=dict, repr=False)
-    """For each setting that names a user's code, the hash of each version that trained the run."""
-    _descriptions: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def config(self) -> TrainConfig:
+        """Every setting, as resolved."""
+        return self.record.config
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        return self.record.versions
 
     @property
     def checkpoints(self) -> list[int]:
@@ -54,13 +55,15 @@ class RunFolder:
 
     def table(self, name: str) -> pd.DataFrame:
         """A table that an analysis stored, such as "continual_metrics"."""
-        stored = {path.stem: path for path in sorted(self.path.glob("analysis/*.csv"))}
-        if name not in stored:
-            raise unknown_name(f"table of {self.path}", name, stored)
-        recorded = {table.path: table for table in stored_tables(self.path / "analysis")}
-        return (
-            recorded[stored[name]].read() if stored[name] in recorded else read_table(stored[name])
-        )
+        recorded = {
+            each.place.path(key, "csv").stem: partial(each.read, key)
+            for each in stored_results(self)
+            for key in each.checksums
+        }
+        tables = {path.stem: partial(read_table, path) for path in self.path.glob("analysis/*.csv")}
+        if name not in tables:
+            raise unknown_name(f"table of {self.path}", name, sorted(tables))
+        return (tables | recorded)[name]()
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -71,17 +74,14 @@ def open_run(path: str | os.PathLike[str], named: Mapping[str, Any] | None = Non
     if isinstance(path, RunFolder) and not named:
         return path
     own = {key: as_named(value) for key, value in (named or {}).items() if value is not None}
-    own = getattr(path, "_named", {}) | own
     folder = Path(path).expanduser()
-    record = read_record(folder)
-    try:
-        config = TrainConfig.parse({k: v for k, v in record.items() if k not in RECORD_KEYS})
-    except InputError as error:
-        raise InputError(f"{folder / 'config.json'}: {error}") from None
-    versions, code = record.get("versions", {}), record.get("code", {})
-    return RunFolder(
-        folder, config, versions, own, record.get("imported"), code, record.get("descriptions", {})
-    )
+    return RunFolder(folder, read_record(folder), getattr(path, "named", {}) | own)
+
+
+def stored_results(run: RunFolder, folder: Path | None = None) -> list[StoredResult]:
+    """Those in `folder`, which is by default the run's own. Another may hold other runs' too."""
+    own = run.path / "analysis"
+    return results_in(folder or own, run.record, (folder or own).resolve() == own.resolve())
 
 
 def holds_run(folder: Path) -> bool:
@@ -94,22 +94,7 @@ def holds_run(folder: Path) -> bool:
         return False
 
 
-def run_id(config: TrainConfig) -> str:
-    """The same for a run that is extended, and after a release adds settings."""
-    apart = {"num_iterations", *config.measured}
-    settings = config.model_dump(mode="json", exclude_defaults=True, exclude=apart)
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def description_of(run: RunFolder) -> dict[str, Any]:
-    """The settings and versions, any user's code, and where an imported run came from."""
-    notes = {"imported": run._imported, "code": run._code, "descriptions": run._descriptions}
-    origin = {key: value for key, value in notes.items() if value}
-    return {"settings": run.config.model_dump(mode="json"), "versions": run.versions, **origin}
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    """The content of config.json, if this version can read it."""
+def read_record(folder: Path) -> RunRecord:
     if not (folder / "config.json").is_file():
         cause = "it has no config.json" if folder.exists() else "it does not exist"
         nearby = [*folder.glob("*/config.json"), *folder.parent.glob("*/config.json")]
@@ -118,15 +103,15 @@ def read_record(folder: Path) -> dict[str, Any]:
         nearest = inside[0] if inside else nearest_name(folder.name, by_name)
         hint = f" Did you mean {by_name[nearest]}?" if nearest else ""
         raise InputError(f"{folder} is not a run folder: {cause}.{hint}")
-    record = read_json(folder / "config.json")
-    found = record.get("format_version")
-    if not isinstance(found, int):
+    values = read_json(folder / "config.json")
+    if not isinstance(values.get("format_version"), int):
         hint = "If another tool made it, try `maml-analysis import`"
         raise InputError(f"{folder} is not a run folder: config.json has no format_version. {hint}")
-    if found > FORMAT_VERSION:
-        newer = f"has format version {found}, and this program reads up to {FORMAT_VERSION}"
-        raise InputError(f"{folder} {newer}. Upgrade maml-analysis.")
-    return record
+    values = migrate.run_record(values, folder)
+    try:
+        return RunRecord.parse(values)
+    except InputError as error:
+        raise InputError(f"{folder / 'config.json'}: {error}") from None
 
 
 def state_of(run: RunFolder, checkpoint: int | None = None) -> State:
@@ -147,3 +132,8 @@ def warn_of_changed_simulators(run: RunFolder) -> None:
         if (then := run.versions.get(name, version(name))) != version(name):
             message = f"{run.path} was made with {name} {then}, and this is {version(name)}"
             warnings.warn(f"{message}; episodes may differ", RunWarning, stacklevel=2)
+
+
+def run_of(source: Path) -> Path:
+    """The run folder that `source` is, or that holds the checkpoint file `source`."""
+    return source.resolve().parent.parent if source.suffix == ".safetensors" else source

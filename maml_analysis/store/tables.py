@@ -1,67 +1,21 @@
 """An analysis's tables on disk, each beside the record of what made it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import pandas as pd
 
-from maml_analysis.errors import InputError
-from maml_analysis.store.csv_tables import (
-    DamagedTableError,
-    alteration,
-    as_csv,
-    checksums_of,
-    read_table,
-)
+from maml_analysis.errors import InputError, RunWarning
+from maml_analysis.store import migrate
+from maml_analysis.store.csv_tables import Checksums, alteration, as_csv, checksums_of, read_table
 from maml_analysis.store.files import Content, as_json, read_json
-from maml_analysis.store.replacing import check_replaceable, replace_files
-
-Record = Mapping[str, Any]
-
-PROVENANCE = (
-    "table",
-    "run",
-    "run_id",
-    "parameters",
-    "other_parameters",
-    "parts",
-    "checksums",
-    "versions",
-)
-"""The keys of a record that differ between the seeds of one analysis."""
-_BEFORE_IT_WAS_RECORDED = {
-    "full_rate_steps": 1,
-    "standardized_by": "steps",
-    "code": None,
-    "benchmark_seed": None,
-}
-_BEFORE_THE_PPO_LEARNER: Record = {
-    **dict.fromkeys(("sequence", "steps_per_task", "probe_steps", "curve_points", "transfer")),
-    "learner": "inner",
-    "heads": "shared",
-    "reveal_task": False,
-    "ppo_settings": {},
-    "penalty": None,
-}
-
-
-def upgraded(record: Record) -> dict[str, Any]:
-    """With what the first release did, where it left that unsaid.
-
-    Its remedies weighed their penalty otherwise, so their results never pass for today's.
-    """
-    if record.get("remedy") == "none" and "learner" not in record:
-        record = {**record, **_BEFORE_THE_PPO_LEARNER}
-    if record.get("analysis") == "adaptation":
-        record = {"tuning_tasks": None, "tune_on": "return", **record}
-    if record.get("analysis") == "attribution":
-        # Its shares still stand, so a study does not redo them for the sake of the newer columns.
-        record = {"controls": True, "sufficiency": True, "orders": None, **record}
-    return {**record, **{k: v for k, v in _BEFORE_IT_WAS_RECORDED.items() if k not in record}}
+from maml_analysis.store.keys import Record, result_changes, result_key
+from maml_analysis.store.record import FORMAT_VERSION, RunRecord
+from maml_analysis.store.replacing import EARLIER, free_name, replace_files, settle
 
 
 def family_of(record: Record) -> str:
@@ -82,84 +36,80 @@ class Destination:
     def paths(self, names: Iterable[str], *extensions: str) -> list[Path]:
         return [self.path(name, extension) for name in names for extension in extensions]
 
-    def stored(self, analysis: str) -> list["StoredTable"]:
-        found = stored_tables(self.folder)
-        return [t for t in found if t.place == self and t.record["analysis"] == analysis]
 
-    def check_free(self, analysis: str, tables: Collection[str]) -> None:
-        """Refuse if a file that is not this analysis's has the name of one of its `tables`."""
-        ours = self.paths((old.name for old in self.stored(analysis)), "json", "csv")
-        for path in self.paths(tables, "json"):
-            if path.exists():
-                read_json(path)
-        check_replaceable(self.paths(tables, "json", "csv"), ours)
+class StoredResult(NamedTuple):
+    """The tables of one analysis."""
 
-    def store(
-        self,
-        analysis: str,
-        tables: Mapping[str, pd.DataFrame],
-        record: Record,
-        keep_because: str | None = None,
-    ) -> list[Path]:
-        """Replace what this analysis stored here. `keep_because` has the old tables set aside."""
-        texts = {name: as_csv(table) for name, table in tables.items()}
-        new: dict[Path, Content] = {}
-        for name, text in texts.items():
-            own = {"analysis": analysis, "table": name, "tables": list(tables), **record}
-            new[self.path(name, "json")] = as_json(own | {"checksums": checksums_of(text)})
-        new |= {self.path(name, "csv"): text for name, text in texts.items()}
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.folder / ".lock"):
-            old = self.stored(analysis)
-            reasons = {
-                table.path: f"{table.path} {keep_because}"
-                if keep_because
-                else alteration(table.path, table.record.get("checksums"))
-                for table in old
-            }
-            ours = self.paths((table.name for table in old), "json", "csv")
-            ours += self.paths({table.name for table in old} - set(tables), "png", "pdf")
-            replace_files(new, ours, {path: why for path, why in reasons.items() if why})
-        return self.paths(tables, "csv")
-
-
-class StoredTable(NamedTuple):
-    name: str
     place: Destination
     record: dict[str, Any]
+    checksums: dict[str, Checksums | None]
+    """By the name of each table that has its record."""
 
     @property
-    def path(self) -> Path:
-        return self.place.path(self.name, "csv")
+    def files(self) -> list[Path]:
+        return self.place.paths(self.checksums, "json", "csv")
 
-    def read(self) -> pd.DataFrame:
+    def read(self, name: str) -> pd.DataFrame:
         """The table as it was written, or a `DamagedTableError`."""
-        table = read_table(self.path, self.record.get("checksums"))
-        if "checksums" not in self.record and self.name != "render":
-            check_whole(self.path, table)
-            for key, column in (("n_tasks", "task"), ("orders", "order")):
-                if column in table and self.record.get(key) not in (None, table[column].nunique()):
-                    raise DamagedTableError(f"{self.path} is damaged: it lacks some {column}s")
+        table = read_table(path := self.place.path(name, "csv"), self.checksums[name])
+        if self.checksums[name] is None:
+            migrate.check_whole(path, table, self.record)
         return table
 
-
-def check_whole(path: Path, table: pd.DataFrame, runs: Collection[str] = ()) -> None:
-    """For a table without checksums: no row is cut off, and in a run all tasks have as many."""
-    required = [*runs, *(() if "env_steps" in table else ("split", "checkpoint"))]
-    if table.empty or table.reindex(columns=required).isna().any(axis=None):
-        raise DamagedTableError(f"{path} is damaged: it lacks a row's {' or '.join(required)}")
-    for unit in {"task", "order"} & set(table.columns):
-        keys = [*runs, "split", *({"protocol"} & set(table.columns))]
-        if (table.groupby([*keys, unit]).size().groupby(keys).nunique() > 1).any():
-            raise DamagedTableError(f"{path} is damaged: some {unit} lacks rows")
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {name: self.read(name) for name in self.record["tables"] if name in self.checksums}
 
 
-def stored_tables(folder: Path) -> Iterator[StoredTable]:
+def results_in(folder: Path, run: RunRecord, is_in_the_run: bool) -> list[StoredResult]:
+    settle(folder)
+    found: dict[tuple[str, Destination], StoredResult] = {}
     for path in sorted(folder.glob("*.json")):
         # The folder may hold other people's files, and another analysis may be replacing its own.
         with suppress(FileNotFoundError, IsADirectoryError, InputError):
             record = read_json(path)
             name = str(record.get("table"))
             if {"analysis", "tables"} <= record.keys() and path.stem.startswith(name):
+                record = migrate.table_record(record, path, run, is_in_the_run)
                 place = Destination(folder, path.stem.removeprefix(name))
-                yield StoredTable(name, place, upgraded(record))
+                result = found.setdefault(
+                    (record["analysis"], place), StoredResult(place, record, {})
+                )
+                result.checksums[name] = record.get("checksums")
+    return list(found.values())
+
+
+def store_result(
+    place: Destination,
+    tables: Mapping[str, pd.DataFrame],
+    record: Record,
+    old: StoredResult | None = None,
+    drawn: Collection[Path] = (),
+) -> list[Path]:
+    """Put it in place of the `old` one and its figures, which are `drawn`.
+
+    If that is another result, it moves to a folder of its own.
+    """
+    new: dict[Path, Content] = {}
+    for name, text in zip(tables, map(as_csv, tables.values()), strict=True):
+        own = {"format_version": FORMAT_VERSION, "table": name, "tables": list(tables), **record}
+        new[place.path(name, "json")] = as_json(own | {"checksums": checksums_of(text)})
+        new[place.path(name, "csv")] = text
+    ours, aside = [*old.files, *drawn] if old else [], None
+    if old and (changes := _changes(old.record, record)):
+        aside = free_name(place.folder / EARLIER / result_key(old.record)[:8], "")
+        new |= {aside / path.name: path.read_bytes() for path in ours if path.exists()}
+    altered = {
+        path: alteration(path, checksums)
+        for name, checksums in (old.checksums if old and not aside else {}).items()
+        if (path := place.path(name, "csv")).exists()
+    }
+    replace_files(place.folder, new, ours, altered)
+    if aside:
+        message = f"the earlier {record['analysis']}, whose {changes[0]}, is set aside in {aside}"
+        warnings.warn(message, RunWarning, stacklevel=1)
+    return place.paths(tables, "csv")
+
+
+def _changes(old: Record, new: Record) -> list[str]:
+    is_alike = old.get("parameters") in (None, new.get("parameters"))
+    return result_changes(old, new) or ([] if is_alike else ["checkpoint had other weights"])

@@ -35,7 +35,7 @@ def named_again(run: RunFolder, keys: Iterable[str], given: Mapping[str, Any]) -
             )
         elif isinstance(offered, Reference):
             own[key] = offered.as_now(stored)
-            digests = run._code.get(key, [])
+            digests = run.record.code.get(key, [])
             if digests and not own[key].code.matches(digests[-1]):
                 cause = f"{offered} has changed since {run.path} was trained with it"
                 warnings.warn(f"{cause}, so results may differ", RunWarning, stacklevel=1)
@@ -45,7 +45,7 @@ def named_again(run: RunFolder, keys: Iterable[str], given: Mapping[str, Any]) -
 
 
 def _offered(run: RunFolder, key: str, given: Mapping[str, Any]) -> str | None:
-    offered = as_named(given.get(key)) or run._named.get(key)
+    offered = as_named(given.get(key)) or run.named.get(key)
     return family_name(offered).name if offered and key == "env" else offered
 
 
@@ -57,7 +57,7 @@ def is_same(run: RunFolder, key: str, offered: str) -> bool:
     if short_name(offered) != short_name(stored):
         return False
     file = offered.code.file
-    if file is None or any(map(offered.code.matches, run._code.get(key, ()))):
+    if file is None or any(map(offered.code.matches, run.record.code.get(key, ()))):
         return True
     old = Path(stored.rpartition(":")[0]).expanduser()
     return old.resolve() == file if old.is_file() else old.stem == file.stem
@@ -78,7 +78,9 @@ def open_parts(
 
 
 def check_constants(run: RunFolder, policy: Policy) -> None:
-    if (digests := run._code.get("constants")) and digests[-1] != policy.network.constants_digest:
+    if (digests := run.record.code.get("constants")) and digests[
+        -1
+    ] != policy.network.constants_digest:
         cause = (
             f"the network's buffers or frozen parameters have changed since {run.path} was trained"
         )

@@ -1,4 +1,7 @@
-"""What made a result: the packages' versions, and the revision of the code that learns."""
+"""What made a result: the packages' versions, and a hash of the code that learns.
+
+They are provenance. Whether two results are the same is for `keys` to say.
+"""
 
 import hashlib
 from collections.abc import Mapping

@@ -1,16 +1,13 @@
 """Writing a run folder as training goes. Only one process at a time may."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.learning.loop import State
+from maml_analysis.learning.loop import REVISION, State
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
     checkpoint_path,
@@ -20,22 +17,10 @@ from maml_analysis.store.checkpoints import (
 )
 from maml_analysis.store.files import as_json, write_atomically
 from maml_analysis.store.metrics import MetricsLog
-from maml_analysis.store.replacing import set_aside
-from maml_analysis.store.run import FORMAT_VERSION, read_record
+from maml_analysis.store.record import RunRecord
+from maml_analysis.store.replacing import free_name
+from maml_analysis.store.run import read_record
 from maml_analysis.store.versions import package_versions, resumed
-from maml_analysis.user_code.loading import UNKNOWN
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold the folder against other writers. The system lets go if this process is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another process is writing to {folder}") from None
-    with lock:
-        yield
 
 
 def check_unused(folder: Path) -> None:
@@ -55,18 +40,15 @@ class RunWriter:
         self._folder = folder
         self.metrics = MetricsLog(folder)
 
-    def create(self, config: TrainConfig, code: Mapping[str, str], **provenance: Any) -> None:
+    def create(self, record: RunRecord) -> None:
         check_unused(self._folder)
-        settings = config.model_dump(mode="json")
-        record = {"format_version": FORMAT_VERSION, "env": config.env, "algo": config.algo}
-        record |= settings | {
-            "versions": package_versions(),
-            **{k: v for k, v in provenance.items() if v},
-        }
-        write_atomically(self._folder / "config.json", as_json(_with_code(record, code)))
+        self._write(replace(record, versions=package_versions()))
         self.metrics.write()
 
-    def reopen(self, num_iterations: int, code: Mapping[str, str]) -> State | None:
+    def _write(self, record: RunRecord) -> None:
+        write_atomically(self._folder / "config.json", as_json(record.as_json()))
+
+    def reopen(self, num_iterations: int, code: Mapping[str, Sequence[str]]) -> State | None:
         """The last sound state, with metrics cut back to it. None if there never was one."""
         if any(saved_iterations(self._folder)) or (self._folder / "metrics.csv").exists():
             self.metrics.read()
@@ -75,19 +57,17 @@ class RunWriter:
         if num_iterations < done:
             raise InputError(f"{self._folder} already has {done} iterations, over {num_iterations}")
         old = read_record(self._folder)
-        if state is None and "imported" in old:
+        if state is None and old.imported:
             raise InputError(f"{self._folder} has no checkpoint. Import it again")
-        new = old | {"num_iterations": num_iterations}
+        new = replace(old, config=old.config.model_copy(update={"num_iterations": num_iterations}))
         if num_iterations > done:
-            new["versions"] = resumed(old.get("versions", {}))
-            # The first release kept no hash, so it is unknown what trained such a run so far.
-            unknown = {key: [UNKNOWN] for key in code if done and "imported" not in old}
-            new = _with_code(new | ({"code": unknown | old.get("code", {})} if code else {}), code)
+            hashes = {key: _followed_by(old.code.get(key, []), own[0]) for key, own in code.items()}
+            revisions, versions = _followed_by(old.revisions, REVISION), resumed(old.versions)
+            new = replace(new, code={**old.code, **hashes}, revisions=revisions, versions=versions)
         if new != old:
-            write_atomically(self._folder / "config.json", as_json(new))
-        for leftover in self._folder.glob("**/.*.partial"):
-            if leftover.parent.name != "analysis":
-                leftover.unlink()
+            self._write(new)
+        for leftover in self._folder.glob("checkpoints/.*.partial"):
+            leftover.unlink()
         self.metrics.cut_back(done)
         return state
 
@@ -102,7 +82,7 @@ class RunWriter:
                 damaged.append(path)
                 continue
             for path in damaged:
-                set_aside(path, ".damaged")
+                path.rename(free_name(path, ".damaged"))
             return state
         if damaged:
             raise DamagedCheckpointError(f"every checkpoint of {self._folder} is damaged")
@@ -112,10 +92,5 @@ class RunWriter:
         save_checkpoint(self._folder, state)
 
 
-def _with_code(record: dict[str, Any], code: Mapping[str, str]) -> dict[str, Any]:
-    """Add each hash that is not the last one recorded."""
-    known = dict(record.get("code", {}))
-    for key, digest in code.items():
-        if known.get(key, [None])[-1] != digest:
-            known[key] = [*known.get(key, ()), digest]
-    return record | ({"code": known} if known else {})
+def _followed_by(history: Sequence[Any], now: Any) -> list[Any]:
+    return list(history) if now in history[-1:] else [*history, now]

@@ -1,27 +1,28 @@
-"""Doing a study's missing work, then drawing it."""
+"""Doing a study's missing work."""
 
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
+
 from maml_analysis.api.analyses import analyse
-from maml_analysis.api.drawing import Looks, study_drawings
-from maml_analysis.api.gathering import Member, pool
-from maml_analysis.api.request import read_request
+from maml_analysis.api.request import Request, continued
 from maml_analysis.api.training import run_training
-from maml_analysis.config.training import TrainConfig
-from maml_analysis.errors import InputError, RunWarning, WorkerError
-from maml_analysis.instruments.analysed_run import loading_once
-from maml_analysis.store.run import run_id
-from maml_analysis.store.study_folder import REPORT, StudyFolder
-from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
+from maml_analysis.config.training import Execution
+from maml_analysis.envs.registry import make_family
+from maml_analysis.errors import RunWarning, WorkerError
+from maml_analysis.instruments.analysed_run import Snapshot, stored_snapshot
+from maml_analysis.store.keys import result_key
+from maml_analysis.store.run import RunFolder, holds_run
+from maml_analysis.study.planned_run import PlannedRun, sound_result
 from maml_analysis.workers.cluster import on_cluster
-from maml_analysis.workers.pool import Workers
+from maml_analysis.workers.pool import Workers, check_cancelled
 
 
 class Finished(NamedTuple):
@@ -29,14 +30,16 @@ class Finished(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def pending(runs: Sequence[PlannedRun]) -> list[tuple[PlannedRun, list[PlannedAnalysis]]]:
-    """The runs that have work to do, each with the analyses that it lacks."""
-    untrained = {run.folder for run in runs if not run.is_trained}
-    lacking = [
-        (run, run.analyses if run.needs & untrained else run.missing_analyses(loading_once()))
-        for run in runs
-    ]
-    return [(run, analyses) for run, analyses in lacking if analyses or run.folder in untrained]
+def pending(runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+    """The runs that have work to do. One that stands under several labels does it once."""
+    found: dict[Path, PlannedRun] = {}
+    for run in runs:
+        first = found.get(run.folder, run)
+        missing = {result_key(each.record): each for each in (*first.missing, *run.missing)}
+        found[run.folder] = replace(
+            first, missing=[*missing.values()], needs=first.needs | run.needs
+        )
+    return [run for run in found.values() if run.needs_training or run.missing]
 
 
 def execute(
@@ -44,39 +47,45 @@ def execute(
 ) -> Iterator[tuple[PlannedRun, Finished]]:
     """A run with its analyses is one job, but a long analysis is a job of its own.
 
-    Runs that other jobs need are trained first.
+    Runs that other jobs need are trained first, in the order of who starts from whom.
     """
-    needed = {folder for run in runs for folder in run.needs}
-    said: dict[Path, list[str]] = defaultdict(list)
-    failures: dict[Path, list[str]] = defaultdict(list)
-    sources = {run.shared.source for run in runs if run.shared}
-    waves = [[run for run in runs if run.folder in sources]]
-    waves += [[run] for run in runs if run.folder in needed]
-    waves.append([run for run in runs if any(each.long for each in run.analyses)])
-    for wave in waves:
-        untrained = [replace(run, analyses=[]) for run in wave if not run.is_trained]
-        for run, finished in _as_finished(untrained, workers, scheduler) if untrained else ():
-            said[run.folder] += finished.warnings  # A failure shows again below.
-    jobs = sorted((job for run in runs for job in _jobs(run)), key=_long_steps, reverse=True)
-    whole, left = {run.folder: run for run in runs}, Counter(job.folder for job in jobs)
-    for job, finished in _as_finished(jobs, workers, scheduler):
-        said[job.folder] += finished.warnings
-        failures[job.folder] += filter(None, [finished.failure])
+    needed = {folder for run in runs for folder in (*run.needs, *_sources(run))}
+    needed |= {run.folder for run in runs if any(each.long for each in run.missing)}
+    early = {run.folder: run for run in runs if run.folder in needed and run.needs_training}
+    outcomes: dict[Path, list[Finished]] = defaultdict(list)
+    while early:
+        wave = [replace(run, missing=()) for run in early.values() if not _sources(run) & {*early}]
+        for job, finished in _as_finished(wave, workers, scheduler):
+            outcomes[early.pop(job.folder).folder].append(finished)
+    failed = {folder for folder, own in outcomes.items() if own[0].failure}
+    whole = {run.folder: run for run in runs}
+    yield from ((whole[folder], outcomes[folder][0]) for folder in sorted(failed))
+    jobs = [job for run in runs if run.folder not in failed for job in _jobs(run)]
+    left = Counter(job.folder for job in jobs)
+    for job, finished in _as_finished(
+        sorted(jobs, key=_long_steps, reverse=True), workers, scheduler
+    ):
+        (own := outcomes[job.folder]).append(finished)
         left[job.folder] -= 1
         if not left[job.folder]:
-            failure = "; ".join(dict.fromkeys(failures[job.folder])) or None
-            yield whole[job.folder], Finished(failure, list(dict.fromkeys(said[job.folder])))
+            failure = "; ".join(dict.fromkeys(each.failure for each in own if each.failure))
+            said = dict.fromkeys(text for each in own for text in each.warnings)
+            yield whole[job.folder], Finished(failure or None, list(said))
+
+
+def _sources(run: PlannedRun) -> set[Path]:
+    """The runs that its training reads."""
+    return {*(run.start.parents[1:2] if run.start else ()), *(run.shared or ())[:1]}
 
 
 def _jobs(run: PlannedRun) -> list[PlannedRun]:
-    long = [each for each in run.analyses if each.long and run.is_trained]
-    rest = replace(run, analyses=[each for each in run.analyses if each not in long])
-    apart = [replace(run, analyses=[each]) for each in long]
-    return [*apart, rest] if rest.analyses or not apart else apart
+    rest = replace(run, missing=[each for each in run.missing if not each.long])
+    apart = [replace(run, missing=[each]) for each in run.missing if each.long]
+    return [*apart, rest] if rest.missing or not apart else apart
 
 
 def _long_steps(job: PlannedRun) -> int:
-    return sum(each.steps for each in job.analyses if each.long)
+    return sum(each.steps for each in job.missing if each.long)
 
 
 def _as_finished(
@@ -97,22 +106,51 @@ def _as_finished(
             yield from ((run, Finished(str(error))) for run in left.values())
 
 
-def _complete(run: PlannedRun, workers: int) -> Finished:
-    """A job that is tried again resumes."""
+def _complete(job: PlannedRun, workers: int) -> Finished:
+    """A job that is tried again goes on from where it was."""
     failures: list[str] = []
-    with warnings.catch_warnings(record=True) as caught, _noting(failures):
+    with warnings.catch_warnings(record=True) as caught, _noting(failures), _one_try_at_a_time(job):
         warnings.simplefilter("always", RunWarning)
-        if not run.is_trained:
-            known = run.config.measured if run.exists else set()
-            given = {key: value for key, value in run.config if key not in known}
-            place = {"resume" if run.exists else "out": run.folder}
-            run_training(read_request({**given, **place, "workers": workers}), shared=run.shared)
-        snapshots = loading_once()
-        for name, settings, *_ in run.missing_analyses(snapshots):
-            with _noting(failures, f"{name}: "):
-                analyse(name, run.open(), settings | {"workers": workers}, snapshots=snapshots)
+        if job.needs_training and not job.is_trained:
+            run_training(_request(job, workers), shared=job.shared)
+        on_disk = job.results_on_disk()
+        for each in (each for each in job.missing if not sound_result(each, on_disk)):
+            with _noting(failures, f"{each.name}: "):
+                settings = each.settings | {"workers": workers}
+                analyse(each.name, job.open(), settings, snapshots=_as_scheduled)
     messages = [str(w.message) for w in caught if w.category is RunWarning]
     return Finished("; ".join(failures) or None, list(dict.fromkeys(messages)))
+
+
+@contextmanager
+def _one_try_at_a_time(job: PlannedRun) -> Iterator[None]:
+    """Dask moves a job off a retiring worker while it still runs there, so the new try waits."""
+    job.folder.mkdir(parents=True, exist_ok=True)
+    name = "".join(result_key(each.record) for each in job.missing if each.long)
+    lock = filelock.FileLock(job.folder / f".job{name}.lock")
+    while not lock.is_locked:
+        check_cancelled()
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _request(run: PlannedRun, workers: int) -> Request:
+    if holds_run(run.folder):
+        execution = Execution(workers=workers, resume=run.folder)
+        length = {"num_iterations": run.config.num_iterations}
+        return replace(continued(run.open(), length, execution), start=run.start)
+    family = make_family(run.config.env, **run.config.family_settings())
+    return Request(run.folder, run.record, family, Execution(workers=workers), run.start)
+
+
+def _as_scheduled(source: RunFolder | Path, iteration: int | None) -> Snapshot:
+    """Without the checkpoints that an interruption or an extension left, which vary by chance."""
+    snapshot = stored_snapshot(source, iteration)
+    return snapshot._replace(checkpoints=snapshot.run.config.due_checkpoints(snapshot.iteration))
 
 
 @contextmanager
@@ -122,38 +160,3 @@ def _noting(failures: list[str], prefix: str = "") -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         failures.append(f"{prefix}{type(error).__name__}: {error}")
-
-
-def _member(run: PlannedRun) -> Member:
-    snapshots = loading_once()
-    tables = [table for each in run.analyses for table in run.tables_of(each, snapshots)]
-    return Member(run.label, run.open(), tables)
-
-
-def report(
-    title: str, out: Path, runs: Sequence[PlannedRun], failures: dict[str, str], looks: Looks
-) -> Path | None:
-    """Pool and draw the results. None if failures would leave less than the folder holds now.
-
-    A run that still lacks an analysis is added to `failures`.
-    """
-    folder, trained = StudyFolder(out), [run for run in runs if run.is_trained]
-    members = [_member(run) for run in trained]
-    for run, member in zip(trained, members, strict=True):
-        if name := run.changed_code(member.run._code):
-            cause = f"the code of {name} changed while the study ran"
-            raise InputError(f"{cause}, so {run.folder} cannot be pooled. Remove it, or undo that")
-        stored = {table.record["analysis"] for table in member.tables}
-        if absent := {each.name for each in run.analyses} - stored:
-            cause = "what it depends on changed while the study ran. Run the study again"
-            failures.setdefault(run.title, f"{min(absent)}: {cause}")
-    manifest, tables = pool(title, members)
-    if failures:
-        before = {run_id(TrainConfig.parse(r["settings"])) for r in folder.manifest.get("runs", ())}
-        failed = {run_id(run.config) for run in runs if not run.is_trained}
-        if before & failed or folder.tables_that_shrink(tables):
-            return None
-    manifest |= {"failures": failures} | ({"figures": looks} if looks else {})
-    keep = folder.irreplaceable(tables, runs_are_gone=False)
-    folder.replace(manifest, tables, study_drawings(out, manifest, tables), keep)
-    return out / REPORT

@@ -1,68 +1,73 @@
 """One run of a study, and what it still lacks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from maml_analysis.analyses.analysis import LongWork
-from maml_analysis.api.analyses import current_tables
 from maml_analysis.api.starting import SharedStart
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.training import TrainConfig
-from maml_analysis.instruments.analysed_run import Snapshots
-from maml_analysis.store.checkpoints import (
-    DamagedCheckpointError,
-    checkpoint_path,
-    load_checkpoint,
-    saved_iterations,
-)
-from maml_analysis.store.run import RunFolder, open_run
-from maml_analysis.store.tables import StoredTable
-from maml_analysis.user_code.loading import UNKNOWN
+from maml_analysis.store.checkpoints import saved_iterations
+from maml_analysis.store.csv_tables import DamagedTableError
+from maml_analysis.store.keys import Record, result_key
+from maml_analysis.store.record import RunRecord
+from maml_analysis.store.replacing import EARLIER
+from maml_analysis.store.run import RunFolder, holds_run, open_run, stored_results
+from maml_analysis.store.tables import StoredResult
+from maml_analysis.study.inventory import HeldResult, ListedRun, weights_digest
 
 
 class PlannedAnalysis(NamedTuple):
     name: str
     settings: dict[str, Any]
-    record: dict[str, Any]
-    """The settings as they will be recorded."""
+    records: Sequence[Record]
+    """Its record as it will be stored, and then as an earlier release would have stored it."""
     steps: int
     """Environment steps, if no episode ends early."""
     long: LongWork | None = None
+    held: HeldResult | None = None
+
+    @property
+    def record(self) -> Record:
+        return self.records[0]
 
 
 @dataclass(frozen=True)
 class PlannedRun:
     label: str
-    config: TrainConfig
+    record: RunRecord
     folder: Path
-    analyses: list[PlannedAnalysis] = field(default_factory=list)
+    listed: ListedRun | None = None
+    """Its entry in the manifest, if the tables hold it at this length."""
+    displaces: bool = False
+    """Whether its folder holds another run, which has no result and is to be set aside."""
+    needs_training: bool = False
+    start: Path | None = None
+    shared: SharedStart | None = None
     needs: frozenset[Path] = frozenset()
     """The study's other runs that this one starts from or is compared with."""
-    code: Mapping[str, str] = field(default_factory=dict)
-    """The hash of each piece of the user's code."""
-    shared: SharedStart | None = None
+    analyses: Sequence[PlannedAnalysis] = ()
+    missing: Sequence[PlannedAnalysis] = ()
+
+    @property
+    def config(self) -> TrainConfig:
+        return self.record.config
 
     @property
     def title(self) -> str:
         return f"{self.label} on {self.config.env}, seed {self.config.seed}"
 
     @property
-    def exists(self) -> bool:
-        return (self.folder / "config.json").exists()
+    def is_trained(self) -> bool:
+        """Whether its last checkpoint is on disk now."""
+        return weights_digest(self.folder, self.config.num_iterations) is not None
 
     @property
     def iterations_done(self) -> int:
-        return max(saved_iterations(self.folder), default=0)
-
-    @property
-    def is_trained(self) -> bool:
-        try:
-            load_checkpoint(checkpoint_path(self.folder, self.config.num_iterations))
-        except (FileNotFoundError, DamagedCheckpointError):
-            return False
-        return True
+        return 0 if self.displaces else max(saved_iterations(self.folder), default=0)
 
     @property
     def steps_left(self) -> int:
@@ -71,7 +76,7 @@ class PlannedRun:
     def steps_after(self, iteration: int) -> int:
         """Environment steps of the training still to do, if no episode ends early."""
         copied = self.shared.last if self.shared else 0
-        return env_steps_after(self.config, max(iteration, copied))
+        return env_steps_after(self.config, max(iteration, copied)) if self.needs_training else 0
 
     @property
     def iterations_logged(self) -> int:
@@ -84,18 +89,21 @@ class PlannedRun:
     def open(self) -> RunFolder:
         return open_run(self.folder, self.config.named_code())
 
-    def changed_code(self, stored: Mapping[str, Sequence[str]]) -> str | None:
-        """The first piece of code that is not what trained a run with these hashes."""
-        named = self.config.named_code()
-        for key, digests in stored.items():
-            for digest in set(digests) - {self.code.get(key), UNKNOWN}:
-                if key not in named or not named[key].code.matches(digest):
-                    return str(getattr(self.config, key, f"the network's {key}"))
-        return None
+    def results_on_disk(self) -> dict[str, StoredResult]:
+        """By key, with those that were set aside."""
+        if not holds_run(self.folder):
+            return {}
+        run = self.open()
+        folders = [*sorted(self.folder.glob(f"analysis/{EARLIER}/*")), None]
+        found = (result for folder in folders for result in stored_results(run, folder))
+        return {result_key(result.record): result for result in found}
 
-    def tables_of(self, analysis: PlannedAnalysis, snapshots: Snapshots) -> list[StoredTable]:
-        return current_tables(analysis.name, self.open(), analysis.settings, snapshots)
 
-    def missing_analyses(self, snapshots: Snapshots) -> list[PlannedAnalysis]:
-        trained = self.is_trained
-        return [each for each in self.analyses if not (trained and self.tables_of(each, snapshots))]
+def sound_result(
+    analysis: PlannedAnalysis, on_disk: dict[str, StoredResult]
+) -> StoredResult | None:
+    for result in filter(None, (on_disk.get(result_key(each)) for each in analysis.records)):
+        with suppress(DamagedTableError):
+            if len(result.tables()) == len(result.record["tables"]):
+                return result
+    return None

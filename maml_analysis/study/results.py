@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from maml_analysis.analyses.catalogue import all_figures, all_summaries
-from maml_analysis.api.drawing import check_methods, draw_figures, look_of
-from maml_analysis.api.findings import as_text, study_findings
-from maml_analysis.api.gathering import parts_of_table
+from maml_analysis.analyses.drawing import check_methods, draw_figures, look_of
 from maml_analysis.api.runs import Run, facts_as_html, load_run
-from maml_analysis.config.training import PARTS, TrainConfig
+from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.store.run import holds_run, run_id
 from maml_analysis.store.study_folder import StudyFolder, holds_study
 from maml_analysis.store.trust import is_same
+from maml_analysis.study.findings import as_text, study_findings
+from maml_analysis.study.inventory import listed_runs, runs_on_disk
+from maml_analysis.study.pooling import parts_of_table
 from maml_analysis.user_code.reference import as_named
 
 if TYPE_CHECKING:
@@ -30,17 +30,22 @@ class Study:
         self.path, self._folder, self._named = path, StudyFolder(path), named
 
     @property
+    def _manifest(self) -> dict[str, Any]:
+        self._folder.refresh()
+        return self._folder.manifest
+
+    @property
     def failures(self) -> dict[str, str]:
         """The runs that failed, or lack an analysis, each with the cause."""
-        return dict(self._folder.manifest.get("failures", {}))
+        return {each["run"]: each["cause"] for each in self._manifest["failures"]}
 
     @property
     def runs(self) -> list[Run]:
         """In the study's order. One whose folder has been deleted is left out."""
-        found = [load_run(path) for path in sorted(self.path.glob("runs/*/*/*")) if holds_run(path)]
-        by_id = {run_id(run.config): run for run in found}
-        listed = (run_id(TrainConfig.parse(r["settings"])) for r in self._folder.manifest["runs"])
-        return [self._with_code(by_id[each]) for each in dict.fromkeys(listed) if each in by_id]
+        self._folder.refresh()
+        on_disk = runs_on_disk(self.path)
+        folders = (run.folder for run in listed_runs(self._folder, on_disk))
+        return [self._with_code(load_run(path)) for path in folders if path in on_disk]
 
     def _with_code(self, run: Run) -> Run:
         # An exact name goes last, and so wins over a namesake in another file.
@@ -48,10 +53,9 @@ class Study:
         return load_run(run, **{key: name for key, name in offers if is_same(run, key, name)})
 
     def table(self, name: str, family: str | None = None) -> pd.DataFrame:
-        """All runs' rows of a table such as "adaptation", with `method`, `family` and `seed`."""
-        if name not in self._folder.checksums:
-            raise unknown_name(f"table of {self.path}", name, self._folder.checksums)
-        table = self._folder.read(name)
+        """All runs' rows of a table such as "adaptation", with method, family, seed and algo."""
+        if (table := self._folder.tables(name).get(name)) is None:
+            raise unknown_name(f"table of {self.path}", name, self._folder.table_names)
         if family is None:
             return table
         _only("family", family, list(table["family"].unique()))
@@ -69,7 +73,7 @@ class Study:
 
     def findings(self) -> str:
         """The study's questions and their answers, as the command prints them."""
-        tables = {name: self.table(name) for name in self._folder.checksums}
+        tables = self._folder.tables()
         return as_text(study_findings(self._folder.manifest, tables)[0])
 
     def figure(
@@ -92,13 +96,14 @@ class Study:
         rows = self._part(self._available("figure", name, all_figures())[name].table, family, split)
         stored = look_of(name, self._folder.manifest.get("figures", {})).model_dump()
         looks = {"all": stored, name: {"methods": methods, "labels": labels, "size": size}}
-        check_methods(look_of(name, {name: looks[name]}).methods, self._folder.manifest["labels"])
-        if drawn := draw_figures([name], rows, self._folder.manifest["labels"], looks, ax):
+        check_methods(look_of(name, looks if methods else {}), self._folder.manifest["methods"])
+        if drawn := draw_figures([name], rows, self._folder.manifest["methods"], looks, ax):
             return drawn[name]
         raise InputError(f"the figure {name} does not apply to this study")
 
     def _available(self, kind: str, name: str, every: Mapping[str, Any]) -> dict[str, Any]:
-        own = {key: each for key, each in every.items() if each.table in self._folder.checksums}
+        self._folder.refresh()
+        own = {key: each for key, each in every.items() if each.table in self._folder.table_names}
         if name not in own:
             raise unknown_name(f"{kind} of {self.path}", name, own)
         return own
@@ -112,13 +117,13 @@ class Study:
         ]
 
     def _facts(self) -> dict[str, object]:
-        runs = self._folder.manifest["runs"]
+        runs = self._manifest["runs"]
         return {
             "methods": "; ".join(dict.fromkeys(run["label"] for run in runs)),
-            "families": ", ".join(dict.fromkeys(run["settings"]["env"] for run in runs)),
+            "families": ", ".join(dict.fromkeys(run["record"]["env"] for run in runs)),
             "runs": f"{len(runs)} runs"
             + (f", {len(self.failures)} failed" if self.failures else ""),
-            "tables": ", ".join(self._folder.checksums),
+            "tables": ", ".join(self._folder.table_names),
             "folder": self.path,
         }
 

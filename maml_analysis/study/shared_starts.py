@@ -15,14 +15,14 @@ def shared_starts(runs: Iterable[tuple[PlannedRun, Family]]) -> dict[Path, Share
     """By the folder of each run that can copy its first iterations from another."""
     alike = defaultdict(list)
     for run, family in runs:
-        if _length(run.config):
+        if _length(run.config) and (run.needs_training or run.iterations_done):
             alike[_settings_of_start(run.config, family)].append(run)
     shared = {}
     for group in alike.values():
         source = max(group, key=lambda run: (_done(run), _length(run.config)))
         for run in group:
             last = min(_length(run.config), _length(source.config))
-            if run is not source and run.iterations_done < last:
+            if run.needs_training and run.folder != source.folder and run.iterations_done < last:
                 shared[run.folder] = SharedStart(source.folder, last)
     return shared
 

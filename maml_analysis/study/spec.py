@@ -1,8 +1,9 @@
 """What a study file says."""
 
+import math
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import product
 from numbers import Real
 from pathlib import Path
@@ -10,20 +11,24 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from maml_analysis.config.base import Count, Index, Settings, as_list, given_only, with_underscores
+from maml_analysis.config.base import Index, Settings, as_list, with_underscores
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.files import read_settings
-from maml_analysis.config.resolve import EDITION, PRESETS
+from maml_analysis.config.presets import FOLDER
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.user_code.reference import as_named, short_name
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-MAX_RUNS = 5000
-_PACKAGED = PRESETS / "studies"
+MAX_RUNS, _MAX_POINTS = 5000, 1000
+STUDY_FILE = "study.yaml"
+"""The copy that a study's folder keeps."""
+_PACKAGED = FOLDER / "studies"
 
 
 def _items(value: Any) -> list[Any]:
     """A list, or the names in `a, b`."""
+    if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
+        raise ValueError(f"{value} could be one number or two. Write 0.5, or 0, 5")
     if isinstance(value, str) or hasattr(value, "tolist"):
         return as_list(value)
     return list(value) if isinstance(value, list | tuple | range) else [value]
@@ -77,6 +82,8 @@ def _swept(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
             raise ValueError(
                 f"the sweep of {key} needs values, and {key} must not be set beside it"
             )
+    if (points := math.prod(map(len, sweep.values()))) > _MAX_POINTS:
+        raise ValueError(f"a sweep has {points:,} points, over the limit of {_MAX_POINTS:,}")
     for values in product(*sweep.values()):
         words = (short_name(str(as_named(v) if callable(v) else v)) for v in values if v != "none")
         words = (re.sub(r"[^a-z0-9.]+", "-", word.lower()).strip("-") for word in words)
@@ -92,7 +99,7 @@ def _analysis_entry(name: str, settings: dict[str, Any]) -> AnalysisEntry:
         methods = [label.strip() for label in methods.split(",")]
     return AnalysisEntry(
         name,
-        given_only(settings),
+        settings,
         None if methods is None else list(map(str, _items(methods))),
         None if seeds is None else _parsed_seeds(seeds),
     )
@@ -109,22 +116,27 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _looks(value: Any) -> dict[str, dict[str, Any]]:
-    parsed = {
-        name: FigureSettings.parse(given_only(_mapping(own)))
-        for name, own in _mapping(value).items()
-    }
+    parsed = {name: FigureSettings.parse(_mapping(own)) for name, own in _mapping(value).items()}
     return {name: own.model_dump(mode="json", exclude_unset=True) for name, own in parsed.items()}
 
 
 def _seed_list(value: Any) -> Any:
-    """A lone number is a count."""
+    """A lone number is a count, and `0-4` is five seeds."""
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, Real):
-        return as_list(value)
+        return [seed for item in as_list(value) for seed in _spelt_out(item)]
     if value not in range(1, MAX_RUNS + 1):
         raise ValueError(f"expected a list, or a count from 1 to the limit of {MAX_RUNS} runs")
     return range(int(float(value)))
+
+
+def _spelt_out(seeds: Any) -> Iterable[Any]:
+    if not (ends := re.fullmatch(r"(\d+)(?:-|\.\.|\N{EN DASH})(\d+)", str(seeds))):
+        return [seeds]
+    if not 0 <= int(ends[2]) - int(ends[1]) < MAX_RUNS:
+        raise ValueError(f"a range goes upwards, and the limit is {MAX_RUNS} runs")
+    return range(int(ends[1]), int(ends[2]) + 1)
 
 
 _Entries = list[dict[str, Any]]
@@ -142,8 +154,6 @@ class StudySpec(_Seeded):
     families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{}]  # noqa: RUF012
     """Without any, `env` is a setting like the others."""
     settings: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}  # noqa: RUF012
-    presets: Annotated[Count, Field(le=EDITION)] | None = None
-    """Their edition; by default the newest that the study's folder allows."""
     sweep: Annotated[dict[str, _Values], BeforeValidator(_mapping)] = {}  # noqa: RUF012
     analyses: Annotated[list[AnalysisEntry], BeforeValidator(_analysis_entries)] = [  # noqa: RUF012
         AnalysisEntry("adaptation", {})
@@ -152,24 +162,32 @@ class StudySpec(_Seeded):
     """By a figure's name, or `all`."""
 
 
-def read_study(source: Source) -> StudySpec:
-    """From a file, the name of a packaged study, or a mapping."""
-    if isinstance(source, Mapping):
-        return _parsed("study", with_underscores(source))
-    packaged = {path.stem: path for path in _PACKAGED.glob("*.yaml")}
-    path = Path(source).expanduser()
+def study_file(source: str | os.PathLike[str]) -> Path:
+    """`source` is a file, a study's folder, or the name of a packaged study."""
+    packaged, path = {p.stem: p for p in _PACKAGED.glob("*.yaml")}, Path(source).expanduser()
+    if (path / STUDY_FILE).is_file():
+        return path / STUDY_FILE
+    if str(source) in packaged and not path.is_file():
+        return packaged[str(source)]
+    if path.is_dir():
+        raise InputError(f"{path} keeps no {STUDY_FILE}. Give the study's file, with --out {path}")
     if not path.is_file() and not path.suffix:
-        if str(source) not in packaged:
-            raise unknown_name("packaged study or file", source, packaged)
-        path = packaged[str(source)]
-    values = read_settings(path)
+        raise unknown_name("packaged study or file", source, packaged)
+    return path
+
+
+def read_study(source: Path | Mapping[str, Any], name: str = "study") -> StudySpec:
+    """`name` stands if the study gives none."""
+    if isinstance(source, Mapping):
+        values = with_underscores(source)
+        if "presets" in values:
+            raise InputError("a study now keeps its own presets: remove the line `presets`")
+        # An empty entry stands for its default, but an empty list of analyses for none.
+        values = {k: None if type(v) is str and not v else v for k, v in values.items()}
+        none: dict[str, Any] = {"analyses": []} if values.get("analyses", []) is None else {}
+        return StudySpec.parse({"name": name} | StudySpec.given(values) | none)
+    values = read_settings(source)
     try:
-        return _parsed(path.stem, values)
+        return read_study(values, name)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _parsed(name: str, values: dict[str, Any]) -> StudySpec:
-    # An empty entry stands for its default, but an empty list of analyses for none.
-    empty = {k for k, v in values.items() if v is None or (type(v) is str and not v)} - {"analyses"}
-    return StudySpec.parse({"name": name} | {k: v for k, v in values.items() if k not in empty})
+        raise InputError(f"{source}: {error}") from None

@@ -2,19 +2,23 @@
 
 import math
 import warnings
-from itertools import combinations, product
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
-from maml_analysis.api.request import complete
-from maml_analysis.assembly import make_method, settings_in_effect
-from maml_analysis.config.base import given_only
+from maml_analysis.api.request import inspect_and_resolve, settings_read
+from maml_analysis.assembly import make_method
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.methods import algo_name
-from maml_analysis.config.training import TrainConfig
+from maml_analysis.config.presets import Presets
+from maml_analysis.config.resolve import Resolved
+from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.learning.method import Method
 from maml_analysis.study.spec import MAX_RUNS, StudySpec
+
+_Levels = dict[str, dict[str, Any]]
+"""The settings that each part of the file gives one variant. A later part overrides an earlier."""
 
 
 class Variant(NamedTuple):
@@ -25,81 +29,87 @@ class Variant(NamedTuple):
     """What an analysis's `methods` may call it."""
     folder_name: str
     """The method as it was typed, with the swept values."""
-    config: TrainConfig
+    levels: _Levels
+    resolved: Resolved
     family: Family
-    method: Method
     seeds: tuple[int, ...]
 
+    @property
+    def env(self) -> str:
+        return self.resolved.config.env
 
-def variants(spec: StudySpec, edition: int) -> list[Variant]:
+
+def variants(spec: StudySpec, presets: Presets) -> list[Variant]:
     count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
     count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
         raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
-    _check_nothing_is_dropped(spec)
-    found, read_by_some = [], set()
-    for family, entry, *values in product(spec.families, spec.methods, *spec.sweep.values()):
-        swept = dict(zip(spec.sweep, values, strict=True))
-        own = _settings(entry, "label") | swept
-        given = given_only(spec.settings | _settings(family) | own)
-        if {"seed", "seeds"} & given.keys():
-            raise InputError("list seeds under 'seeds', not as a setting")
-        found.append(_variant(entry, swept, given, _seeds(spec, family, entry), edition))
-        label, _, _, config, opened, method, _ = found[-1]
-        read = settings_in_effect(config, method, opened)
-        read_by_some |= read
-        for key in sorted(given_only(own).keys() - read):
-            warnings.warn(f"{key} has no effect on {label}", RunWarning, stacklevel=1)
-    shared = {key for entry in (spec.settings, *spec.families) for key in _settings(entry)}
-    for key in sorted(shared - read_by_some):
-        warnings.warn(f"{key} has no effect on any method of the study", RunWarning, stacklevel=1)
-    return found
+    return [
+        _variant(spec, family, method, dict(zip(spec.sweep, values, strict=True)), presets)
+        for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values())
+    ]
 
 
 def _variant(
-    entry: dict[str, Any],
+    spec: StudySpec,
+    family: dict[str, Any],
+    method: dict[str, Any],
     swept: dict[str, Any],
-    given: dict[str, Any],
-    seeds: tuple[int, ...],
-    edition: int,
+    presets: Presets,
 ) -> Variant:
-    config, family = complete(given, edition)
-    config = config.model_copy(
-        update={"env": getattr(family, "portable_name", str)() or config.env}
-    )
+    levels = {
+        "settings": spec.settings,
+        "families": {k: v for k, v in family.items() if k != "seeds"},
+        "methods": {k: v for k, v in method.items() if k not in ("seeds", "label")},
+        "sweep": swept,
+    }
+    given = {key: value for level in levels.values() for key, value in level.items()}
+    if {"seed", "seeds"} & given.keys():
+        raise InputError("list seeds under 'seeds', not as a setting")
+    (config, auto), opened = inspect_and_resolve(given, presets)
+    if isinstance(opened, UsersOwn):
+        config = config.model_copy(update={"env": opened.portable_name() or config.env})
     # An object is shown by its name.
     swept = swept | {key: getattr(config, key) for key in config.named_code().keys() & swept}
-    own = None if entry.get("label") in (None, "") else str(entry["label"])
-    typed, label = own or algo_name(entry["algo"]), method_label(config, own, swept)
+    own = None if method.get("label") in (None, "") else str(method["label"])
+    typed, label = own or algo_name(method["algo"]), method_label(config, own, swept)
     folder_name = " ".join([typed, *(f"{key}={value}" for key, value in swept.items())])
-    names = typed, label, method_label(config, own)
-    return Variant(label, names, folder_name, config, family, make_method(config, family), seeds)
-
-
-def _settings(entry: dict[str, Any], *others: str) -> dict[str, Any]:
-    return {key: value for key, value in entry.items() if key not in ("seeds", *others)}
+    names, seeds = (typed, label, method_label(config, own)), _seeds(spec, family, method)
+    return Variant(label, names, folder_name, levels, Resolved(config, auto), opened, seeds)
 
 
 def _seeds(spec: StudySpec, family: dict[str, Any], method: dict[str, Any]) -> tuple[int, ...]:
     return tuple((family | method).get("seeds", spec.seeds))
 
 
-def _check_nothing_is_dropped(spec: StudySpec) -> None:
-    """A setting that a later level overrides in every run would look as if it had been used."""
-    levels = {
-        "settings": [spec.settings],
-        "families": spec.families,
-        "methods": spec.methods,
-        "sweep": [spec.sweep],
-    }
-    for (level, entries), (later, overriding) in combinations(levels.items(), 2):
-        for key in {key for entry in entries for key in _settings(entry, "label")}:
-            typed = [entry[key] for entry in entries if entry.get(key) is not None]
-            kept = spec.sweep.get(key, []) if later == "sweep" else [e.get(key) for e in overriding]
-            if not all(key in entry for entry in overriding) or all(v in kept for v in typed):
+def warn_of_idle_settings(every: Sequence[Variant]) -> None:
+    """One that is always overridden, or that nothing reads, would look as if it had been used."""
+    overridden: dict[tuple[str, str], str] = {}
+    standing, read_by_some = set(), set()
+    for each in every:
+        config, family = each.resolved.config, each.family
+        read = settings_read(each.resolved, make_method(config, family), family)
+        read_by_some |= read
+        for level, key, winner in _fates(each.levels):
+            if winner:
+                overridden[level, key] = winner
                 continue
-            cause = f"{key} under {level!r} is overridden by {later!r} in every run"
-            # A study must list a method, also where it sweeps over them.
-            if key in ("env", "algo") and (level, later) != ("methods", "sweep"):
-                raise InputError(f"{cause}. Give it in one place")
-            warnings.warn(f"{cause}, and has no effect", RunWarning, stacklevel=1)
+            standing.add((level, key))
+            if key not in read and level in ("methods", "sweep"):
+                warnings.warn(f"{key} has no effect on {each.label}", RunWarning, stacklevel=1)
+    for level, key in sorted(overridden.keys() - standing):
+        cause = f"{key} under {level!r} is overridden by {overridden[level, key]!r} in every run"
+        if key in ("env", "algo") and level != "methods":  # A study must list a method.
+            raise InputError(f"{cause}. Give it in one place")
+        warnings.warn(f"{cause}, and has no effect", RunWarning, stacklevel=1)
+    shared = {key for level, key in standing if level in ("settings", "families")}
+    for key in sorted(shared - read_by_some):
+        warnings.warn(f"{key} has no effect on any method of the study", RunWarning, stacklevel=1)
+
+
+def _fates(levels: _Levels) -> Iterator[tuple[str, str, str | None]]:
+    """Each setting's level and name, and the level that overrides it with another value."""
+    last = {key: (level, value) for level, own in levels.items() for key, value in own.items()}
+    for level, own in levels.items():
+        for key in (key for key in own if own[key] is not None):
+            yield level, key, None if repr(own[key]) == repr(last[key][1]) else last[key][0]

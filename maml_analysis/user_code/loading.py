@@ -5,6 +5,8 @@ import inspect
 import runpy
 import sys
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
@@ -24,6 +26,7 @@ UNKNOWN = "unknown"
 _OBJECT, _KEPT_IMPORTS = "object-", 64
 _namespaces: dict[uuid.UUID, dict[str, Any]] = {}
 _importing: ContextVar[str | None] = ContextVar("importing", default=None)
+_distrust: ContextVar[str | None] = ContextVar("distrust", default=None)
 _imported_digests: dict[Path, str] = {}
 
 
@@ -44,6 +47,8 @@ class Code:
     @classmethod
     def named(cls, name: str, folder: Path) -> Self:
         """Find the code, and import it."""
+        if advice := _distrust.get():
+            raise InputError(f"the folder names code to run, {name}. {advice}")
         source = name.rpartition(":")[0]
         if source.endswith(".py"):
             file = (folder / Path(source).expanduser()).resolve()
@@ -161,3 +166,13 @@ def refuse_while_importing() -> None:
     if source := _importing.get():
         guard = 'Put that work under `if __name__ == "__main__":`'
         raise InputError(f"{source} starts training or an analysis when it is imported. {guard}")
+
+
+@contextmanager
+def running_no_code(advice: str) -> Iterator[None]:
+    """Within it, any code that is named is refused with this advice."""
+    outer = _distrust.set(advice)
+    try:
+        yield
+    finally:
+        _distrust.reset(outer)

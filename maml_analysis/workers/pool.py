@@ -1,6 +1,7 @@
 """Jobs in this process, on its threads, or in a pool of processes."""
 
 import atexit
+import math
 import os
 import signal
 import threading
@@ -168,6 +169,8 @@ def _follow_parent(lifeline: Connection, environment: dict[str, str]) -> None:
     torch.default_generator.seed()
     Finalize(None, atexit._run_exitfuncs, exitpriority=0)
     _keep_freed_memory()
+    # A worker grows by design, as it builds simulators. loky would take that for a leak.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     survive_closed_streams()
     _for_this_workers_life.enter_context(isolated())
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.api.analyses import analysed_for, prepare
+from maml_analysis.api.analyses import analysed_for, planned
 from maml_analysis.errors import InputError, RunWarning
 
 SHORT = {"max_path_length": 20, "adapt_batch_size": 2, "adapt_steps": 1, "workers": 1}
@@ -16,7 +16,7 @@ def run(tiny, no_figures):
 
 
 def episodes(run, **settings):
-    return prepare("adaptation", analysed_for("adaptation", run, SHORT | settings)).work.episodes
+    return planned("adaptation", analysed_for("adaptation", run, SHORT | settings))[0].episodes
 
 
 def test_one_episode_of_mean_actions_stands_for_the_protocols_three(run):
@@ -47,3 +47,14 @@ def test_another_benchmark_seed_gives_goals_that_training_never_met(run, tiny):
     assert len(goals(benchmark_seed=7) - goals()) == 50
     with pytest.raises(InputError, match="benchmark_seed"):
         ma.adaptation(tiny(), benchmark_seed=7)
+
+
+def test_the_protocol_adapts_on_whole_episodes_whatever_the_run_trained_on(tiny, no_figures):
+    def after_a_step(run, **settings):
+        table = ma.adaptation(run, **SHORT | settings, metaworld_protocol=True, n_tasks=1)
+        return table["return"].tolist()
+
+    sizes = {"env": "ml1-reach", "algo": "untrained", "max_path_length": 20}
+    cut, whole = (tiny(str(n), adapt_path_length=n, **sizes) for n in (5, 0))
+    assert after_a_step(cut) == after_a_step(whole) != after_a_step(cut, adapt_path_length=5)
+    assert analysed_for("adaptation", cut, {"metaworld_protocol": "no"}).settings.adapt_steps == 3

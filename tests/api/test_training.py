@@ -35,7 +35,7 @@ def test_it_learns_to_adapt(algo, trained, tmp_path):
 def test_run_folder(tiny):
     run = tiny(num_iterations=5, save_every=2, algo="ANIL_vpg")
     record = json.loads((run.path / "config.json").read_text())
-    assert (record["format_version"], record["algo"]) == (1, "anil-vpg")
+    assert (record["format_version"], record["algo"]) == (2, "anil-vpg")
     assert (record["adapt_layers"], record["task_range"]) == (["head"], [-0.5, 0.5])
     assert record["versions"]["torch"] == torch.__version__
     assert run.checkpoints == [0, 2, 4, 5]

@@ -1,5 +1,6 @@
 """The commands and scripts, as a user meets them."""
 
+import inspect
 import runpy
 import shlex
 import subprocess
@@ -166,7 +167,7 @@ def test_a_far_fetched_name_gets_no_guess(words, command):
 
 
 def test_help_loads_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "maml_analysis", "train", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "maml_analysis", "train", "--help-all"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--fisher-fraction" in result.stdout
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
@@ -200,3 +201,26 @@ def test_render_without_gl_says_what_to_install(tiny, monkeypatch):
     with start("render", "--run", tiny(env="cheetah-dir", algo="untrained").path) as process:
         output = process.communicate()[0]
     assert (process.returncode, "libegl1" in output, "Traceback" in output) == (2, True, False)
+
+
+@pytest.mark.parametrize("name", ["train", "adaptation", "continual", "study"])
+def test_help_is_short_and_help_all_has_every_setting(name, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    texts = []
+    for word in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            parse([name, word])
+        texts.append(capsys.readouterr().out)
+    assert len(texts[0].splitlines()) <= 70
+    function = ma.run_study if name == "study" else getattr(ma, name)
+    keywords = inspect.signature(function).parameters.keys() - {"source"}
+    assert all(f"--{key.replace('_', '-')}" in texts[1] for key in keywords)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit -v")
+def test_a_batch_that_is_too_large_for_ulimit_is_refused(tmp_path):
+    line = f"ulimit -v 4000000; {sys.executable} -m maml_analysis train --workers 1"
+    line += f" --meta-batch-size 1000 --adapt-batch-size 500 --out {tmp_path / 'run'}"
+    result = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+    assert (result.returncode, "the limit here is" in result.stderr) == (2, True), result.stderr

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import maml_analysis as ma
 from maml_analysis.api.request import read_request
 from maml_analysis.config.labels import method_label
-from maml_analysis.config.resolve import resolve
 from maml_analysis.study.spec import StudySpec, read_study
+from tests.builders import resolved
 
 CLEAN = "inner_lr: 0.001\nhidden_sizes: [8, 4]\nfirst_order: true\n"
 THEIRS = """\
@@ -69,6 +69,12 @@ BOMB = "a0: &a0 [1, 1, 1]\n" + "".join(
         ("inner_lr: 1\ninner-lr: 2", "repeated key 'inner_lr'"),
         ("inner_lr: 0,1", "inner_lr = '0,1'"),
         ("inner_lr: .nan", "finite"),
+        ("{algo: maml-vpg, inner_lr: 0,3}", "a comma ends inner_lr: 0, .* without one"),
+        ("{seed: 1, inner_lr:0.3}", "inner_lr:0.3 needs a space after its colon"),
+        ("seed: 1\ninner_lr:0.3\ngamma: 1", "inner_lr:0.3 needs a space after its colon"),
+        ("inner_lr:0.3", "with that space"),
+        ("iner_lr:", "Did you mean 'inner_lr'"),
+        ("input_scale: [0,5, 1,5]", "decimal commas"),
         ("seed: true", "expected a number"),
         ("just words", "name: value"),
         ("hidden_sizes: 1,024", "one number or several"),
@@ -120,7 +126,7 @@ def test_a_flag_changes_the_files_method_and_nothing_else(read):
 
 
 def test_a_users_file_gets_no_preset():
-    assert resolve({"env": "ml_env.py:make"}).hidden_sizes == (64, 64)
+    assert resolved({"env": "ml_env.py:make"}).hidden_sizes == (64, 64)
 
 
 def test_pytorch_maml_rl_files_keep_that_tools_conventions(read):
@@ -185,12 +191,18 @@ def test_a_file_means_what_the_keywords_do(tmp_path_factory, values, separator, 
     [
         ("seeds: 1,2,3", {"seeds": [1, 2, 3]}),
         ("seeds: 1 2 3", {"seeds": [1, 2, 3]}),
+        ("seeds: 0-4", {"seeds": 5}),
+        ("seeds: [1-3, 7]", {"seeds": [1, 2, 3, 7]}),
+        ("analyses: {probe: {}, rep_change}", {"analyses": ["probe", "rep_change"]}),
         ("seeds: '3'", {"seeds": 3}),
         ("methods: maml-trpo, anil-trpo", {"methods": ["maml-trpo", "anil-trpo"]}),
         ("families: navigation ml10", {"families": ["navigation", "ml10"]}),
         ("analyses: probe, rep-change", {"analyses": ["probe", "rep_change"]}),
         ("analyses:", {"analyses": []}),
-        ("analyses: {probe: {tag: 1.10, seed: }}", {"analyses": {"probe": {"tag": "1.10"}}}),
+        (
+            "analyses: {probe: {tag: 1.10, seed: }}",
+            {"analyses": {"probe": {"tag": "1.10", "seed": None}}},
+        ),
         ("analyses: {probe: {methods: 0.10}}", {"analyses": {"probe": {"methods": ["0.10"]}}}),
         ("name:\nsettings:\nsweep:\nseeds:\nfamilies:", {}),
         ("name: 2024-01-02", {"name": "2024-01-02"}),
@@ -207,7 +219,7 @@ def test_a_study_as_people_type_it(typed, clean, tmp_path):
         typed if typed[:7] == "methods" else f"methods: promp\n{typed}"
     )
     expected = StudySpec.parse({"name": "s", "methods": ["promp"]} | clean)
-    assert read_study(str(tmp_path / "s.yaml")) == expected
+    assert read_study(tmp_path / "s.yaml", "s") == expected
 
 
 @pytest.mark.parametrize(
@@ -222,4 +234,43 @@ def test_a_study_as_people_type_it(typed, clean, tmp_path):
     ],
 )
 def test_a_label_names_whatever_makes_another_method(settings, label):
-    assert method_label(resolve(settings)) == label
+    assert method_label(resolved(settings)) == label
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("methods: [{algo: maml-vpg, inner_lr: 0,3}]", "a comma ends inner_lr: 0"),
+        (
+            "methods: [{algo: maml-vpg, label: Ours, head only}]",
+            "'head only' over. Put .* in quotes",
+        ),
+        ("methods: [{algo: maml-vpg, iner_lr: }]", "Did you mean 'inner_lr'"),
+        ("analyses: {probe: {n_tasks: 1,000}}", "a comma ends n_tasks: 1"),
+        ("analyses: {probe: {n_task: }}", "Did you mean 'n_tasks'"),
+        ("settings: {inner_lr:0.3}", "needs a space"),
+        ("sweep:\n  inner_lr: 0,3", "one number or two"),
+        ("seed:", "Did you mean 'seeds'"),
+        ("seeds: 4-0", "goes upwards"),
+        ("presets: 1", "remove the line"),
+        (
+            "analyses: {continual: {learner: ppo, steps_per_task: 1e15}}",
+            "limit of --steps-per-task",
+        ),
+        ("analyses: {continual: {ppo_settings: {batch_steps: 1e15}}}", "limit of --batch-steps"),
+        (
+            json.dumps({"analyses": {"probe": {"sweep": {k: [*range(200)] for k in "abcd"}}}})[
+                1:-1
+            ],
+            "1,600,000,000 points, over the limit",
+        ),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_slip_in_a_study_file_is_refused_with_its_likely_cause(typed, message, tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        typed if typed[:7] == "methods" else f"methods: promp\n{typed}"
+    )
+    with pytest.raises(ma.InputError, match=message):
+        ma.run_study(tmp_path / "s.yaml", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions as reference
 
-from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
 from maml_analysis.envs.episodes import Episodes
 from maml_analysis.learning.advantages import (
@@ -17,6 +16,7 @@ from maml_analysis.learning.advantages import (
 from maml_analysis.learning.baselines import LinearBaseline
 from maml_analysis.learning.batch import make_batch
 from maml_analysis.learning.distributions import Categorical, Gaussian, MultiCategorical
+from tests.builders import complete
 
 
 def uneven_batch(padding=0.0, horizon=6, lengths=(6, 2, 4), reward=None, **settings):

@@ -33,7 +33,9 @@ def test_too_many_numbers_are_refused(tmp_path):
 def test_a_run_starts_only_from_one_that_scales_alike(tmp_path):
     first = ma.train(**TINY, **SCALING, out=tmp_path / "first")
     with pytest.raises(ma.InputError, match="needs input_offset"):
-        ma.train(**TINY, init_from=first.path, out=tmp_path / "second")
+        ma.train(**TINY, init_from=first.path, input_offset=[9], out=tmp_path / "second")
+    second = ma.train(**TINY, init_from=first.path, out=tmp_path / "second")
+    assert second.config.input_offset == first.config.input_offset != ()
 
 
 def test_a_record_without_the_settings_is_not_given_the_presets(tmp_path):

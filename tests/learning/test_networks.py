@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 import maml_analysis as ma
-from maml_analysis.api.request import complete
 from maml_analysis.errors import RunWarning
 from maml_analysis.store.run import state_of
 from maml_analysis.testing import check_network
@@ -113,13 +112,14 @@ def test_only_a_random_head_is_scaled_down(tiny):
     assert first("chosen", network=chosen)["readout.weight"].min() == 1
 
 
-def test_the_default_rate_is_lowered_for_a_sensitive_network_alone():
+def test_the_default_rate_is_lowered_for_a_sensitive_network_alone(tiny):
     def rate(width, **settings):
         def make(shape, outputs):
             norm = nn.LayerNorm(width, elementwise_affine=False)
             return nn.Sequential(nn.Linear(2, width), norm, nn.Linear(width, outputs))
 
-        return complete({"network": make, "algo": "anil-trpo"} | settings)[0].inner_lr
+        settings |= {"network": make, "algo": "anil-trpo", "num_iterations": 0}
+        return tiny(f"{width} {len(settings)}", **settings).config.inner_lr
 
     # The head's gradient is its input: unit variance in each unit, and 1 for the bias.
     # So the preset's 0.05 becomes 0.05 x 16 / 64, to two digits.

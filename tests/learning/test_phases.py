@@ -1,20 +1,15 @@
 """A multi-task start, and the presets that bring one."""
 
-import json
-
 import pytest
 import torch
 
 import maml_analysis as ma
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.config.labels import method_label
-from maml_analysis.config.resolve import resolve
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.report.methods_text import training_paragraph
-from maml_analysis.store.run import description_of, state_of
-from maml_analysis.study.plan import plan
-from maml_analysis.study.spec import read_study
-from tests.builders import SETTINGS, TINY, checkpoint_bytes
+from maml_analysis.store.run import state_of
+from tests.builders import SETTINGS, TINY, checkpoint_bytes, resolved
 
 START = {"meta_batch_size": 4, "outer_batch_size": 2, "minibatches": 3, "adapt_path_length": 5}
 TWO_PHASES = TINY | {"baseline": "critic", "learn_tensor_rates": True, "save_every": 1}
@@ -35,7 +30,7 @@ def test_the_start_is_a_multitask_run_and_both_phases_are_counted(tmp_path):
     assert (run.metrics["inner_step_size"] > 0).tolist() == [False, False, True, True]
     rate = "rates.exponent.head.weight"
     assert reached.params[rate] == 0 != state_of(run).params[rate]
-    text = training_paragraph({"label": method_label(run.config), **description_of(run)}, [0])
+    text = training_paragraph(method_label(run.config), run.record, [0])
     assert text.startswith("maml-trpo, multi-task start on navigation")
     assert "after 2 multi-task iterations of 4 tasks by 2 epochs of PPO in 3 minibatches" in text
 
@@ -69,9 +64,9 @@ def test_mistakes_are_named(tiny):
         tiny("baseline", algo="multitask-ppo", pretrain_iterations=1)
 
 
-def test_what_the_user_gives_is_not_undone_by_the_metaworld_preset(tmp_path):
+def test_metaworlds_multitask_start_is_left_out_where_it_would_not_fit(tmp_path):
     def on_ml10(**given):
-        return resolve({"env": "ml10", "algo": "maml-ppo", **given})
+        return resolved({"env": "ml10", "algo": "maml-ppo", **given})
 
     usual = on_ml10()
     assert usual.pretrain_iterations and usual.outer_batch_size and usual.adapt_path_length
@@ -79,10 +74,6 @@ def test_what_the_user_gives_is_not_undone_by_the_metaworld_preset(tmp_path):
     assert on_ml10(num_iterations=10 * usual.num_iterations).pretrain_iterations
     for cold in ({"pretrain_iterations": 0}, {"num_iterations": 20}, {"init_from": tmp_path}):
         assert on_ml10(**cold).pretrain_iterations == 0
-    assert on_ml10(adapt_batch_size=3).outer_batch_size == 0
-    longer = on_ml10(max_path_length=300)
-    assert longer.adapt_path_length == longer.pretraining.adapt_path_length == 0
-    assert on_ml10(input_scale=[10]).inputs == "plain"
 
 
 def test_an_inner_step_learns_from_short_episodes_and_is_scored_on_whole_ones(tiny, no_figures):
@@ -93,20 +84,8 @@ def test_an_inner_step_learns_from_short_episodes_and_is_scored_on_whole_ones(ti
     assert set(ma.adaptation(cut, n_tasks=2, workers=1)["episode_length"]) == {8}
 
 
-def test_a_study_of_the_first_release_keeps_its_presets_and_so_its_folders(tmp_path):
-    methods = ["maml-trpo", {"algo": "maml-trpo", "first_order": True}]
-    spec = {"families": ["ml10"], "methods": methods, "analyses": []}
-    old = plan(read_study(spec | {"presets": 1}), tmp_path)
-    record = old[0].config.model_dump(mode="json", exclude_defaults=True) | {"format_version": 1}
-    old[0].folder.mkdir(parents=True)
-    (old[0].folder / "config.json").write_text(json.dumps(record))
-    assert plan(read_study(spec), tmp_path) == old
-    assert (old[0].config.inputs, old[0].config.hidden_sizes) == ("plain", (100, 100))
-    assert plan(read_study(spec), tmp_path / "new")[0].config.inputs == "relative"
-
-
 def test_one_class_gets_a_shorter_run_than_ten():
-    one, ten = (resolve({"env": env, "algo": "maml-ppo"}) for env in ("ML1_push", "ml10"))
+    one, ten = (resolved({"env": env, "algo": "maml-ppo"}) for env in ("ML1_push", "ml10"))
     assert 0 < one.pretrain_iterations < ten.pretrain_iterations
     assert one.pretrain_iterations < one.num_iterations < ten.num_iterations
     assert one.pretrain_settings == ten.pretrain_settings

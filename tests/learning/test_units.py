@@ -6,7 +6,6 @@ import torch
 
 import maml_analysis as ma
 from maml_analysis import testing
-from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.calibration import _FACTORS, searched_factor
@@ -17,7 +16,7 @@ from maml_analysis.learning.policy import ActionMap
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.workers.pool import Workers
-from tests.builders import TINY, flags
+from tests.builders import TINY, complete, flags
 from tests.unit_envs import Furnace, TwoDoors
 
 FURNACE = {"env": Furnace, "meta_batch_size": 10, "adapt_batch_size": 10, "workers": 1}
@@ -69,7 +68,7 @@ def test_the_critic_sees_the_goal_of_a_class_without_a_fast_path():
 def test_relative_inputs_are_refused_elsewhere(tiny):
     with pytest.raises(InputError, match="for Meta-World"):
         tiny(inputs="relative")
-    with pytest.raises(InputError, match="do not apply to relative"):
+    with pytest.raises(InputError, match="need --inputs plain"):
         tiny(env="ml10", inputs="relative", input_scale=[2])
 
 
@@ -115,7 +114,11 @@ def test_what_was_measured_is_said_stored_and_kept(tmp_path, command):
     assert ma.train(**again, out=tmp_path / "c").config == config
     assert ma.train(**again, inner_lr=0.0123, out=tmp_path / "d").config.inner_lr == 0.0123
     given = ma.train(**sizes, inner_lr=0.0123, input_scale=[0.01], out=tmp_path / "e").config
-    assert (given.inner_lr, given.input_offset, given.input_scale) == (0.0123, (), (0.01,))
+    assert (given.inner_lr, given.input_offset, given.input_scale) == (
+        0.0123,
+        config.input_offset,
+        (0.01,),
+    )
     with pytest.raises(InputError, match="keeps its settings"):
         ma.train(resume=tmp_path / "a", env=env, inner_lr=0.0123)
 
@@ -159,15 +162,15 @@ def test_a_users_environment_can_be_cut_short_and_checked(tiny):
     testing.check_network("mlp", env=Furnace)
 
 
-def test_a_rate_that_the_search_replaces_is_not_dropped_in_silence(tiny):
-    with pytest.warns(RunWarning, match="inner_lr has no effect"):
-        tiny(inner_lr=0.003, search_inner_lr=True, num_iterations=0)
+def test_a_rate_that_is_given_is_not_searched_for(tiny):
+    with pytest.warns(RunWarning, match="search_inner_lr has no effect"):
+        assert tiny(inner_lr=0.003, search_inner_lr=True, num_iterations=0).config.inner_lr == 0.003
 
 
 def test_a_study_refuses_a_start_in_other_units_before_any_work(tmp_path):
     source = tmp_path / "runs" / "navigation" / "multitask-ppo" / "seed0"
     methods = [{"algo": "multitask-ppo", "inputs": "standardized"}]
-    methods.append({"algo": "maml-trpo", "init_from": source})
+    methods.append({"algo": "maml-trpo", "init_from": source, "inputs": "plain"})
     with pytest.raises(InputError, match="needs inputs to be standardized"):
         ma.run_study({"methods": methods}, out=tmp_path)
     assert not source.exists()

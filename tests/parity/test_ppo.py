@@ -8,13 +8,13 @@ import pytest
 import torch
 from stable_baselines3 import PPO
 
-from maml_analysis.api.request import complete
 from maml_analysis.assembly import make_method
 from maml_analysis.learning.batch import make_batch
 from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.workers.pool import Workers
+from tests.builders import complete
 from tests.unit_envs import Drift
 
 LIMIT, MINIBATCHES, EPOCHS = 10, 4, 5

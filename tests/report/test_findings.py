@@ -11,9 +11,10 @@ from scipy import stats
 import maml_analysis as ma
 from maml_analysis.analyses.continual import comparing
 from maml_analysis.analyses.continual import findings as continual
-from maml_analysis.api.findings import as_text, study_findings
 from maml_analysis.figures.names import written
 from maml_analysis.statistics.intervals import seeds_needed
+from maml_analysis.study.findings import as_text, study_findings
+from tests.builders import methods_named
 
 WOBBLE = (-1.0, 0.0, 1.0)
 """Each seed's own offset. Its 95% interval is 2.48 to either side."""
@@ -51,8 +52,12 @@ def by_layer(values, column="gain", unit="task", **constants):
     return rows_of({"maml-trpo": make}, unit=unit).assign(success_gain=np.nan, **constants)
 
 
-def ask(words, manifest=(), **tables):
-    (found,) = [f for f in study_findings(dict(manifest), tables)[0] if words in f.question]
+def ask(words, **tables):
+    methods = methods_named(label for table in tables.values() for label in table["method"])
+    algos = {label: row["algo"] for label, row in methods.items()}
+    tables = {k: table.assign(algo=table["method"].map(algos)) for k, table in tables.items()}
+    manifest = {"methods": methods, "cautions": [], "failures": []}
+    (found,) = [f for f in study_findings(manifest, tables)[0] if words in f.question]
     return found
 
 
@@ -122,8 +127,10 @@ def test_one_seed_a_failed_run_and_unlike_protocols_stand_beside_the_finding():
     table = adaptation({"a": 1}, wobble=[0.0])
     table["return"] += table["step"] * (2 * table["task"] - 1)
     cautions = ["the protocols in adaptation on navigation differ in actions", "about no finding"]
-    failures = {"b on navigation, seed 1": "x", "b on ml10, seed 1": "x"}
-    manifest = {"failures": failures, "cautions": cautions}
+    failures = [{"run": f"b on {env}, seed 1", "env": env} for env in ("navigation", "ml10")]
+    about = zip(cautions, (["adaptation", "navigation"], ["adaptation", "ml10"]), strict=True)
+    manifest = {"failures": failures, "cautions": [{"text": t, "about": a} for t, a in about]}
+    manifest, table = manifest | {"methods": {}}, table.assign(algo="maml-vpg")
     (found,), general = study_findings(manifest, {"adaptation": table})
     assert found.answer.endswith("one seed cannot say how many would tell, so start with 5.")
     assert found.cautions == [
@@ -280,7 +287,7 @@ def test_which_layers_forget():
         return continual.QUESTIONS[1].answer(tables, written).text
 
     assert answer(table) == (
-        "MAML-TRPO: hidden 1 forgets most, with 15.0 [12.5, 17.5], or 75% of the return lost."
+        "maml-trpo: hidden 1 forgets most, with 15.0 [12.5, 17.5], or 75% of the return lost."
         " By CKA, hidden 2 drifts most."
     )
     kept = table.assign(value=0.0, lost=0.0)
@@ -326,3 +333,12 @@ def test_a_correlation_is_taken_within_each_seed():
 
     table = rows_of({"a": steps}, wobble=(-1, 1, -1))
     assert "RSA, at -0.3 [-1.0, 1.0]" in ask("measure", grounding=table).answer
+
+
+def test_an_oracle_is_known_by_its_column_whatever_it_is_called():
+    table = adaptation({"Upper bound": 30, "oracle-ppo": 20, "b": 5})
+    table["algo"] = table["method"].map({"Upper bound": "oracle-ppo"}).fillna("maml-ppo")
+    findings, _ = study_findings(
+        {"methods": {}, "cautions": [], "failures": []}, {"adaptation": table}
+    )
+    assert findings[1].answer.startswith("oracle-ppo. After one step, oracle-ppo leads b by 15")

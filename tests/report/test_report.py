@@ -14,15 +14,16 @@ from PIL import Image
 
 import maml_analysis as ma
 from maml_analysis.analyses.catalogue import ANALYSES, all_figures
-from maml_analysis.api import drawing
+from maml_analysis.analyses.drawing import draw_figures
 from maml_analysis.api.analyses import analyse
-from maml_analysis.api.gathering import labels_for
 from maml_analysis.figures.canvas import Canvas
 from maml_analysis.figures.style import colours_for, encoded, own_style
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
 from maml_analysis.store.csv_tables import as_csv, read_table
 from maml_analysis.store.files import safe_name
-from tests.builders import ROOT, SMALL, flags
+from maml_analysis.study import drawings
+from maml_analysis.study.redrawing import labels_for
+from tests.builders import ROOT, SMALL, flags, methods_named
 
 FIGURES = all_figures()
 HOSTILE = [
@@ -39,7 +40,7 @@ HOSTILE = [
 
 
 def drawn(name, table, **look):
-    return FIGURES[name].draw(table, Canvas(colours_for(table["method"]), **look))
+    return FIGURES[name].draw(table, Canvas(colours_for(methods_named(table["method"])), **look))
 
 
 @pytest.mark.slow
@@ -105,7 +106,7 @@ def test_loose_runs_are_named_by_method_unless_that_would_mix_them(tiny, tmp_pat
 
 
 def test_loose_analyses_count_for_what_they_met(tiny, tmp_path, command, no_figures, monkeypatch):
-    monkeypatch.setattr(drawing, "draw_figures", lambda *_: {})
+    monkeypatch.setattr(drawings, "draw_figures", lambda *_: {})
     small, large = "bandit-k5-n10", "bandit-k5-n100"
     bandit = {"max_path_length": 1, "algo": "maml-vpg"}
     ma.adaptation(tiny("moved", env=small, **bandit), env=large, **SMALL)
@@ -138,6 +139,9 @@ def test_labels_stay_text_in_csv_and_paths(tmp_path):
     lines = (tmp_path / "t.csv").read_text().splitlines()
     assert not any(line.lstrip('"').startswith(tuple("=+-@")) for line in lines)
     assert read_table(tmp_path / "t.csv").equals(table)
+    for label in ("NA", "None", "1e3", "nan", "True", "007", " 1"):
+        text = as_csv(pd.DataFrame({"method": [label], "value": 1}))
+        assert pd.read_csv(io.StringIO(text))["method"].tolist() == [f"'{label}"]
     names = {safe_name(label) for label in [*HOSTILE, "..", "", "na"]}
     assert len(names) == len(HOSTILE) + 3
     assert all(re.fullmatch(r"[\w=][\w=.-]*", name) for name in names)
@@ -155,7 +159,10 @@ def test_labels_stay_text_in_markdown():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
 def test_latex_tables_compile(tmp_path):
-    table = to_latex(pd.DataFrame({"a_b": HOSTILE, "step 1": "-1.5 [-2.0, -1.0]"}))
+    letters = "".join(map(chr, [*range(0xA1, 0x180), *range(0x391, 0x3CA), *range(0x2010, 0x2034)]))
+    labels = [*HOSTILE, "\N{GREEK SMALL LETTER ALPHA}=0.1 é", "方法 ≤∞→\N{MINUS SIGN}", letters]
+    table = to_latex(pd.DataFrame({"a_b": labels, "step 1": "-1.5 [-2.0, -1.0]"}))
+    assert r"{$\alpha$=0.1 \'{e}}" in table
     assert r"a\_b \& \textless{}i\textgreater{}50\%" in table
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     document = preamble + table + r"\end{document}"
@@ -165,12 +172,13 @@ def test_latex_tables_compile(tmp_path):
     )
 
 
-def test_a_method_keeps_its_colour():
-    together = colours_for(["mine", "anil-trpo", "maml-trpo"])
-    assert together["anil-trpo"] == colours_for(["anil-trpo"])["anil-trpo"]
+def test_a_method_keeps_its_colour_under_any_label():
+    def colours(**algos):
+        return colours_for({k: {"algo": algo, "remedy": None} for k, algo in algos.items()})
+
+    together = colours(mine="maml-vpg", ours="anil-trpo", again="anil-trpo")
+    assert together["ours"] == colours(theirs="anil-trpo")["theirs"]
     assert len(set(together.values())) == 3
-    variants = colours_for(["maml-ppo, multi-task start", "maml-ppo ewc"])
-    assert list(variants.values()).count(colours_for(["maml-ppo"])["maml-ppo"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -269,7 +277,7 @@ def curves(scores):
 
 def test_many_methods_get_a_panel_each_and_one_that_diverges_flattens_none():
     figure = drawn("adaptation", curves(dict.fromkeys("abcdef", -10.0) | {"promp": -901.0}))
-    assert [panel.get_title() for panel in figure.axes] == [*"abcdef", "ProMP"]
+    assert [panel.get_title() for panel in figure.axes] == [*"abcdef", "promp"]
     (limits,) = {panel.get_ylim() for panel in figure.axes}
     assert -60 < limits[0] < -40 and not figure.legends
     assert [text.get_text() for text in figure.axes[-1].texts] == ["falls to -900"]
@@ -318,7 +326,7 @@ def legend_of(figure):
 def test_the_drifts_interval_is_cut_at_zero_and_a_shares_is_not():
     values = {"value": [0.0, 0.4], "cka_linear": [0.99, 0.9], "seed": [0, 1]}
     rows = pd.DataFrame(values | {"method": "m", "layer": "hidden1", "score": "success", "lost": 1})
-    (figure,) = drawing.draw_figures(["continual_attribution"], rows, ["m"]).values()
+    (figure,) = draw_figures(["continual_attribution"], rows, methods_named("m")).values()
     share, drift = (min(min(line.get_ydata()) for line in panel.lines) for panel in figure.axes)
     assert share < 0 and drift == 0
 

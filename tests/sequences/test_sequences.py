@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from maml_analysis.learning.parameters import as_one_task
 from maml_analysis.sequences import alone, one_task
 from maml_analysis.sequences.settings import SEQUENCES
 from maml_analysis.sequences.setup import REMEDIES, set_up
+from maml_analysis.store.checkpoints import save_checkpoint
+from maml_analysis.store.run import state_of
 from tests.builders import ROOT, SETTINGS, TINY, contents, flags
 from tests.processes import start, wait_for
 from tests.user_envs import Picture
@@ -177,10 +180,7 @@ def test_work_on_disk_is_not_used_for_other_code_or_parameters(blank, tiny, tmp_
     path.write_text(path.read_text().replace("sum() / 2", "sum() * 20"))
     second = ma.continual(blank, **options)
     assert not second.equals(first)
-    shutil.copy(
-        tiny("other", activation="tanh").path / "checkpoints/iter_000002.safetensors",
-        blank.path / "checkpoints/iter_000000.safetensors",
-    )
+    save_checkpoint(blank.path, replace(state_of(tiny("other", activation="tanh")), iteration=0))
     assert not ma.continual(blank, **options)["return"].equals(second["return"])
 
 

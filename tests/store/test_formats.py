@@ -1,6 +1,7 @@
-"""Folders that the first release wrote open whole, and what is written now reads back."""
+"""Folders that earlier releases wrote open whole, and what is written now reads back."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,14 +12,16 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import maml_analysis as ma
-from maml_analysis.api.request import complete
 from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.learning.loop import State
+from maml_analysis.sequences.passes import Pass
 from maml_analysis.store.csv_tables import read_table
+from maml_analysis.store.keys import run_key
+from maml_analysis.store.record import RunRecord
 from maml_analysis.store.run import state_of
-from maml_analysis.store.tables import Destination
+from maml_analysis.store.tables import Destination, store_result
 from maml_analysis.store.writer import RunWriter
-from tests.builders import DATA, SMALL, contents
+from tests.builders import DATA, SMALL, complete, contents, timeless
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -62,6 +65,8 @@ def test_a_study_of_format_version_1_is_done_and_can_grow(
     pd.testing.assert_frame_equal(after.query("seed < 2")[before.columns], before)
     labels = set(read_table(old / "tables/adaptation.csv")["method"])
     assert labels == {"maml-trpo", "anil-vpg, first-order"}
+    # Today's preset has 0.02.
+    assert {run.config.inner_lr for run in ma.load_study(old).runs[:3]} == {0.1}
 
 
 @pytest.mark.parametrize("lines", [-1, -4])
@@ -94,13 +99,83 @@ def test_a_run_folder_gives_back_what_was_written(tmp_path_factory, algo, rate, 
     config, _ = complete({"algo": algo, "inner_lr": rate})
     table = pd.DataFrame(rows, columns=["task_class", "value"]).astype({"task_class": "str"})
     writer = RunWriter(folder)
-    writer.create(config, {})
+    writer.create(RunRecord(config))
     for iteration, value in enumerate(table["value"], 1):
         writer.metrics.append({"iteration": iteration, "loss": value})
     writer.save(State(len(rows), 7, {"head.bias": torch.tensor(weights)}, {}))
-    Destination(folder / "analysis").store("probe", {"probe": table}, {})
+    store_result(Destination(folder / "analysis"), {"probe": table}, {"analysis": "probe"})
     run = ma.load_run(folder)
     assert run.config == config
     np.testing.assert_array_equal(state_of(run).params["head.bias"], weights)
     np.testing.assert_allclose(run.metrics["loss"], table["value"], rtol=1e-12, atol=1e-300)
     pd.testing.assert_frame_equal(run.table("probe"), table, rtol=1e-12)
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch, no_comparison_figures):
+    """What commit 57362dc wrote: a study, and a run with a sequence that stopped after one task."""
+    monkeypatch.chdir(shutil.copytree(DATA / "57362dc", tmp_path / "released"))
+    return Path()
+
+
+@pytest.mark.parametrize("runs", ["kept", "deleted"])
+def test_a_released_study_is_whole_and_grows_by_only_its_new_seed(runs, released, command):
+    names = [path.stem for path in released.glob("study/tables/*.csv")]
+    before = {name: ma.load_study("study").table(name) for name in names}
+    if runs == "deleted":
+        shutil.rmtree("study/runs")
+    status, output = command("study", "study.yaml", "--out", "study", "--workers", 1)
+    assert (status, "4 runs, 0 with work" in output, "warning" in output) == (0, True, False), (
+        output
+    )
+    kept = Path("study").rename("moved") / "study.yaml"
+    kept.write_text(kept.read_text().replace("  - untrained", "  - {algo: untrained, seeds: 2}"))
+    assert "5 runs, 1 with work" in command("study", "moved", "--workers", 1)[1]
+    for name, table in before.items():
+        now = ma.load_study("moved").table(name).query("algo != 'untrained' or seed == 0")
+        ours, theirs = (
+            t.sort_values(["method", "seed"], kind="stable", ignore_index=True)
+            for t in (now, table)
+        )
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, check_like=True)
+
+
+def test_a_released_studys_summaries_are_kept_since_they_may_have_been_edited(released, command):
+    mine = released / "study/summary/navigation/gain.tex"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("Mine.")
+    assert command("figures", "study")[0] == 0
+    assert (released / "study/earlier/summary/navigation/gain.tex").read_text() == "Mine."
+
+
+def test_a_released_run_with_measured_settings_is_analysed_and_resumed(released):
+    run = ma.load_run("run")
+    stored, key = run.table("adaptation"), run_key(run.record)
+    again = ma.adaptation(run, n_tasks=2, eval_episodes=2, workers=1)
+    np.testing.assert_allclose(again["return"], stored["return"], rtol=1e-3)
+    assert not Path("run/analysis/earlier").exists()
+    resumed = ma.train(resume=run, num_iterations=3, workers=1)
+    assert (run_key(resumed.record), resumed.checkpoints) == (key, [0, 2, 3])
+    repeated = ma.train(config="run/config.json", num_iterations=2, out="again", workers=1)
+    assert run_key(repeated.record) == key
+    pd.testing.assert_frame_equal(
+        timeless(repeated.metrics), timeless(run.metrics)[:2], rtol=1e-2, atol=1e-3
+    )
+
+
+def test_a_released_sequence_is_analysed_and_goes_on_from_its_last_task(released, monkeypatch):
+    (folder,) = released.glob("run/analysis/continual_runs/none-*")
+    assert ma.load_run(folder).config.algo == "sequence"
+    assert len(ma.adaptation(folder, **SMALL))
+    with pytest.raises(ma.InputError, match="is a sequence"):
+        ma.train(resume=folder)
+    stages, learn = [], Pass._learn
+    monkeypatch.setattr(Pass, "_learn", lambda self, n: (stages.append(n), learn(self, n)))
+    sizes = {"n_tasks": 2, "steps_per_task": 20, "eval_episodes": 2, "workers": 1}
+    ma.continual("run", learner="ppo", transfer=False, **sizes)
+    assert (stages, ma.load_run(folder).checkpoints) == ([2], [0, 1, 2])
+
+
+def test_a_stored_runs_key_never_changes():
+    """Results name their run by it. If this fails, a default has changed: change a preset."""
+    assert run_key(ma.load_run(DATA / "57362dc/run").record) == "15f796a43b3a43ce"

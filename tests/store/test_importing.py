@@ -1,6 +1,7 @@
 """Other tools' checkpoints."""
 
 import json
+import zipfile
 
 import pytest
 import torch
@@ -160,3 +161,21 @@ def test_the_real_navigation_policy_scores_what_its_author_saw(tmp_path, command
 def test_the_real_metaworld_policy_of_2020_is_refused(tmp_path, command):
     status, output = command("import", next(REAL.glob("exploring_meta/maml*")), "--out", tmp_path)
     assert (status, "9 inputs" in output) == (2, True)
+
+
+def test_a_policy_for_a_gymnasium_id_is_imported_as_the_refusal_advises(tmp_path, command):
+    tensors = renamed(perceptron(3, 1), "a", "b", "c") | {"sigma": torch.zeros(1)}
+    torch.save(tensors, tmp_path / "policy.pt")
+    words = "import", tmp_path / "policy.pt", "--env", "Pendulum-v1", "--out", tmp_path / "run"
+    words += "--activation", "tanh", "--inner-lr", 0.1
+    assert "--vary" in command(*words)[1]
+    assert command(*words, "--vary", "g=2:12")[0] == 0
+    assert ma.load_run(tmp_path / "run").config.vary == {"g": (2, 12)}
+
+
+def test_a_stable_baselines3_model_is_named_for_what_it_is(tmp_path, command):
+    with zipfile.ZipFile(tmp_path / "ppo.zip", "w") as archive:
+        for name in ("data", "policy.pth", "_stable_baselines3_version"):
+            archive.writestr(name, "")
+    status, output = command("import", tmp_path / "ppo.zip", "--out", tmp_path / "run")
+    assert (status, "Stable-Baselines3" in output, "compare_modules" in output) == (2, True, True)

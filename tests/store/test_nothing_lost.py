@@ -4,13 +4,17 @@ import errno
 import json
 import os
 import shutil
+import warnings
 
 import pandas as pd
 import pytest
+import safetensors.torch
 
 import maml_analysis as ma
 from maml_analysis.errors import RunWarning
 from maml_analysis.store.csv_tables import read_table
+from maml_analysis.store.files import locked
+from maml_analysis.store.study_folder import StudyFolder
 from maml_analysis.study import execute
 from tests.builders import ADAPTATION, SETTINGS, SMALL, contents
 
@@ -27,6 +31,7 @@ HARMLESS = {
     "ten digits": lambda path: resave(path, float_format="%.10g"),
     "a column more": lambda path: resave(path, lambda table: table.assign(note="mine, all")),
     "columns reversed": lambda path: resave(path, lambda table: table.iloc[:, ::-1]),
+    "spaces": lambda path: path.write_text(path.read_text().replace(",", ", ")),
     "empty rows": lambda path: path.write_text(path.read_text() + ",,,\n\n"),
 }
 UNREADABLE = {
@@ -131,31 +136,39 @@ def done(study, tmp_path):
 
 
 def results_in(folder):
-    return {name: data for name, data in contents(folder).items() if not name.startswith("runs/")}
+    return {
+        name: data
+        for name, data in contents(folder).items()
+        if not name.startswith(("runs/", "study.yaml"))
+    }
 
 
-def test_results_whose_runs_are_gone_are_replaced_only_by_the_same(done, monkeypatch):
+def test_results_whose_runs_are_gone_are_never_dropped(done, monkeypatch):
     out, again = done
     shutil.rmtree(out / "runs")
     before = contents(out)
-    for other in (
-        {"methods": "maml-vpg"},
-        {"seeds": 1},
-        {"analyses": []},
-        {"analyses": {"adaptation": ADAPTATION | {"n_tasks": 2}}},
-        {"analyses": {"adaptation": ADAPTATION | {"seeds": [0]}}},
-        {"analyses": {"adaptation": {"adapt_steps": 1}}},
-        {"settings": SETTINGS | {"gamma": 0.5}},
+    for other, cause in (
+        ({"methods": "maml-vpg"}, "runs are gone"),
+        ({"seeds": 1}, "runs are gone"),
+        ({"analyses": []}, "runs are gone"),
+        ({"analyses": {"adaptation": ADAPTATION | {"seeds": [0]}}}, "runs are gone"),
+        ({"analyses": {"adaptation": ADAPTATION | {"n_tasks": 2}}}, "needs the checkpoint"),
+        ({"settings": SETTINGS | {"gamma": 0.5}}, "gamma is 0.99, not 0.5"),
     ):
         status, output = again(**other)
-        assert (status, "runs are gone" in output, contents(out)) == (2, True, before)
-    for failing in ("run_training", "analyse"):
-        with monkeypatch.context() as patch:
-            patch.setattr(execute, failing, lambda *_, **__: 1 / 0)
-            status, output = again()
-        assert (status, "are kept" in output, results_in(out)) == (1, True, before)
-    assert again()[0] == 0
+        assert (status, cause in output, contents(out)) == (2, True, before), output
+    monkeypatch.setattr(execute, "run_training", lambda *_, **__: 1 / 0)
+    assert (again()[0], contents(out)) == (0, before)
+    assert again(seeds=3)[0] == 1
     assert contents(out)["tables/adaptation.csv"] == before["tables/adaptation.csv"]
+
+
+def test_a_failure_does_not_cost_the_result_that_it_would_replace(done, monkeypatch):
+    out, again = done
+    before = results_in(out)
+    monkeypatch.setattr(execute, "analyse", lambda *_, **__: 1 / 0)
+    status, output = again(analyses={"adaptation": ADAPTATION | {"n_tasks": 2}})
+    assert (status, "are kept" in output, results_in(out)) == (1, True, before)
 
 
 def test_figures_without_the_tables_leaves_the_rest(done, command):
@@ -169,9 +182,9 @@ def test_figures_without_the_tables_leaves_the_rest(done, command):
 
 def test_a_full_disk_leaves_the_old_study_whole(done, monkeypatch):
     out, again = done
-    before = contents(out)
+    before = results_in(out)
     fill_the_disk(monkeypatch, 9)
-    assert (again(seeds=1)[0], contents(out)) == (1, before)
+    assert (again(seeds=1)[0], results_in(out)) == (1, before)
 
 
 def test_a_users_files_in_a_study_are_left_alone(done, command):
@@ -235,19 +248,117 @@ def test_a_table_over_checkpoints_that_were_pruned_is_set_aside(tiny):
     ma.through_training(run, **SMALL)
     whole = (run.path / "analysis/training_gain.csv").read_bytes()
     (run.path / "checkpoints/iter_000001.safetensors").unlink()
-    with pytest.warns(RunWarning, match="iteration 1, whose checkpoint is gone"):
+    with pytest.warns(RunWarning, match="set aside"):
         ma.through_training(run, **SMALL)
-    assert (run.path / "analysis/training_gain.csv.kept").read_bytes() == whole
+    assert [path.read_bytes() for path in run.path.glob("analysis/*/*/training_gain.csv")] == [
+        whole
+    ]
 
 
 def test_the_pooled_history_outlives_a_runs_own(done):
     out, again = done
-    path, pooled = out / "runs/navigation/anil-vpg/seed1/metrics.csv", contents(out / "tables")
-    whole = path.read_text()
+    path, longer = (
+        out / "runs/navigation/anil-vpg/seed1/metrics.csv",
+        SETTINGS | {"num_iterations": 3},
+    )
+    whole, before = path.read_text(), read_table(out / "tables/metrics.csv")
     path.write_text(whole[:-60])
-    status, output = again()
+    status, output = again(settings=longer)
     assert (status, "cut short" in output) == (2, True)
     header, _, last = whole.splitlines()
     path.write_text(f"{header}\n{last}\n")
-    assert again()[0] == 0
-    assert contents(out / "tables")["metrics.csv.kept"] == pooled["metrics.csv"]
+    assert again(settings=longer)[0] == 0
+    after = read_table(out / "tables/metrics.csv").query("iteration < 3")
+    pd.testing.assert_frame_equal(after.reset_index(drop=True), before)
+
+
+def test_a_result_with_other_settings_is_set_aside_and_named(tiny):
+    run, options = tiny(), {"n_tasks": 2, "orders": 1, "adapt_steps": 1, "workers": 1}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ma.continual(run, **options), ma.continual(run, **options)
+    assert not any("aside" in str(each.message) for each in caught)
+    before = contents(run.path / "analysis")
+    with pytest.warns(RunWarning, match="whose remedy is none, not ewc, is set aside in") as caught:
+        ma.continual(run, remedy="ewc", **options)
+    (aside,) = run.path.glob("analysis/earlier/*")
+    assert any(str(each.message).endswith(str(aside)) for each in caught)
+    assert (contents(aside), set(run.table("continual_matrix")["remedy"])) == (before, {"ewc"})
+
+
+@pytest.mark.parametrize("tables", ["kept", "deleted"])
+def test_a_users_own_analysis_of_a_studys_run_changes_neither(tables, done):
+    out, again = done
+    run, before = out / "runs/navigation/anil-vpg/seed0", contents(out / "tables")
+    mine = ma.adaptation(run, n_tasks=12, workers=1)
+    if tables == "deleted":
+        shutil.rmtree(out / "tables")
+    assert "0 with work" in again()[1]
+    assert contents(out / "tables") == before
+    pd.testing.assert_frame_equal(ma.load_run(run).table("adaptation"), mine)
+
+
+@pytest.mark.parametrize("name", ["summary/navigation/gain.tex", "report.html"])
+@pytest.mark.parametrize("by", ["figures", "study"])
+def test_an_edited_drawing_is_set_aside_and_named(name, by, done, command):
+    out, again = done
+    drawn = (out / name).read_text()
+    (out / name).write_text(edited := drawn + "% Mine.")
+    _, output = again() if by == "study" else command("figures", out)
+    assert f"{name} has been edited. It is kept as" in output
+    assert ((out / name).read_text(), (out / f"{name}.kept").read_text()) == (drawn, edited)
+
+
+def test_figures_is_refused_while_a_study_writes(done, command):
+    with locked(done[0]):
+        status, output = command("figures", done[0])
+    assert (status, "another process is writing" in output) == (2, True)
+
+
+@pytest.mark.parametrize("moves", [0, 1, 5])
+def test_a_study_that_is_stopped_while_replacing_is_read_whole(moves, done, monkeypatch):
+    (out, again), held, real = done, ma.load_study(done[0]), shutil.move
+    left = iter(range(moves))
+
+    def stopping(source, target):
+        if "summary" in target.parts and next(left, None) is None:
+            raise KeyboardInterrupt
+        real(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "move", stopping)
+        assert again(seeds=3)[0] == 130
+    for study in (held, ma.load_study(out)):
+        assert (
+            set(study.table("adaptation")["seed"])
+            == {0, 1, 2}
+            == {r.config.seed for r in study.runs}
+        )
+    assert [path.name for path in out.glob(".*") if path.is_dir()] == []
+
+
+def test_a_reader_meets_the_tables_of_one_state(done, monkeypatch):
+    (_, again), folder, real = done, StudyFolder(done[0]), StudyFolder.read
+
+    def overtaken(self, name):
+        table = real(self, name)
+        monkeypatch.setattr(StudyFolder, "read", real)
+        again(seeds=3)
+        return table
+
+    monkeypatch.setattr(StudyFolder, "read", overtaken)
+    assert [set(table["seed"]) for table in folder.tables().values()] == [{0, 1, 2}] * 2
+
+
+@pytest.mark.parametrize(
+    "edit", [{"iteration": 1}, {"env_steps": 1}, {"parameters": ["head.bias"]}]
+)
+def test_a_checkpoint_whose_record_was_edited_is_refused(edit, tiny):
+    run = tiny()
+    path = run.path / "checkpoints/iter_000002.safetensors"
+    with safetensors.safe_open(path, "pt") as file:
+        record = json.loads(file.metadata()["maml_analysis"])
+    tensors = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file(tensors, path, {"maml_analysis": json.dumps(record | edit)})
+    with pytest.raises(ma.InputError, match=r"iter_000002\.safetensors is damaged: its record"):
+        run.policy()

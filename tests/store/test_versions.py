@@ -39,5 +39,5 @@ def test_a_run_names_each_revision_that_trained_it(tiny, monkeypatch):
 def test_a_study_keeps_the_revision_of_its_runs_and_tables(study, tmp_path, no_comparison_figures):
     study(seeds=1)
     manifest = json.loads((tmp_path / "out/study.json").read_text())
-    for key in ("runs", "analyses"):
-        assert {each["versions"][LEARNING_CODE] for each in manifest[key]} == {learning_revision()}
+    for records in ([run["record"] for run in manifest["runs"]], manifest["analyses"]):
+        assert {each["versions"][LEARNING_CODE] for each in records} == {learning_revision()}

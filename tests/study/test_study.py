@@ -1,6 +1,7 @@
 """Studies, on one machine and on a cluster."""
 
 import re
+import shutil
 
 import pytest
 
@@ -58,10 +59,6 @@ def test_running_again_does_only_what_is_missing(study, tmp_path, no_comparison_
     assert "4 runs, 0 with work" in study()[1]
     assert "6 runs, 2 with work" in study(seeds=3)[1]
     assert before.items() <= stamps(out).items()
-    last = out / "runs/navigation/maml-trpo/seed0/checkpoints/iter_000002.safetensors"
-    sound = last.read_bytes()
-    last.write_bytes(b"")
-    assert (study()[0], last.read_bytes()) == (0, sound)
 
     study(analyses=[{"adaptation": ADAPTATION | {"n_tasks": 2}}])
     table = read_table(out / "tables/adaptation.csv")
@@ -138,6 +135,8 @@ def test_methods_that_met_unlike_tasks_are_not_compared_silently(
     other = {"algo": "untrained", "label": "other"} | changes
     assert warning in study(methods=["untrained", other], seeds=1)[1]
     assert (tmp_path / "out/tables/adaptation.csv").exists() == compared
+    shutil.rmtree(tmp_path / "out/runs")
+    assert "0 with work" in study(methods=["untrained", other], seeds=1)[1]
     assert warning in (tmp_path / "out/report.html").read_text()
 
 
@@ -336,14 +335,52 @@ def test_a_comparison_with_another_run_follows_that_run(
     assert compared_at(outside.path, settings=SETTINGS | {"num_iterations": 3}) == {4}
 
 
-def test_seeds_that_started_from_different_networks_are_pointed_out(
-    study, tiny, no_comparison_figures
-):
+def test_seeds_never_start_from_different_checkpoints(study, tiny, no_comparison_figures):
+    def entries(start):
+        return {"methods": [{"algo": "maml-vpg", "init_from": str(start)}], "analyses": []}
+
     source = tiny()
-    entries = {"methods": [{"algo": "maml-vpg", "init_from": str(source.path)}], "analyses": []}
-    study(seeds=1, **entries)
+    study(seeds=1, **entries(source.path))
     ma.train(resume=source, num_iterations=3, workers=1)
-    assert "different versions of init_from" in study(seeds=2, **entries)[1]
+    status, output = study(seeds=2, **entries(source.path))
+    assert (status, "name the file of its checkpoint 2" in output) == (2, True)
+    then = source.path / "checkpoints/iter_000002.safetensors"
+    assert "2 runs, 1 with work" in study(seeds=2, **entries(then))[1]
+
+
+def test_continual_under_both_learners_is_compared(study, tmp_path, no_comparison_figures):
+    inner = {"n_tasks": 2, "eval_episodes": 2, "adapt_steps": 1, "orders": 2}
+    ppo = {"n_tasks": 2, "eval_episodes": 2, "learner": "ppo", "steps_per_task": 16, "tag": "ppo"}
+    analyses = [{"continual": inner}, {"continual": ppo | {"transfer": False}}]
+    status, output = study(methods="untrained", analyses=analyses)
+    assert (status, re.search(r"\bnan\b", output)) == (0, None), output
+    done = ma.load_study(tmp_path / "out")
+    first = done.table("continual_metrics").query("score == 'return' and order == 0")
+    means = first.groupby(["metric", "method"])["value"].mean().unstack()
+    compared = done.summary("continual_comparison").set_index("metric")
+    expected = (means["untrained"] - means["untrained ppo"])[compared.index]
+    assert compared["value"].tolist() == pytest.approx(expected.tolist())
+    assert set(compared["seeds"]) == {2}
+
+
+def test_a_label_may_be_a_columns_name_or_look_like_a_number(
+    study, tmp_path, no_comparison_figures
+):
+    labels = ["score", "seeds", "NA", "1e3"]
+    methods = [{"algo": "untrained", "label": x, "init_std": n} for n, x in enumerate(labels, 1)]
+    continual = {"n_tasks": 2, "orders": 1, "adapt_steps": 1, "eval_episodes": 1}
+    assert study(methods=methods, seeds=1, analyses={"continual": continual})[0] == 0
+    assert (
+        list(ma.load_study(tmp_path / "out").table("continual_matrix")["method"].unique()) == labels
+    )
+    header, _, row, *_ = (
+        (tmp_path / "out/summary/navigation/continual_metrics.md").read_text().splitlines()
+    )
+    assert (
+        header == "| protocol | score | metric | score | seeds | NA | 1e3 | seeds | interval over |"
+    )
+    cells = row.strip("| ").split(" | ")
+    assert (cells[1], cells[-2], len({float(cell) for cell in cells[3:7]})) == ("return", "1", 4)
 
 
 def test_each_seed_meets_its_own_orders(study, tmp_path, no_comparison_figures):

@@ -3,13 +3,15 @@
 import os
 import signal
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from distributed import LocalCluster
 
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.store.writer import locked
+from maml_analysis.store.files import locked
+from maml_analysis.study import execute
+from maml_analysis.study.running import plan_study
 from maml_analysis.workers import cluster as remote
 from tests.builders import SETTINGS, checkpoint_bytes
 from tests.processes import logged_iterations, wait_for
@@ -82,3 +84,13 @@ def test_a_cluster_without_workers_says_so(monkeypatch):
         pytest.raises(RunWarning, match="has no workers"),
     ):
         next(remote.on_cluster(empty.scheduler_address, [int]))
+
+
+def test_a_job_that_is_moved_waits_for_its_earlier_try(tmp_path, no_figures):
+    spec = {"methods": "promp", "settings": SETTINGS, "analyses": []}
+    (job,) = plan_study(spec, {"out": tmp_path}).runs
+    with ThreadPoolExecutor(1) as threads:
+        with execute._one_try_at_a_time(job), locked(job.folder):
+            moved = threads.submit(execute._complete, job, 1)
+            assert not wait([moved], timeout=1.5).done
+        assert (moved.result().failure, job.is_trained) == (None, True)

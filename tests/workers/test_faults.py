@@ -17,7 +17,7 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.errors import RunWarning, WorkerError
 from maml_analysis.learning.memory import memory_limit
-from maml_analysis.store.writer import locked
+from maml_analysis.store.files import locked
 from maml_analysis.workers.pool import Workers
 from tests.builders import ROOT, SMALL, TINY, checkpoint_bytes, flags, timeless
 from tests.processes import is_gone, logged_iterations, start, wait_for
@@ -153,8 +153,8 @@ def test_resume_refuses_changes_and_warns_of_another_simulator(tiny):
     edit_record(run, versions={"mujoco": "2.0"})
     with pytest.warns(RunWarning, match="mujoco 2.0"):
         ma.train(resume=run, **TINY)
-    edit_record(run, format_version=2)
-    with pytest.raises(ma.InputError, match="format version 2"):
+    edit_record(run, format_version=3)
+    with pytest.raises(ma.InputError, match="format version 3"):
         ma.load_run(run.path)
 
 
@@ -195,3 +195,14 @@ def test_the_memory_limit_is_the_one_that_applies(listing, files, tmp_path, monk
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
     with pytest.raises(ma.InputError, match="memory"):
         ma.train(out=tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_lives_on():
+    def grow():
+        vars(sys).setdefault("ballast", []).append(bytearray(b"x") * 200_000_000)
+        time.sleep(1.1)  # loky looks at a worker's memory once a second.
+        return os.getpid()
+
+    with Workers(2) as workers:
+        assert len(set(workers.run([grow] * 8))) == 2

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import model_validator
+from pydantic import TypeAdapter, model_validator
 
 from maml_analysis import instruments
 from maml_analysis.analyses.adaptation import figures, findings, summaries
@@ -41,15 +41,20 @@ class AdaptationSettings(AnalysisSettings):
     tune_on: Literal["return", "success"] = "return"
     """The score by which a step scale is best. Return breaks a tie in success."""
     metaworld_protocol: bool = False
-    """As Meta-World scores: 40 goals a class, one step on 10 episodes, 3 with mean actions."""
+    """As Meta-World scores: 40 goals a class, a step on 10 whole episodes, 3 with mean actions."""
 
     @model_validator(mode="before")
     @classmethod
     def _protocol_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if not values.get("metaworld_protocol"):
+        if not TypeAdapter(bool).validate_python(values.get("metaworld_protocol", False)):
             return values
         goals = {} if values.get("n_tasks") else {"goals_per_class": 40}
-        sizes = {"adapt_steps": 1, "adapt_batch_size": 10, "eval_episodes": 3}
+        sizes = {
+            "adapt_steps": 1,
+            "adapt_batch_size": 10,
+            "adapt_path_length": 0,
+            "eval_episodes": 3,
+        }
         return goals | sizes | {"max_path_length": 500, "actions": "mean"} | values
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.adaptation.summaries import with_gains
 from maml_analysis.analyses.analysis import Question
+from maml_analysis.config.methods import method_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,10 +57,8 @@ def _does_adapting_help(tables: Tables, name: Namer) -> Answer | None:
 def _which_method_is_better(tables: Tables, name: Namer) -> Answer | None:
     rows, score = _after_one_step(tables)
     # An oracle is told the task, and so is no rival.
-    is_oracle = rows["method"].map(
-        lambda label: (figures.algo_in(label) or "").startswith("oracle")
-    )
-    rivals = rows[~is_oracle.astype(bool)]
+    is_oracle = rows["algo"].map(method_of) == "oracle"
+    rivals = rows[~is_oracle]
     if rivals["method"].nunique() < 2:
         return None
     (best, own), *others = statistics.ranked(rivals, "method", score).items()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, episodes
 from maml_analysis.analyses.continual import figures, findings
-from maml_analysis.sequences.settings import ContinualSettings
+from maml_analysis.sequences.settings import REVISION, ContinualSettings
 
 if TYPE_CHECKING:
     from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
@@ -52,4 +52,5 @@ ANALYSIS = Analysis(
     summaries=findings.SUMMARIES,
     questions=findings.QUESTIONS,
     procedure=_procedure,
+    revision=REVISION,
 )

@@ -21,9 +21,14 @@ def _sequential(metrics: pd.DataFrame) -> pd.DataFrame:
 
 
 def _on_shared_seeds(first: pd.DataFrame, second: pd.DataFrame) -> list[pd.DataFrame]:
-    """A seed draws its own orders, so one that a method lacks has nothing to be compared with."""
-    seeds = set(first["seed"]) & set(second["seed"])
-    return [rows[rows["seed"].isin(seeds)] for rows in (first, second)] if seeds else []
+    """The passes that both made. A seed draws its own orders, and the same for every method.
+
+    Their ids depend on how many were drawn, so the second takes the first's.
+    """
+    passes = ["seed", "order"]
+    ids = first[first.columns.intersection([*passes, "order_id"])].drop_duplicates(passes)
+    second = second.drop(columns="order_id", errors="ignore").merge(ids, on=passes)
+    return [first.merge(second[passes].drop_duplicates()), second] if len(second) else []
 
 
 def differences(metrics: pd.DataFrame) -> Summary:

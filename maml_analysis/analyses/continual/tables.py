@@ -17,10 +17,9 @@ from maml_analysis.measures.continual import continual_metrics
 from maml_analysis.measures.shapley import evaluations
 from maml_analysis.sequences.alone import Alone
 from maml_analysis.sequences.journal import (
-    FOLDER,
     Journal,
     RunJournal,
-    fingerprint,
+    kept_at,
     progress_file,
     share_done,
 )
@@ -77,9 +76,8 @@ def _journal(
         f"order{order}",
     ]
     name = safe_name("-".join(word for word in words if word and word != "sequential"))
-    folder = setup.analysed.folder / FOLDER / f"{name}-{fingerprint(setup, *facts)}"
     return RunJournal(
-        folder,
+        kept_at(setup, "{}-{}", name, *facts),
         progress_file(setup, settings.tag, *facts),
         setup,
         [each.task.name for each in seeded_tasks],

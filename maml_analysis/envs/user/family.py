@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.episodes import Episodes, Simulation
 from maml_analysis.envs.family import Family, Image
 from maml_analysis.envs.tasks import Task
@@ -29,7 +30,7 @@ _STATE_ADVICE = (
 
 
 @dataclass(kw_only=True)
-class UserFamily(Family):
+class UserFamily(Family, UsersOwn):
     """Each episode of a job gets its own instance. docs/own-environment.md has the contract."""
 
     max_path_length: int = 0
@@ -94,7 +95,7 @@ class UserFamily(Family):
         return (box.low.ravel(), box.high.ravel()) if isinstance(box, spaces.Box) else None
 
     @property
-    def own_preset(self) -> str | None:
+    def own_preset(self) -> str:
         if self.image:
             return "image"
         return "own-discrete" if self.discrete else "own"

@@ -10,10 +10,10 @@ import pandas as pd
 
 from maml_analysis.analyses.adaptation.findings import gains
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
-from maml_analysis.api.gathering import parts_of_table
-from maml_analysis.figures.names import in_words, written
+from maml_analysis.figures.names import in_words, with_methods, written
 from maml_analysis.report.findings import Finding, Namer
 from maml_analysis.report.html import heading
+from maml_analysis.study.pooling import parts_of_table
 
 Tables = Mapping[str, pd.DataFrame]
 _ABOUT_THE_STEP = ("rep_change", "attribution")
@@ -25,12 +25,13 @@ def study_findings(manifest: Mapping[str, Any], tables: Tables) -> tuple[list[Fi
     for name, table in tables.items():
         for part, rows in parts_of_table(table).items():
             parts[part][name] = rows
-    namer = partial(written, own=manifest.get("figures", {}).get("all", {}).get("labels"))
+    labels = manifest.get("figures", {}).get("all", {}).get("labels", {})
+    namer = partial(written, own=with_methods(manifest["methods"], labels))
     findings = [
         each for part, own in parts.items() for each in _findings(manifest, *part, own, namer)
     ]
     given = {caution for finding in findings for caution in finding.cautions}
-    return findings, [text for text in manifest.get("cautions", ()) if text not in given]
+    return findings, [each["text"] for each in manifest["cautions"] if each["text"] not in given]
 
 
 def _findings(
@@ -42,17 +43,12 @@ def _findings(
             rows = tables.get(analysis.figures[question.figure].table)
             if rows is None or not (answer := question.answer(dict(tables), name)):
                 continue
-            about = (f"{analysed} on {family}" for analysed in (analysis_name, "training"))
+            about = [analysis_name, family], ["training", family]
             cautions = [
                 *answer.cautions,
                 *_few_seeds(rows, name),
                 *(_no_gain(tables, rows, name) if analysis_name in _ABOUT_THE_STEP else ()),
-                *(
-                    text
-                    for words in about
-                    for text in manifest.get("cautions", ())
-                    if f"{words} " in text
-                ),
+                *(each["text"] for each in manifest["cautions"] if each["about"] in about),
                 *_failures(manifest, family),
             ]
             yield Finding(family, split, question.text, answer.text, cautions, question.figure)
@@ -72,11 +68,10 @@ def _no_gain(tables: Tables, rows: pd.DataFrame, name: Namer) -> Iterator[str]:
 
 
 def _failures(manifest: Mapping[str, Any], family: str) -> Iterator[str]:
-    """A run's title ends in `on <family>, seed <n>`. A named sequence adds to the family's name."""
-    for title in manifest.get("failures", {}):
-        env = title.rpartition(", seed ")[0].rpartition(" on ")[2]
-        if f"{family}-".startswith(f"{env}-"):
-            yield f"{title} failed, and what it lacks is left out"
+    """A named sequence adds to the family's name."""
+    for failure in manifest["failures"]:
+        if f"{family}-".startswith(f"{failure['env']}-"):
+            yield f"{failure['run']} failed, and what it lacks is left out"
 
 
 def as_text(findings: Sequence[Finding], width: int = 100) -> str:

@@ -1,0 +1,128 @@
+"""Figures from tables alone, as the user wants them to look."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from maml_analysis.analyses.catalogue import all_figures, all_summaries
+from maml_analysis.config.figures import FigureSettings
+from maml_analysis.config.labels import method_label, result_label
+from maml_analysis.config.training import TrainConfig
+from maml_analysis.errors import unknown_name
+from maml_analysis.figures.canvas import Canvas
+from maml_analysis.figures.names import Methods, with_methods
+from maml_analysis.figures.style import colours_for, encoded, own_style
+from maml_analysis.store.files import Content
+from maml_analysis.store.keys import Record
+from maml_analysis.store.replacing import replace_files
+from maml_analysis.store.run import RunFolder
+from maml_analysis.store.tables import Destination
+from maml_analysis.user_code.reference import short_name
+
+Looks = Mapping[str, Mapping[str, Any]]
+"""`FigureSettings`, by a figure's name or under `all`."""
+_USUAL: Looks = MappingProxyType({})
+
+
+def figures_of(tables: Iterable[str]) -> list[str]:
+    names = set(tables)
+    return [name for name, drawing in all_figures().items() if drawing.table in names]
+
+
+def summaries_of(tables: Iterable[str]) -> list[str]:
+    names = set(tables)
+    return [name for name, summary in all_summaries().items() if summary.table in names]
+
+
+def figure_paths(place: Destination, tables: Iterable[str]) -> list[Path]:
+    """Where the figures of these tables would be."""
+    return place.paths(figures_of(tables), "png", "pdf")
+
+
+def draw_figures(
+    names: Iterable[str],
+    rows: pd.DataFrame,
+    methods: Methods,
+    looks: Looks = _USUAL,
+    ax: Any = None,
+) -> dict[str, Figure]:
+    """Those that apply to these rows. `methods` are all that need a colour."""
+    figures, colours, drawn = all_figures(), colours_for(methods), {}
+    for name in names:
+        look = look_of(name, looks)
+        order = [label for each in look.methods or () for label in _matches(each, methods, look)]
+        parts = [rows[rows["method"] == label] for label in dict.fromkeys(order)]
+        own = pd.concat([rows[:0], *parts]) if look.methods else rows
+        if len(own):
+            canvas = Canvas(colours, with_methods(methods, look.labels), look.size, ax)
+            with own_style(is_guest=ax is not None):
+                drawn[name] = figures[name].draw(own, canvas)
+    return {name: figure for name, figure in drawn.items() if figure}
+
+
+def look_of(name: str, looks: Looks) -> FigureSettings:
+    """A figure's own choices come before those for all, and its labels add to them."""
+    shared, own = looks.get("all", {}), looks.get(name, {})
+    parts = [FigureSettings.parse(each) for each in (shared, own)]
+    values = parts[0].model_dump(exclude_unset=True) | parts[1].model_dump(exclude_unset=True)
+    return FigureSettings.parse(values | {"labels": parts[0].labels | parts[1].labels})
+
+
+def _matches(name: str, methods: Methods, look: FigureSettings) -> list[str]:
+    """By a label, by its name in figures, or by the method that it is a variant of."""
+    usual, own = with_methods(methods, {}), with_methods(methods, look.labels)
+    exact = [label for label in methods if name in (label, usual[label], own[label])]
+    return exact or [label for label, row in methods.items() if row["algo"] == name]
+
+
+def check_methods(look: FigureSettings, methods: Methods) -> None:
+    """Drawing itself passes over a method that is missing, since its runs may have failed."""
+    for name in look.methods or ():
+        if not _matches(name, methods, look):
+            raise unknown_name("method of the figure", name, methods)
+
+
+def method_row(config: TrainConfig, record: Record) -> dict[str, Any]:
+    """What the method of a result is, whatever it is called."""
+    remedy = record.get("remedy", "none")
+    return {"algo": config.algo, "remedy": None if remedy == "none" else short_name(remedy)}
+
+
+def labelled(table: pd.DataFrame, config: TrainConfig, label: str, family: str) -> pd.DataFrame:
+    return table.assign(method=label, family=family, seed=config.seed, algo=config.algo)
+
+
+def run_figures(
+    run: RunFolder,
+    names: Iterable[str],
+    table: pd.DataFrame,
+    record: Record,
+    looks: Looks = _USUAL,
+    ax: Any = None,
+) -> dict[str, Figure]:
+    label = result_label(method_label(run.config), run.config, record)
+    rows = labelled(table, run.config, label, record["env"])
+    return draw_figures(names, rows, {label: method_row(run.config, record)}, looks, ax)
+
+
+def draw_run_table(
+    run: RunFolder, name: str, table: pd.DataFrame, place: Destination, record: Record
+) -> list[Path]:
+    figures = run_figures(run, figures_of([name]), table, record)
+    files = files_at(place, {key: encoded(figure) for key, figure in figures.items()})
+    replace_files(place.folder, files, figure_paths(place, [name]))
+    return list(files)
+
+
+def files_at(
+    place: Destination, contents: Mapping[str, Mapping[str, Content]]
+) -> dict[Path, Content]:
+    return {
+        place.path(name, extension): content
+        for name, by_extension in contents.items()
+        for extension, content in by_extension.items()
+    }

@@ -1,0 +1,17 @@
+"""The settings that most people need, in groups. `--help-all` lists the others after them."""
+
+_WHERE = ("out", "config", "resume", "tag", "workers", "device")
+TRAINING = {
+    "the method": (
+        *("algo", "adapt_layers", "adapt_steps", "inner_lr", "outer_lr", "max_kl", "first_order"),
+    ),
+    "the tasks": ("env", "vary", "env_kwargs", "max_path_length"),
+    "the network": ("network", "hidden_sizes", "activation", "init_from"),
+    "how much": ("num_iterations", "meta_batch_size", "adapt_batch_size", "seed", "save_every"),
+    "where": _WHERE,
+}
+ANALYSIS = {
+    "the tasks": ("checkpoint", "split", "n_tasks", "classes", "seed"),
+    "adapting and scoring": ("adapt_steps", "adapt_batch_size", "eval_episodes", "step_scale"),
+    "where": _WHERE,
+}

@@ -1,0 +1,51 @@
+"""The values that settings have unless they are given: the defaults, and each family's preset."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from maml_analysis.config.family_names import FamilyName
+from maml_analysis.config.files import read_settings
+from maml_analysis.config.methods import ALGORITHMS, is_baseline, method_of
+from maml_analysis.config.training import TrainConfig
+
+FOLDER = Path(__file__).parent.parent / "presets"
+Presets = Mapping[str, Mapping[str, Any]]
+"""A study's copy, by name. One that it lacks is the package's."""
+
+
+def copy_of(presets: Presets) -> dict[str, Mapping[str, Any]]:
+    """All that a study must keep to resolve its settings in the same way under a later release."""
+    return {path.stem: _packaged(path.stem) for path in sorted(FOLDER.glob("*.yaml"))} | {**presets}
+
+
+@cache
+def _packaged(name: str) -> dict[str, Any]:
+    plain = TrainConfig().model_dump(mode="json") if name == "defaults" else {}
+    return plain | (read_settings(path) if (path := FOLDER / f"{name}.yaml").exists() else {})
+
+
+def exact_name(env: str, algo: str, inner: str, outer: str) -> str:
+    """Of a preset for just this choice, which only a study's copy can have."""
+    return f"{env} {algo} {inner} {outer}"
+
+
+def preset_values(
+    presets: Presets, family: FamilyName, algo: str, steps: Mapping[str, str]
+) -> dict[str, Any]:
+    """Defaults < method < preset < its `when` sections, the most particular last.
+
+    `steps` are the `inner` and `outer` that were given.
+    """
+    defaults, preset = (
+        dict(presets[name] if name in presets else _packaged(name))
+        for name in ("defaults", str(family.preset))
+    )
+    inner, outer = ({**ALGORITHMS[algo], **steps}[key] for key in ("inner", "outer"))
+    sections, kind = preset.pop("when", {}), "baselines" if is_baseline(algo) else "meta-learners"
+    traits = [kind, f"inner-{inner}", f"outer-{outer}", f"{kind}-{outer}", method_of(algo), algo]
+    for trait in (*traits, f"{family.variety}-{kind}"):
+        preset |= sections.get(trait, {})
+    exact = presets.get(exact_name(family.name, algo, inner, outer), {})
+    return defaults | ALGORITHMS[algo] | preset | {**family.settings, **exact}

@@ -1,0 +1,100 @@
+"""The refusals of a study that look at all of its entries, or at all that its folder holds."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from maml_analysis.analyses.catalogue import all_figures, analysis_named
+from maml_analysis.analyses.drawing import (
+    check_methods,
+    figure_paths,
+    look_of,
+    method_row,
+    summaries_of,
+)
+from maml_analysis.config.labels import result_label
+from maml_analysis.config.training import PARTS
+from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.store.keys import Record, result_changes, result_key
+from maml_analysis.store.study_folder import REPORT, StudyFolder
+from maml_analysis.store.tables import family_of
+from maml_analysis.study.drawings import study_place
+from maml_analysis.study.inventory import HeldResult, Inventory, training_record
+from maml_analysis.study.planned_run import PlannedRun
+from maml_analysis.study.spec import AnalysisEntry, StudySpec
+from maml_analysis.study.variants import Variant
+
+_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", *PARTS}
+
+
+def check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) -> None:
+    names = list(dict.fromkeys(name for each in every for name in each.names))
+    seen: set[tuple[str | None, ...]] = set()
+    for entry in entries:
+        model = analysis_named(entry.name).settings
+        if decided := _DECIDED_BY_THE_STUDY & model.given(entry.settings).keys():
+            raise InputError(f"in a study, the {entry.name} analysis cannot set {min(decided)}")
+        parsed = model.parse(entry.settings)
+        for name in entry.methods or ():
+            if name not in names:
+                raise unknown_name(f"method of the {entry.name} analysis", name, names)
+        covered = [each for each in every if entry.covers_method(each.names)]
+        files = {
+            (entry.name, parsed.split or v.family.splits[-1], parsed.tag, v.label, v.env)
+            for v in covered
+        }
+        if files & seen:
+            raise InputError(f"the {entry.name} analysis is listed twice; give one of them a tag")
+        seen |= files
+        if absent := set(entry.seeds or ()) - {seed for each in covered for seed in each.seeds}:
+            cause = f"asks for seed {min(absent)}, which no run has"
+            raise InputError(f"the {entry.name} analysis {cause}")
+
+
+def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory) -> None:
+    """Refuse to overwrite a user's file, or to drop a result that could not be made again."""
+    methods = {run.label: method_row(run.config, {}) for run in runs}
+    methods |= {
+        result_label(run.label, run.config, each.record): method_row(run.config, each.record)
+        for run in runs
+        for each in run.analyses
+    }
+    for name in spec.figures:
+        if name not in (known := ["all", *all_figures()]):
+            raise unknown_name("figure", name, known)
+        check_methods(look_of(name, spec.figures), methods)
+    stored.folder.check_free(_planned_files(stored.folder, runs))
+    for run, record, _ in dropped_results(runs, stored):
+        if not stored.has_checkpoint(run):
+            lost = f"{record['analysis']} of {run.label} on {record['env']}"
+            wanted = (each.record for other in runs for each in other.analyses)
+            same = ("run_key", "analysis", "split", "tag")
+            alike = next((w for w in wanted if all(w[k] == record.get(k) for k in same)), record)
+            lost = ", ".join(
+                [lost, f"seed {run.record.config.seed}", *result_changes(record, alike)]
+            )
+            cause = f"{stored.folder.path} holds results whose runs are gone"
+            advice = "Choose another --out. To give them up, delete all there but runs/"
+            raise InputError(f"{cause}, and this study no longer asks for them: {lost}. {advice}")
+
+
+def dropped_results(runs: Sequence[PlannedRun], stored: Inventory) -> list[HeldResult]:
+    """Those in the tables that the study does not want."""
+    records: list[Record] = [training_record(run.record) for run in runs]
+    records += [each.record for run in runs for each in run.analyses]
+    kept = [stored.results.get(result_key(record)) for record in records]
+    kept += [each.held for run in runs for each in run.analyses]
+    rows = {str(result.rows) for result in kept if result}
+    return [result for result in stored.results.values() if str(result.rows) not in rows]
+
+
+def _planned_files(folder: StudyFolder, runs: Sequence[PlannedRun]) -> Iterator[Path]:
+    parts: set[tuple[str, str, tuple[str, ...]]]
+    parts = {(run.config.env, "test", ("metrics",)) for run in runs if run.config.num_iterations}
+    for each in (each for run in runs for each in run.analyses):
+        parts.add((family_of(each.record), each.record["split"], analysis_named(each.name).tables))
+    yield folder.path / REPORT
+    for family, split, tables in parts:
+        yield from map(folder.table_path, tables)
+        yield from figure_paths(study_place(folder.path, "figures", family, split), tables)
+        summaries = study_place(folder.path, "summary", family, split)
+        yield from summaries.paths(summaries_of(tables), "csv", "md", "tex")

@@ -1,0 +1,132 @@
+"""What a study's folder holds, by key: the runs in runs/, and the results in its tables."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from maml_analysis.store import migrate
+from maml_analysis.store.checkpoints import (
+    DamagedCheckpointError,
+    checkpoint_path,
+    load_checkpoint,
+    parameters_digest,
+)
+from maml_analysis.store.csv_tables import DamagedTableError
+from maml_analysis.store.keys import Record, result_key, run_changes, run_key
+from maml_analysis.store.record import RunRecord
+from maml_analysis.store.run import holds_run, read_record
+from maml_analysis.store.study_folder import StudyFolder
+
+UNCOMPARED = "uncompared_"
+"""Before the name of a table whose rows cannot stand side by side. They are kept, and not drawn."""
+
+
+class ListedRun(NamedTuple):
+    """A finished run of the manifest."""
+
+    label: str
+    key: str
+    record: RunRecord
+    folder: Path | None
+    """Where it is, or was."""
+    parameters: str | None
+    """The hash of its last weights."""
+
+
+class HeldResult(NamedTuple):
+    run: ListedRun
+    record: Record
+    rows: Mapping[str, list[int]]
+    """In each table, its first row and the one after its last."""
+
+
+def training_record(run: RunRecord) -> dict[str, Any]:
+    """The history of training is a result like any other."""
+    where = {"env": run.config.env, "split": "test", "checkpoint": run.config.num_iterations}
+    return {"analysis": "training", "run_key": run_key(run), **where}
+
+
+def runs_on_disk(out: Path) -> dict[Path, RunRecord]:
+    return {path: read_record(path) for path in sorted(out.glob("runs/*/*/*")) if holds_run(path)}
+
+
+def listed_runs(folder: StudyFolder, on_disk: Mapping[Path, RunRecord]) -> list[ListedRun]:
+    places = {(run_key(run), run.config.num_iterations): path for path, run in on_disk.items()}
+    found = []
+    for entry in folder.manifest.get("runs", ()):
+        record = RunRecord.parse(entry["record"])
+        key = run_key(record)
+        # A stranger's manifest cannot name a folder outside runs/.
+        parts = Path(entry.get("folder", "")).parts
+        was = folder.path.joinpath(*parts) if parts[:1] == ("runs",) and ".." not in parts else None
+        if not (was and was in on_disk and run_key(on_disk[was]) == key):
+            was = places.get((key, record.config.num_iterations), was)
+        found.append(ListedRun(entry["label"], key, record, was, entry.get("parameters")))
+    return found
+
+
+def weights_digest(folder: Path, iteration: int) -> str | None:
+    """None if that checkpoint is gone or damaged."""
+    with suppress(FileNotFoundError, DamagedCheckpointError):
+        return parameters_digest(load_checkpoint(checkpoint_path(folder, iteration)).params)
+    return None
+
+
+class Inventory:
+    def __init__(self, out: Path) -> None:
+        self.folder, self.on_disk = StudyFolder(out), runs_on_disk(out)
+        self.listed = listed_runs(self.folder, self.on_disk)
+        self._read = cache(self.folder.read)
+        records = [*self.on_disk.values(), *(run.record for run in self.listed)]
+        self._records = {run_key(record): record for record in records}
+        manifest = self.folder.manifest
+        self.results: dict[str, HeldResult] = {}
+        for entry in migrate.results_in(manifest, self._read) if manifest else ():
+            run, index = self.listed[entry["run"]], entry["analysis"]
+            record = training_record(run.record)
+            if index is not None:
+                record = manifest["analyses"][index] | {"run_key": record["run_key"]}
+            self.results.setdefault(result_key(record), HeldResult(run, record, entry["rows"]))
+
+    def recognised(self, wanted: RunRecord) -> RunRecord:
+        """The stored record of this run, with its length and names as wanted; or else `wanted`."""
+        config = wanted.config
+        alike = (r for r in self._records.values() if r.config.seed == config.seed)
+        same = (
+            r for r in alike if r.config.algo == config.algo and not any(run_changes(r, wanted))
+        )
+        stored = self._records.get(run_key(wanted)) or next(same, None)
+        return renamed(stored, wanted) if stored else wanted
+
+    def has_checkpoint(self, run: ListedRun) -> bool:
+        """Whether its last weights are on disk, and are those that its results came from."""
+        if not (run.folder and run.folder in self.on_disk):
+            return False
+        found = weights_digest(run.folder, run.record.config.num_iterations)
+        is_its = run_key(self.on_disk[run.folder]) == run.key and run.parameters in (None, found)
+        return is_its and found is not None
+
+    def held(self, records: Iterable[Record]) -> HeldResult | None:
+        """The first of these results that the tables hold, undamaged."""
+        for result in filter(None, (self.results.get(result_key(each)) for each in records)):
+            with suppress(DamagedTableError):
+                self.tables_of(result)
+                return result
+        return None
+
+    def tables_of(self, result: HeldResult) -> dict[str, pd.DataFrame]:
+        return {
+            name.removeprefix(UNCOMPARED): self._read(name)[slice(*span)]
+            for name, span in result.rows.items()
+        }
+
+
+def renamed(stored: RunRecord, wanted: RunRecord) -> RunRecord:
+    """With the length of `wanted`, and its paths to the user's code."""
+    found = {key: getattr(stored.config, key) for key in stored.measured}
+    return replace(stored, config=wanted.config.model_copy(update=found))

@@ -1,0 +1,94 @@
+"""What a study's folder keeps so that it stands alone: its study file, the presets that it began
+with, and the checkpoints from elsewhere that it starts from or is compared with."""
+
+import io
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from maml_analysis.config.presets import copy_of
+from maml_analysis.store.checkpoints import checkpoint_path, saved_iterations
+from maml_analysis.store.files import Content, as_bytes, as_json, read_json
+from maml_analysis.store.keys import run_key
+from maml_analysis.store.replacing import (
+    check_replaceable,
+    checksums_written,
+    replace_files,
+    settle,
+)
+from maml_analysis.store.run import open_run, run_of
+from maml_analysis.study.spec import STUDY_FILE
+from maml_analysis.user_code.reference import as_named
+
+_PRESETS, _PATHS, _COPIES = "presets.json", "paths.json", "starts"
+
+
+class Origin:
+    def __init__(self, out: Path) -> None:
+        settle(out)
+        self.out = out.resolve()
+        stored = read_json(out / _PRESETS) if (out / _PRESETS).is_file() else {}
+        self.is_kept = "defaults" in stored
+        self.presets: dict[str, Any] = stored if self.is_kept else {}
+        has_paths = self.is_kept and (out / _PATHS).is_file()
+        self._paths: dict[str, str] = read_json(out / _PATHS) if has_paths else {}
+        """From a path in the study file to its place in the folder."""
+        self._copies: dict[Path, Content] = {}
+
+    def locate(self, typed: Path) -> Path:
+        """Where a run that the study file names is now, though the folder may have moved."""
+        known, path = self._paths.get(str(typed)), typed.resolve()
+        if known and not (known.startswith(f"{_COPIES}/") and path.exists()):
+            return self.out / known
+        if path.is_relative_to(self.out):
+            self._paths[str(typed)] = path.relative_to(self.out).as_posix()
+        return path
+
+    def will_copy(self, typed: Path, iteration: int) -> None:
+        """If that run lies elsewhere: its record, this checkpoint and its last."""
+        if not (path := self.locate(typed)).is_relative_to(self.out):
+            run = open_run(run_of(path))
+            copy = self.out / _COPIES / run_key(run.record)[:8] / run.path.name
+            self._copies[copy / "config.json"] = as_json(run.record.as_json())
+            for each in {iteration, *saved_iterations(run.path)[-1:]}:
+                if not checkpoint_path(copy, each).exists():
+                    content = checkpoint_path(run.path, each).read_bytes()
+                    self._copies[checkpoint_path(copy, each)] = content
+            place = checkpoint_path(copy, iteration) if path.is_file() else copy
+            self._paths[str(typed)] = place.relative_to(self.out).as_posix()
+
+    def files(self, source: Path | Mapping[str, Any]) -> dict[Path, Content]:
+        """Those that `keep` must write. A user's own file of such a name is refused."""
+        text = _as_yaml(source) if isinstance(source, Mapping) else source.read_bytes()
+        every = self._copies | {
+            self.out / STUDY_FILE: text,
+            self.out / _PRESETS: as_json(copy_of(self.presets)),
+            **({self.out / _PATHS: as_json(self._paths)} if self._paths else {}),
+        }
+        new = {k: v for k, v in every.items() if not k.is_file() or k.read_bytes() != as_bytes(v)}
+        check_replaceable(new, new if self.is_kept else ())
+        return new
+
+    def keep(self, files: Mapping[Path, Content]) -> None:
+        """A study file that the user wrote in the folder is never lost to another."""
+        path = self.out / STUDY_FILE
+        is_theirs = STUDY_FILE not in checksums_written(self.out)
+        replace_files(self.out, files, files, {path: f"{path} is yours" if is_theirs else None})
+
+
+def _as_yaml(study: Mapping[str, Any]) -> str:
+    """A user's objects go by their names."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping | range):
+            return dict(value) if isinstance(value, Mapping) else list(value)
+        return value.tolist() if hasattr(value, "tolist") else str(as_named(value))
+
+    YAML(pure=True).dump(json.loads(json.dumps(study, default=plain)), text := io.StringIO())
+    return text.getvalue()

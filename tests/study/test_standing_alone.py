@@ -1,0 +1,172 @@
+"""A study's folder can be moved, sent on, relabelled and grown."""
+
+import json
+import shutil
+
+import pytest
+
+import maml_analysis as ma
+from maml_analysis.analyses import catalogue
+from maml_analysis.config import presets
+from tests.builders import ADAPTATION, ROOT, SETTINGS, checkpoint_bytes, contents
+
+pytestmark = pytest.mark.usefixtures("no_figures", "no_comparison_figures")
+
+
+@pytest.fixture
+def go_on(command):
+    """`go_on(folder, **entries)`: edit the study file that the folder keeps, and run the folder."""
+
+    def call(folder, **entries):
+        file = folder / "study.yaml"
+        file.write_text(json.dumps(json.loads(file.read_text()) | entries))
+        return command("study", folder, "--workers", 1)
+
+    return call
+
+
+def test_a_colleague_goes_on_without_the_runs_that_it_started_from(
+    study, go_on, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    tiny("start"), tiny("peer", seed=5)
+    analyses = {"between_runs": {"n_tasks": 2, "other": "peer", "other_checkpoint": 0}}
+    entries = {"methods": [{"algo": "anil-vpg", "init_from": "start"}], "analyses": analyses}
+    assert study(seeds=1, **entries)[0] == study(seeds=2, out="whole", **entries)[0] == 0
+    assert not any(str(tmp_path).encode() in each for each in contents(tmp_path / "out").values())
+    sent = (tmp_path / "out").rename(tmp_path / "sent")
+    for gone in ("start", "peer", "sent/runs"):
+        shutil.rmtree(gone)
+    status, output = go_on(sent, seeds=2)
+    assert (status, "2 runs, 1 with work" in output, "warning" in output) == (0, True, False), (
+        output
+    )
+    ours, theirs = (contents(tmp_path / each / "tables") for each in ("sent", "whole"))
+    assert ours["between_runs.csv"] == theirs["between_runs.csv"]
+
+
+def test_a_mapping_from_python_is_kept_as_a_study_file(tmp_path, command):
+    spec = {"methods": ["promp"], "seeds": range(1, 3), "settings": SETTINGS, "analyses": []}
+    ma.run_study(spec | {"name": "1e3: ours"}, tmp_path, workers=1)
+    assert "2 runs, 0 with work" in command("study", tmp_path)[1]
+    assert ma.run_study(tmp_path).path == tmp_path
+    assert "<title>1e3: ours</title>" in (tmp_path / "report.html").read_text()
+
+
+def test_a_folder_runs_no_code_unless_its_study_file_is_named(study, tmp_path, command):
+    code = tmp_path / "env.py"
+    code.write_text(
+        f"from tests.user_envs import Drift\nopen({str(tmp_path / 'ran')!r}, 'w').close()"
+    )
+    assert study(methods="untrained", seeds=1, families=[f"{code}:Drift"])[0] == 0
+    (tmp_path / "ran").unlink()
+    status, output = command("study", tmp_path / "out")
+    assert (status, "names code" in output, (tmp_path / "ran").exists()) == (2, True, False)
+    assert "1 runs, 0 with work" in command(*output.split("maml-analysis ")[-1].split())[1]
+
+
+def test_a_study_goes_on_under_the_presets_that_it_began_with(study, tmp_path, monkeypatch):
+    study(seeds=1)
+    real = presets._packaged
+    changes = {"navigation": {"gae_lambda": 0.1}, "defaults": {"gamma": 0.1}}
+    monkeypatch.setattr(presets, "_packaged", lambda name: real(name) | changes.get(name, {}))
+    assert "4 runs, 2 with work" in study(seeds=2)[1]
+    study(seeds=1, out="new")
+    for name, values in (("out", (0.8, 0.99)), ("new", (0.1, 0.1))):
+        runs = ma.load_study(tmp_path / name).runs
+        assert {(run.config.gae_lambda, run.config.gamma) for run in runs} == {values}
+
+
+def test_one_run_under_two_labels_is_trained_once(study, tmp_path):
+    twin = {"algo": "maml-trpo", "label": "restated", "inner_lr": 0.02, "gae_lambda": 0.8}
+    assert "2 runs, 1 with work" in study(methods=["maml-trpo", twin], seeds=1)[1]
+    first, second = (
+        rows for _, rows in ma.load_study(tmp_path / "out").table("adaptation").groupby("method")
+    )
+    assert first["return"].tolist() == second["return"].tolist()
+
+
+def test_labels_can_change_places_and_be_used_again(study, tmp_path):
+    def done(**algos):
+        methods = [{"algo": algo, "label": label} for label, algo in algos.items()]
+        status, output = study(methods=methods, seeds=1)
+        table = ma.load_study(tmp_path / "out").table("adaptation")
+        assert (status, dict(table.groupby("method")["algo"].first())) == (0, algos), output
+        return output
+
+    done(a="maml-vpg", b="anil-vpg")
+    assert "0 with work" in done(b="maml-vpg", a="anil-vpg")
+    assert "1 with work" in done(b="maml-vpg", c="anil-vpg", a="promp")
+    assert "0 with work" in done(b="maml-vpg", c="anil-vpg", a="promp")
+
+
+def test_a_sweep_over_the_length_grows_by_the_lengths_that_it_lacks(study, tmp_path):
+    study(methods="promp", seeds=1, sweep={"num_iterations": [1]})
+    assert (
+        "2 runs, 1 with work"
+        in study(methods="promp", seeds=1, sweep={"num_iterations": [2, 1]})[1]
+    )
+    assert [run.checkpoints for run in ma.load_study(tmp_path / "out").runs] == [[0, 2], [0, 1]]
+
+
+def test_a_run_that_crashed_is_made_once_its_code_is_mended(study, tmp_path):
+    code = shutil.copy(ROOT / "examples/normalized_step.py", tmp_path / "step.py")
+    sound = code.read_text()
+    code.write_text(sound + "\nNormalizedStep.step = lambda *_: 1 / 0\n")
+    entries = {"methods": [{"algo": "maml-vpg", "inner": f"{code}:NormalizedStep"}, "anil-vpg"]}
+    assert study(seeds=1, **entries)[0] == 1
+    code.write_text(sound)
+    status, output = study(seeds=1, **entries)
+    assert (status, "1 with work" in output, ma.load_study(tmp_path / "out").failures) == (
+        0,
+        True,
+        {},
+    )
+
+
+def test_a_raised_revision_redoes_an_analysis_and_trains_nothing(study, tmp_path, monkeypatch):
+    study(seeds=1)
+    run = tmp_path / "out/runs/navigation/anil-vpg/seed0"
+    before = checkpoint_bytes(run)
+    monkeypatch.setitem(vars(catalogue.analysis_named("adaptation")), "revision", 99)
+    assert (
+        "2 with work to do" in (output := study(seeds=1)[1]) and " 0 of them in training" in output
+    )
+    assert checkpoint_bytes(run) == before
+
+
+@pytest.mark.parametrize("damage", ["deleted", "cut", "other weights"])
+def test_what_needs_a_checkpoint_that_is_gone_is_refused_by_name(damage, study, tiny, tmp_path):
+    study(methods="promp", seeds=1)
+    last = tmp_path / "out/runs/navigation/promp/seed0/checkpoints/iter_000002.safetensors"
+    other = checkpoint_bytes(tiny())[last.name]
+    last.unlink() if damage == "deleted" else last.write_bytes(
+        other[: None if "other" in damage else 9]
+    )
+    assert "0 with work" in study(methods="promp", seeds=1)[1]
+    for more in (
+        {"analyses": {"adaptation": ADAPTATION, "attribution": {}}},
+        {"settings": SETTINGS | {"num_iterations": 3}},
+    ):
+        status, output = study(methods="promp", seeds=1, **more)
+        assert (status, f"needs the checkpoint {last}" in output) == (2, True), output
+
+
+def test_an_analysis_over_checkpoints_that_were_pruned_is_refused(study, tmp_path):
+    entries = {"methods": "promp", "seeds": 1, "settings": SETTINGS | {"save_every": 1}}
+    study(**entries)
+    (
+        middle := tmp_path / "out/runs/navigation/promp/seed0/checkpoints/iter_000001.safetensors"
+    ).unlink()
+    status, output = study(analyses=["through_training"], **entries)
+    assert (status, f"needs the checkpoint {middle}" in output) == (2, True)
+
+
+def test_a_study_file_of_the_users_in_the_folder_is_never_lost(study, tmp_path, command):
+    (tmp_path / "out").mkdir()
+    mine = tmp_path / "out/study.yaml"
+    mine.write_text(text := "methods: untrained  # Mine.\nanalyses: []\n")
+    assert "would be overwritten" in study(methods="untrained")[1]
+    assert command("study", mine, "--out", mine.parent)[0] == 0
+    assert "kept as study.yaml.kept" in study(methods="untrained", settings={}, analyses=[])[1]
+    assert (tmp_path / "out/study.yaml.kept").read_text() == text
