@@ -175,10 +175,8 @@ def check_measure(measure: Any) -> None:
     """It gives one number, the same each time and in any order of the samples."""
     rng = generator(0)
     x = rng.normal(size=(60, 5))
-    y, order = (
-        np.tanh(x @ rng.normal(size=(5, 5))) + 0.1 * rng.normal(size=x.shape),
-        rng.permutation(60),
-    )
+    y = np.tanh(x @ rng.normal(size=(5, 5))) + 0.1 * rng.normal(size=x.shape)
+    order = rng.permutation(60)
     value, (low, high) = compare(x, y, measure), look_up(measure).range
     _require(low <= value <= high, "it must give a number in its range")
     _require(value == compare(x, y, measure), "it must give the same value again")

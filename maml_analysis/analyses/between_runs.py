@@ -11,12 +11,7 @@ import numpy as np
 from pydantic import model_validator
 
 from maml_analysis import figures, instruments, report, statistics
-from maml_analysis.analyses.analysis import (
-    Analysis,
-    Drawing,
-    Work,
-    episodes,
-)
+from maml_analysis.analyses.analysis import Analysis, Drawing, Work, episodes
 from maml_analysis.config.analyses import LayerSettings, Measures, OwnCode
 from maml_analysis.config.base import Index, Location
 from maml_analysis.measures.catalogue import chosen_measures
@@ -62,10 +57,8 @@ class BetweenRunsSettings(LayerSettings):
 
 def plan(analysed: AnalysedRun[BetweenRunsSettings]) -> Work:
     settings, other = analysed.settings, _other(analysed)
-    (
-        instruments.chosen_layers(analysed),
-        chosen_measures(settings.measures, settings.n_states),
-    )
+    instruments.chosen_layers(analysed)
+    chosen_measures(settings.measures, settings.n_states)
     of_adapting = "adapt_steps", "adapt_batch_size", "adapt_path_length", "step_scale", "halve_rate"
     settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
     analysed.other_policy(other, settings.other_network)
@@ -96,10 +89,8 @@ def compute(analysed: AnalysedRun[BetweenRunsSettings], workers: Workers) -> Tab
 def _job(
     analysed: AnalysedRun[BetweenRunsSettings], group: TaskGroup, policy: Policy, params: Params
 ) -> list[Row]:
-    measures, other_group = (
-        chosen_measures(analysed.settings.measures),
-        replace(group, method=replace(group.method, policy=policy)),
-    )
+    measures = chosen_measures(analysed.settings.measures)
+    other_group = replace(group, method=replace(group.method, policy=policy))
     ours, theirs = group.start(analysed.params), other_group.start(params)
     sources = analysed.score(group, ours), analysed.score(other_group, theirs)
     networks = {"other": theirs, "random_network": instruments.unrelated_network(other_group)}

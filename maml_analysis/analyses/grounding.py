@@ -81,10 +81,8 @@ def compute(analysed: AnalysedRun[GroundingSettings], workers: Workers) -> Table
 def _job(analysed: AnalysedRun[GroundingSettings], group: TaskGroup) -> list[Row]:
     """One row for each step, with a column for each measure: how much its layers changed."""
     policy, settings, rows = analysed.policy, analysed.settings, []
-    measures, layers = (
-        chosen_measures(settings.measures),
-        instruments.chosen_layers(analysed),
-    )
+    measures = chosen_measures(settings.measures)
+    layers = instruments.chosen_layers(analysed)
     for iteration in _iterations(analysed):
         start = group.start(analysed.params_at(iteration))
         batch, before = analysed.explore(group, start, 0), analysed.score(group, start)
@@ -196,7 +194,7 @@ def _which_measure(tables: Tables, name: Namer) -> Answer | None:
         text += ", and then ".join(spelt[k] for k in best)
         return report.Answer(
             text
-            + (f"; against {spelt['cka_linear']}." if "cka_linear" in spelt.keys() - best else "."),
+            + (f"; against {spelt['cka_linear']}." if "cka_linear" in spelt.keys() - best else ".")
         )
 
     return report.each_method(found, name, answer) if len(found) else None

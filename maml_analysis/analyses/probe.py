@@ -13,13 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from maml_analysis import figures, instruments, report
-from maml_analysis.analyses.analysis import (
-    Analysis,
-    Drawing,
-    Tabulation,
-    Work,
-    adapted_and_read,
-)
+from maml_analysis.analyses.analysis import Analysis, Drawing, Tabulation, Work, adapted_and_read
 from maml_analysis.config.analyses import LayerSettings
 from maml_analysis.config.base import Count
 from maml_analysis.errors import InputError

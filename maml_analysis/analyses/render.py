@@ -46,10 +46,8 @@ def paths(analysed: AnalysedRun[RenderSettings]) -> pd.DataFrame:
         goal = dict(zip(("goal_x", "goal_y"), group.tasks[0].params, strict=True))
         for when, params in policies.items():
             episodes = analysed.score(group, params)
-            (episode, time), points = (
-                episodes.mask[0].nonzero(),
-                episodes.observations[episodes.mask],
-            )
+            episode, time = episodes.mask[0].nonzero()
+            points = episodes.observations[episodes.mask]
             steps = {"episode": episode, "time": time, "x": points[:, 0], "y": points[:, 1]}
             parts.append(pd.DataFrame({"task": task, "when": when} | steps | goal))
     return pd.concat(parts).assign(split=analysed.split, checkpoint=analysed.checkpoint)

@@ -7,11 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from maml_analysis import figures, instruments, report
-from maml_analysis.analyses.analysis import (
-    Analysis,
-    Drawing,
-    Work,
-)
+from maml_analysis.analyses.analysis import Analysis, Drawing, Work
 from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.measures.catalogue import chosen_measures
 
@@ -35,10 +31,8 @@ class ThroughTrainingSettings(LayerSettings):
 
 def plan(analysed: AnalysedRun[ThroughTrainingSettings]) -> Work:
     settings, tasks = analysed.settings, len(analysed.draw_tasks())
-    (
-        instruments.chosen_layers(analysed),
-        chosen_measures(settings.measures, settings.n_states),
-    )
+    instruments.chosen_layers(analysed)
+    chosen_measures(settings.measures, settings.n_states)
     each = len(_iterations(analysed)) * (analysed.episodes_to_adapt + 2 * settings.eval_episodes)
     return Work(tasks, tasks * (settings.eval_episodes + each), checkpoints=_iterations(analysed))
 

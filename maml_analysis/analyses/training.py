@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from maml_analysis import figures, report, statistics
-from maml_analysis.analyses.analysis import (
-    Drawing,
-    Tabulation,
-)
+from maml_analysis.analyses.analysis import Drawing, Tabulation
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -138,10 +138,8 @@ def settings_read(resolved: Resolved, method: Method, family: Family) -> set[str
 def _check_trainable(config: TrainConfig, method: Method, family: Family) -> None:
     tasks = max(config.meta_batch_size, config.eval_tasks if config.eval_every else 0)
     flags = "--meta-batch-size, --adapt-batch-size, --adapt-steps, --max-path-length or the network"
-    episodes, cut = (
-        max(build(Schedule, config).episodes),
-        family.cut_short(config.adapt_path_length),
-    )
+    episodes = max(build(Schedule, config).episodes)
+    cut = family.cut_short(config.adapt_path_length)
     check_memory(method.policy, cut, episodes, tasks, config.training_steps, flags)
     family.sample_tasks(config.meta_batch_size)
     if config.pretrain_iterations:

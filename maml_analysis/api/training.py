@@ -45,12 +45,10 @@ def run_training(
     say: Say = lambda text: None,
     shared: SharedStart | None = None,
 ) -> Run:
-    folder, record, family, execution = (
-        request.folder,
-        request.record,
-        request.family,
-        request.execution,
-    )
+    folder = request.folder
+    record = request.record
+    family = request.family
+    execution = request.execution
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
     writer = RunWriter(folder)
     with locked(folder), Workers(execution.workers) as workers:

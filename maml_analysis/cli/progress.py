@@ -33,9 +33,7 @@ def progress_bar(
 
 @contextmanager
 def following(
-    label: str,
-    share_done: Callable[[], float],
-    details: Callable[[], Iterable[str]] = tuple,
+    label: str, share_done: Callable[[], float], details: Callable[[], Iterable[str]] = tuple
 ) -> Iterator[None]:
     """Follow work by what it leaves on disk. A log also gets the lines that `details` gives."""
     stop, first, began = threading.Event(), share_done(), time.monotonic()

@@ -31,10 +31,8 @@ def heat_map(
     """
     if not {"layer", "other_layer", "measure", "value"} <= set(getattr(table, "columns", ())):
         raise InputError("a heat map needs the table of compare_modules(..., pairs='all')")
-    measures, look = (
-        by(table, "measure"),
-        FigureSettings.parse({"labels": labels, "size": size}),
-    )
+    measures = by(table, "measure")
+    look = FigureSettings.parse({"labels": labels, "size": size})
     if (measure := measure or next(iter(measures))) not in measures:
         raise unknown_name("measure of the table", measure, measures)
     rows = measures[measure]

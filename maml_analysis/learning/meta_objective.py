@@ -17,13 +17,7 @@ from maml_analysis.learning.meta_loss import plain_gradient, readapted, task_los
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.natural_gradient import Product, fisher_operator
 from maml_analysis.learning.outer_step import Evaluation, Gradient
-from maml_analysis.learning.parameters import (
-    Params,
-    detached,
-    flatten,
-    shifted,
-    unflatten,
-)
+from maml_analysis.learning.parameters import Params, detached, flatten, shifted, unflatten
 from maml_analysis.workers.pool import Workers
 
 # Both count hidden activations. A chunk of tasks is sized to stay in the processor's cache; the

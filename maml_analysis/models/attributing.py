@@ -49,10 +49,8 @@ def attribute_modules(
         raise InputError(f"the two models must have one architecture, and differ in {min(odd)[0]}")
     changed = {name for name in old if not old[name].equal(new[name].to(old[name]))}
     groups, model = _groups(unwrapped(before), list(old), changed, layers), duplicate(before)
-    players, shapes = (
-        [group for group, names in groups.items() if changed.intersection(names)],
-        set(),
-    )
+    players = [group for group, names in groups.items() if changed.intersection(names)]
+    shapes = set()
 
     @torch.no_grad()
     def coalition_value(updated: frozenset[str]) -> np.ndarray:

@@ -12,13 +12,7 @@ from torch import Tensor, nn
 
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.measures.catalogue import UserMeasure, chosen_measures, value_columns
-from maml_analysis.models.accumulating import (
-    MINIBATCH_CKA,
-    Accumulator,
-    Layer,
-    MinibatchCka,
-    Pair,
-)
+from maml_analysis.models.accumulating import MINIBATCH_CKA, Accumulator, Layer, MinibatchCka, Pair
 from maml_analysis.models.batches import batches_of
 from maml_analysis.models.reader import POOLS, Reader
 from maml_analysis.models.recording import duplicate, evaluating, unwrapped
@@ -90,10 +84,8 @@ def compare_modules(
             _check_alike(each, wanted)
             for collector in collectors:
                 collector.add(each)
-    found, names = (
-        [each.values() for each in collectors],
-        [*(m.name for m in chosen), MINIBATCH_CKA],
-    )
+    found = [each.values() for each in collectors]
+    names = [*(m.name for m in chosen), MINIBATCH_CKA]
     table = pd.DataFrame(
         {"layer": x.name, "other_layer": y.name, "condition": _CONDITIONS[y.model], "measure": name}
         | value_columns(value)

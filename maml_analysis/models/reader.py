@@ -8,13 +8,7 @@ from torch import Tensor, nn
 
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.models.axes import sample_axes, unit_axes
-from maml_analysis.models.batches import (
-    Arguments,
-    doubt_about,
-    mapped,
-    tensors_in,
-    way_that_runs,
-)
+from maml_analysis.models.batches import Arguments, doubt_about, mapped, tensors_in, way_that_runs
 from maml_analysis.models.recording import module_of, recorded
 
 POOLS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -127,10 +127,8 @@ class RunJournal(Journal):
         config = analysed.config.parse(
             dict(analysed.config) | unset | settings_of(family) | settings
         )
-        code, words = (
-            code_of(config, analysed.method, family),
-            own_descriptions(config, analysed.method),
-        )
+        code = code_of(config, analysed.method, family)
+        words = own_descriptions(config, analysed.method)
         words["outer"] = f"PPO on one task after another ({', '.join(self.task_names)})"
         start = checkpoint_key(analysed.run.record, analysed.checkpoint)
         RunWriter(self.folder).create(RunRecord(config, code=code, start=start, descriptions=words))

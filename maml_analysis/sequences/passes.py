@@ -215,10 +215,8 @@ class Pass:
             scores = self.score(seeded, now | select(then, put_back))
             return np.array([scores[name] for name in _SCORES])
 
-        found, changes = (
-            shares(moved, coalition_value, generator(self.order_id)),
-            self._layer_changes(task),
-        )
+        found = shares(moved, coalition_value, generator(self.order_id))
+        changes = self._layer_changes(task)
         lost = coalition_value(frozenset(moved)) - coalition_value(frozenset())
         by_group = dict(zip(moved, zip(found.values, found.errors, strict=True), strict=True))
         for group in groups:

@@ -95,10 +95,8 @@ class Setup:
     @property
     def scored_updates(self) -> list[int]:
         """Those of a task after which all tasks are scored. The last is among them."""
-        points, updates = (
-            self.settings.curve_points or (4 if self.is_long else 1),
-            self.learner.updates,
-        )
+        points = self.settings.curve_points or (4 if self.is_long else 1)
+        updates = self.learner.updates
         points = min(points, updates)
         return [updates * point // points for point in range(1, points + 1)]
 
@@ -207,11 +205,9 @@ def ppo_values(analysed: AnalysedRun[ContinualSettings]) -> dict[str, Any]:
 
 
 def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Learner, Learner]:
-    settings, values, horizon = (
-        analysed.settings,
-        ppo_values(analysed),
-        analysed.family.max_path_length,
-    )
+    settings = analysed.settings
+    values = ppo_values(analysed)
+    horizon = analysed.family.max_path_length
     config, batch = analysed.config.model_copy(update=values), values["batch_steps"]
     method = replace(
         analysed.method,

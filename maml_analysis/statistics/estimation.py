@@ -51,10 +51,7 @@ def estimate(table: pd.DataFrame, value: str, by: str | Sequence[str] = ()) -> p
 
 
 def estimates(
-    table: pd.DataFrame,
-    by: Sequence[str],
-    value: str,
-    robust: bool = False,
+    table: pd.DataFrame, by: Sequence[str], value: str, robust: bool = False
 ) -> pd.DataFrame:
     """One row for each group: `value, low, high, seeds, interval_over`, in order of appearance.
 

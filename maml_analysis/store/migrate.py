@@ -219,7 +219,7 @@ def results_in(manifest: Mapping[str, Any], read: Callable[[str], pd.DataFrame])
                 blocks[row["method"], row["family"], row["seed"]][name] += [
                     (row.get("split"), span)
                 ]
-    found = []
+    found: dict[str, list[_Json]] = defaultdict(list)
     for label, _, number, index in _possible_results(manifest["runs"], manifest["analyses"]):
         run = manifest["runs"][number]["record"]
         record: _Json = {"tables": ["metrics"]} if index is None else manifest["analyses"][index]
@@ -233,8 +233,12 @@ def results_in(manifest: Mapping[str, Any], read: Callable[[str], pd.DataFrame])
                 spans = [span for each, (_, span) in pairs if each == split]
             rows |= {name: spans[0]} if spans else {}
         if len(rows) == len(record["tables"]):
-            found.append({"run": number, "analysis": index, "rows": rows})
-    return found
+            found[str(next(iter(rows.items())))] += [
+                {"run": number, "analysis": index, "rows": rows}
+            ]
+    # An analysis that would leave some of the run's tables over did not make the others.
+    most = {key: max(len(each["rows"]) for each in own) for key, own in found.items()}
+    return [each for key, own in found.items() for each in own if len(each["rows"]) == most[key]]
 
 
 def _blocks(table: pd.DataFrame) -> Iterator[tuple[pd.Series, list[int]]]:

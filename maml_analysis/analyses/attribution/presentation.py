@@ -72,10 +72,8 @@ def _gain_lines(table: pd.DataFrame) -> dict[object, str]:
 
 def lines(tables: Tables) -> Iterator[str]:
     table = tables["attribution"]
-    total, means = (
-        report.effect(_totals(table, "gain"), "gain"),
-        table.groupby("layer").mean(numeric_only=True),
-    )
+    total = report.effect(_totals(table, "gain"), "gain")
+    means = table.groupby("layer").mean(numeric_only=True)
     yield f"Where did this step's gain go? It changes the return by {total}. Each layer's share:"
     for layer, line in _gain_lines(table).items():
         own = means.loc[layer].dropna()

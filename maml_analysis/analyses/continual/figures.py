@@ -146,8 +146,7 @@ def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
         is_a_score = metric in ("learned", "acc")
         label = figures.SCORES[score] + ("" if is_a_score else " lost")
         panel.set(
-            title=_METRICS[metric],
-            xlabel="relative gain" if metric == "transfer_auc" else label,
+            title=_METRICS[metric], xlabel="relative gain" if metric == "transfer_auc" else label
         )
         if not is_a_score:
             figures.zero_line(panel, is_across=True)

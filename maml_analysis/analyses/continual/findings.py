@@ -124,10 +124,8 @@ def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
         texts.append(f"Of {len(parts)} methods, these have the highest and the lowest forgetting.")
     for method in shown:
         own, lost = matrices[method], report.effect(parts[method], "value")
-        start, learned = (
-            own.loc[own["stage"] == 0, score].mean(),
-            report.effect(_just_learned(own), score),
-        )
+        start = own.loc[own["stage"] == 0, score].mean()
+        learned = report.effect(_just_learned(own), score)
         if lost.is_zero:
             fate = "forgets nothing"
         elif lost.is_positive or np.isnan(lost.low):
@@ -157,10 +155,8 @@ def _which_forget(tables: Tables, name: Namer) -> Answer:
         layer, verdict = report.top_layer(
             rows[rows["layer"].map(sizes) > 0], "value", name, "forgets"
         )
-        share, similarity = (
-            report.effect(rows[rows["layer"] == layer], "value"),
-            rows.groupby("layer")["cka_linear"].mean(),
-        )
+        share = report.effect(rows[rows["layer"] == layer], "value")
+        similarity = rows.groupby("layer")["cka_linear"].mean()
         part = f"{share.value / total.value:.0%} of the {figures.SCORES[score]} lost"
         text = f"{verdict}, with {share}, or {part}."
         drifter = similarity.idxmin() if similarity.notna().any() else layer

@@ -16,13 +16,7 @@ from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
 from maml_analysis.measures.continual import continual_metrics
 from maml_analysis.measures.shapley import evaluations
 from maml_analysis.sequences.alone import Alone
-from maml_analysis.sequences.journal import (
-    Journal,
-    RunJournal,
-    kept_at,
-    progress_file,
-    share_done,
-)
+from maml_analysis.sequences.journal import Journal, RunJournal, kept_at, progress_file, share_done
 from maml_analysis.sequences.one_task import SeededTask
 from maml_analysis.sequences.passes import Pass
 from maml_analysis.sequences.sequence import fresh_task, orders, task_sequence

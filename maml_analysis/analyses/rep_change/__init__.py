@@ -92,11 +92,9 @@ def _task_rows(
     networks: Mapping[str, Params],
     task: int,
 ) -> Iterator[Row]:
-    policy, measures, names = (
-        analysed.policy,
-        _layer_measures(analysed),
-        instruments.chosen_layers(analysed),
-    )
+    policy = analysed.policy
+    measures = _layer_measures(analysed)
+    names = instruments.chosen_layers(analysed)
     layers = {name: states.layers(policy, params, task) for name, params in networks.items()}
     layers["input"] = dict.fromkeys(names, states.inputs(policy))
     known: dict[tuple[str, str], Sequence[Row]] = {}

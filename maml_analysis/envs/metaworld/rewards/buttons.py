@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from maml_analysis.envs.metaworld.rewards.task_class import (
-    TaskClass,
-    body,
-    site,
-)
+from maml_analysis.envs.metaworld.rewards.task_class import TaskClass, body, site
 from maml_analysis.envs.metaworld.rewards.terms import (
     SOLVED,
     Number,

@@ -91,10 +91,8 @@ def move_mug(t: Trajectory, s: Start) -> Scores:
 
 
 def plate_slide(t: Trajectory, s: Start) -> Scores:
-    error, at_plate = (
-        length(t.obj - s.target),
-        near(length(t.obj - t.tcp), 0.05, length(s.obj - s.tcp)),
-    )
+    error = length(t.obj - s.target)
+    at_plate = near(length(t.obj - t.tcp), 0.05, length(s.obj - s.tcp))
     reward = 8 * both(at_plate, progress(t.obj, s.obj, s.target, 0.05))
     return np.where(error < 0.05, SOLVED, reward), error <= 0.07
 
