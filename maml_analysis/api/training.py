@@ -45,10 +45,8 @@ def run_training(
     say: Say = lambda text: None,
     shared: SharedStart | None = None,
 ) -> Run:
-    folder = request.folder
-    record = request.record
-    family = request.family
-    execution = request.execution
+    folder, record = request.folder, request.record
+    family, execution = request.family, request.execution
     log_live = _tensorboard(folder) if execution.tensorboard else nullcontext(lambda metrics: None)
     writer = RunWriter(folder)
     with locked(folder), Workers(execution.workers) as workers:
@@ -72,10 +70,8 @@ def run_training(
                     history.append(metrics | {"seconds": time.perf_counter() - began})
                     writer.metrics.append(history[-1])
                     state = reached
-                    if (
-                        state.iteration % config.save_every == 0
-                        or state.iteration == config.num_iterations
-                    ):
+                    is_last = state.iteration == config.num_iterations
+                    if is_last or state.iteration % config.save_every == 0:
                         writer.save(state)
                     live(history[-1])
                     observe(history[-1])

@@ -22,7 +22,7 @@ def estimate(table: pd.DataFrame, value: str, by: str | Sequence[str] = ()) -> p
     averaged, and empty values are left out. The result has the columns of `by`, then
     `value, low, high, seeds, interval_over`. docs/statistics.md has the formula.
 
-    >>> estimate(pd.read_csv("runs/demo/tables/adaptation.csv"), "return", by=["method", "step"])
+    >>> estimate(load_study("runs/demo").table("adaptation"), "return", by=["method", "step"])
     """
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame, not {type(table).__name__}")
@@ -136,8 +136,7 @@ def _numbered_units(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     unit = unit_of(table)
     labels = table[unit] if unit else np.zeros(len(table))
     if unit == "order" and "order_id" in table:
-        # Without an id, the orders are from a release in which all seeds shared them.
-        labels = table["order_id"].fillna(labels)
+        labels = table["order_id"].fillna(labels)  # One without an id is the same for all seeds.
     numbers = pd.factorize(labels, sort=True)[0]
     count, classes = numbers.max() + 1, 0
     if unit == "task" and "task_class" in table:

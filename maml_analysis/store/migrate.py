@@ -123,7 +123,22 @@ def as_once_recorded(record: Record, other: object) -> tuple[Record, list[Record
     return record, [{**record, "parts": None}, {**record, "parts": None, "code": None}]
 
 
-def check_whole(
+def run_table(path: Path, table: pd.DataFrame, record: Record) -> pd.DataFrame:
+    if "checksums" not in record:
+        _check_whole(path, table, record)
+    return _with_order_ids(table)
+
+
+def _with_order_ids(table: pd.DataFrame) -> pd.DataFrame:
+    """At first all seeds shared a sequence's orders, which so had no ids but their numbers."""
+    if "order" not in table:
+        return table
+    return table.assign(
+        order_id=table.get("order_id", table["order"]).fillna(table["order"]).astype(int)
+    )
+
+
+def _check_whole(
     path: Path, table: pd.DataFrame, record: Record, runs: Collection[str] = ()
 ) -> None:
     """For a table without checksums: no row is cut off, and in a run all tasks have as many."""
@@ -198,12 +213,12 @@ def _possible_results(
 
 def pooled_table(path: Path, table: pd.DataFrame, manifest: Mapping[str, Any]) -> pd.DataFrame:
     if manifest["tables"][path.stem] is None:
-        check_whole(path, table, {}, ["method", "family", "seed"])
+        _check_whole(path, table, {}, ["method", "family", "seed"])
     if unknown := set(table["method"]) - manifest["methods"].keys():
         cause = f"the study has no method {min(unknown)!r}. A spreadsheet may have retyped it"
         raise DamagedTableError(f"{path} is damaged: {cause}")
     algos = {label: row["algo"] for label, row in manifest["methods"].items()}
-    return table if "algo" in table else table.assign(algo=table["method"].map(algos))
+    return _with_order_ids(table).assign(algo=table["method"].map(algos))
 
 
 def results_in(manifest: Mapping[str, Any], read: Callable[[str], pd.DataFrame]) -> list[_Json]:

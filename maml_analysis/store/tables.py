@@ -52,9 +52,7 @@ class StoredResult(NamedTuple):
     def read(self, name: str) -> pd.DataFrame:
         """The table as it was written, or a `DamagedTableError`."""
         table = read_table(path := self.place.path(name, "csv"), self.checksums[name])
-        if self.checksums[name] is None:
-            migrate.check_whole(path, table, self.record)
-        return table
+        return migrate.run_table(path, table, self.record)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {name: self.read(name) for name in self.record["tables"] if name in self.checksums}

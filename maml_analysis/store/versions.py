@@ -16,11 +16,11 @@ _SOURCES = ("learning/**/*.py", "envs/**/*.py", "assembly.py", "seeding.py")
 
 def package_versions() -> dict[str, str]:
     packages = {name: version(name) for name in ("maml-analysis", "torch", "numpy", *SIMULATORS)}
-    return packages | {LEARNING_CODE: learning_revision()}
+    return packages | {LEARNING_CODE: learning_code()}
 
 
 @cache
-def learning_revision(package: Path = Path(__file__).parents[1]) -> str:
+def learning_code(package: Path = Path(__file__).parents[1]) -> str:
     """A hash of the environments and the learning. Unlike a commit's, an installed copy knows it,
     and it outlasts changes to the figures and the docs."""
     files = {p.relative_to(package).as_posix(): p for each in _SOURCES for p in package.glob(each)}
@@ -29,8 +29,8 @@ def learning_revision(package: Path = Path(__file__).parents[1]) -> str:
 
 
 def resumed(versions: Mapping[str, str]) -> dict[str, str]:
-    """A run that goes on under another revision names each in turn. An unknown one stays so."""
+    """A run that goes on under other code names each in turn. An unknown one stays so."""
     then = versions.get(LEARNING_CODE)
-    if then is None or then.endswith(learning_revision()):
+    if then is None or then.endswith(learning_code()):
         return dict(versions)
-    return {**versions, LEARNING_CODE: f"{then}, {learning_revision()}"}
+    return {**versions, LEARNING_CODE: f"{then}, {learning_code()}"}

@@ -81,6 +81,10 @@ class Inventory:
     def __init__(self, out: Path) -> None:
         self.folder, self.on_disk = StudyFolder(out), runs_on_disk(out)
         self.listed = listed_runs(self.folder, self.on_disk)
+        self.by_folder = {
+            run.folder: run.record for run in self.listed if run.folder
+        } | self.on_disk
+        """Each run by where it is, or was."""
         self._read = cache(self.folder.read)
         records = [*self.on_disk.values(), *(run.record for run in self.listed)]
         self._records = {run_key(record): record for record in records}

@@ -15,12 +15,14 @@ from maml_analysis.store.files import safe_name
 from maml_analysis.store.keys import run_changes, run_key
 from maml_analysis.store.record import RunRecord
 from maml_analysis.store.replacing import free_name
-from maml_analysis.store.run import holds_run, run_of
+from maml_analysis.store.run import run_of
 from maml_analysis.store.writer import check_unused
 from maml_analysis.study.inventory import Inventory
 from maml_analysis.study.origin import Origin
 from maml_analysis.study.planned_run import PlannedRun
 from maml_analysis.study.variants import Variant
+
+_Records = Mapping[Path, RunRecord]
 
 
 class Slot(NamedTuple):
@@ -52,13 +54,13 @@ def usual_folders(every: Sequence[Variant], out: Path) -> dict[Path, tuple[Varia
 def slots(every: Sequence[Variant], origin: Origin, stored: Inventory) -> dict[Path, Slot]:
     """By usual folder. A run's key holds that of its start, so a start is worked out first."""
     asked, found = usual_folders(every, origin.out), dict[Path, Slot]()
-    known = {run.folder: run.record for run in stored.listed} | stored.on_disk
 
     def start_at(typed: Path, waiting: list[Path]) -> Start:
         folder = run_of(source := origin.locate(typed))
         if folder in waiting:
             raise InputError(f"through init_from, {folder} would start from itself")
-        if not (record := slot(folder, waiting).record if folder in asked else known.get(folder)):
+        record = slot(folder, waiting).record if folder in asked else stored.by_folder.get(folder)
+        if not record:
             return Start.at(source)
         iteration = record.config.num_iterations if source == folder else iteration_in(source) or 0
         return Start(record, iteration, checkpoint_path(folder, iteration))
@@ -83,26 +85,21 @@ def placed(wanted: Mapping[Path, Slot], stored: Inventory) -> dict[Path, Planned
     """By usual folder. A stored run stays where it is, whatever it is called now."""
     ids = {usual: _identity(slot.record) for usual, slot in wanted.items()}
     listed = {_identity(run.record): run for run in stored.listed}
-    known = {run.folder: run.record for run in stored.listed if run.folder} | stored.on_disk
-    places = {_identity(record): folder for folder, record in known.items()}
+    places = {_identity(record): folder for folder, record in stored.by_folder.items()}
     places |= {identity: run.folder for identity, run in listed.items() if run.folder}
     folders = {identity: places[identity] for identity in ids.values() if identity in places}
-    spare = {folder: _identity(record) for folder, record in known.items()}
-    spare = {folder: own for folder, own in spare.items() if folder not in folders.values()}
-    for key, length in (identity for identity in ids.values() if identity not in folders):
-        shorter = [
-            f for f in spare if spare[f][0] == key and _reached(f, stored, spare[f]) <= length
-        ]
-        if shorter and (key, length) not in listed:
-            folders[key, length] = max(shorter, key=lambda folder: spare[folder][1])
-            del spare[folders[key, length]]
+    spare = {k: record for k, record in stored.by_folder.items() if k not in folders.values()}
+    for identity in ids.values():
+        is_new = identity not in folders and identity not in listed
+        if is_new and (shorter := _to_extend(identity, spare, stored)):
+            folders[identity] = shorter
+            del spare[shorter]
     runs = {}
     for usual, slot in wanted.items():
         run = PlannedRun(slot.variant.label, slot.record, usual, listed.get(ids[usual]))
         if ids[usual] not in folders:
-            run = _in_a_new_folder(run, stored, known, {f: known[f] for f in spare})
-            folders[ids[usual]] = run.folder
-        runs[usual] = replace(run, folder=folders[ids[usual]])
+            run = _in_a_new_folder(run, stored, spare)
+        runs[usual] = replace(run, folder=folders.setdefault(ids[usual], run.folder))
     return runs
 
 
@@ -110,42 +107,46 @@ def _identity(record: RunRecord) -> tuple[str, int]:
     return run_key(record), record.config.num_iterations
 
 
-def _reached(folder: Path, stored: Inventory, identity: tuple[str, int]) -> int:
-    return max(saved_iterations(folder), default=0) if folder in stored.on_disk else identity[1]
+def _to_extend(identity: tuple[str, int], spare: _Records, stored: Inventory) -> Path | None:
+    """The longest stored run of this key that has not gone past this length."""
+    key, length = identity
+    lengths = {f: run.config.num_iterations for f, run in spare.items() if run_key(run) == key}
+    reached = lengths | {
+        f: max(saved_iterations(f), default=0) for f in lengths if f in stored.on_disk
+    }
+    return max((f for f in lengths if reached[f] <= length), key=lengths.__getitem__, default=None)
 
 
-def _in_a_new_folder(
-    run: PlannedRun,
-    stored: Inventory,
-    known: Mapping[Path, RunRecord],
-    unwanted: Mapping[Path, RunRecord],
-) -> PlannedRun:
-    """Under a name that stood for other settings, old and new results would be taken for one."""
-    namesakes = [each for each in stored.listed if each.label == run.label and not run.listed]
-    rivals = [
-        (each.folder, each.record)
-        for each in namesakes
-        if (each.folder is None or each.folder in unwanted)
-        and (each.record.config.env, each.record.config.seed) == (run.config.env, run.config.seed)
-    ]
-    if run.folder in unwanted and not any(each.folder == run.folder for each in stored.listed):
-        rivals.append((run.folder, unwanted[run.folder]))
-    for folder, old in rivals:
-        lengths = old.config.num_iterations, run.config.num_iterations
-        changes = [*run_changes(old, run.record)] or [
-            "num_iterations is {}, not {}".format(*lengths)
-        ]
-        is_mended = all(change.startswith("the code") for change in changes)
-        done = max(saved_iterations(run.folder), default=0)
-        is_unlisted = folder == run.folder and not any(e.folder == folder for e in stored.listed)
-        if is_unlisted and (not done or (is_mended and done < lengths[0])):
+def _in_a_new_folder(run: PlannedRun, stored: Inventory, spare: _Records) -> PlannedRun:
+    """`spare` are the stored runs that the study no longer asks for."""
+    for old in stored.listed if not run.listed else ():
+        theirs = old.label, old.record.config.env, old.record.config.seed
+        is_spare = old.folder is None or old.folder in spare
+        if is_spare and theirs == (run.label, run.config.env, run.config.seed):
+            _check_goes_on(old.record, run)
+    if (tried := spare.get(run.folder)) and all(
+        run.folder != each.folder for each in stored.listed
+    ):
+        # A try that left no result gives way if it never began, or if its code has been mended.
+        mended = replace(tried, code=run.record.code)
+        is_mended = mended != tried and not any(run_changes(mended, run.record))
+        if not (done := run.iterations_done) or (is_mended and done < tried.config.num_iterations):
             return replace(run, displaces=True)
-        if run_key(old) != run_key(run.record) or lengths[0] > lengths[1]:
-            cause = f"{run.title} differs from its stored run, where {', and '.join(changes)}"
-            raise InputError(f"{cause}. Old and new cannot be pooled: use another --out")
-    if run.folder in known or holds_run(run.folder):
+        _check_goes_on(tried, run)
+    if run.folder in stored.by_folder:
         method = run.folder.parent
         other = method.with_name(f"{method.name}-{run_key(run.record)[:6]}") / run.folder.name
         return replace(run, folder=free_name(other, ""))
     check_unused(run.folder)
     return run
+
+
+def _check_goes_on(old: RunRecord, run: PlannedRun) -> None:
+    """Under a name that stood for other settings, old and new results would be taken for one."""
+    (old_key, old_length), (key, length) = _identity(old), _identity(run.record)
+    if old_key != key or old_length > length:
+        changes = [*run_changes(old, run.record)] or [
+            f"num_iterations is {old_length}, not {length}"
+        ]
+        cause = f"{run.title} differs from its stored run, where {', and '.join(changes)}"
+        raise InputError(f"{cause}. Old and new cannot be pooled: use another --out")

@@ -161,13 +161,10 @@ class _Planner:
         return Snapshot(folder, at, params, run.config.due_checkpoints(last))
 
     def _require(self, folder: Path, iterations: Sequence[int], what: str) -> None:
+        """Each of these checkpoints must be on disk and sound, or still to come."""
         run = self._planned_at(folder)
         for iteration in iterations:
-            if (
-                run
-                and run.needs_training
-                and (iteration > (done := run.iterations_done) or not done)
-            ):
+            if run and run.needs_training and iteration > (run.iterations_done or -1):
                 if iteration not in run.config.due_checkpoints(run.config.num_iterations):
                     cause = f"{run.title} will have no checkpoint {iteration}"
                     raise InputError(f"{cause}: see save_every")

@@ -26,8 +26,8 @@ def _on_shared_seeds(first: pd.DataFrame, second: pd.DataFrame) -> list[pd.DataF
     Their ids depend on how many were drawn, so the second takes the first's.
     """
     passes = ["seed", "order"]
-    ids = first[first.columns.intersection([*passes, "order_id"])].drop_duplicates(passes)
-    second = second.drop(columns="order_id", errors="ignore").merge(ids, on=passes)
+    ids = first[[*passes, "order_id"]].drop_duplicates(passes)
+    second = second.drop(columns="order_id").merge(ids, on=passes)
     return [first.merge(second[passes].drop_duplicates()), second] if len(second) else []
 
 
