@@ -60,8 +60,8 @@ def compare_modules(
     chosen = chosen_measures([each for each in named if each != MINIBATCH_CKA])
     if not named:
         raise InputError("name at least one measure")
-    if pool not in (None, "flatten", *POOLS):
-        raise unknown_name("pool", pool, [*POOLS, "flatten"])
+    if pool not in (None, *POOLS):
+        raise unknown_name("pool", pool, POOLS)
     ours, theirs = _layer_names(layers, other_layers, pairs)
     models = [unwrapped(first), unwrapped(second)]
     with ExitStack() as stack:
@@ -71,8 +71,9 @@ def compare_modules(
         batches = batches_of(inputs, models[0])
         if (batch := next(batches, None)) is None:
             raise InputError("the inputs hold no batch")
-        options = None if pool == "flatten" else pool, sample_axis
-        readers = [Reader(m, batch, theirs if n else ours, *options) for n, m in enumerate(models)]
+        readers = [
+            Reader(m, batch, theirs if n else ours, pool, sample_axis) for n, m in enumerate(models)
+        ]
         every = (_read(readers, each) for each in chain([batch], batches))
         outputs = next(every)
         wanted = _pairs(outputs, pairs)
