@@ -19,7 +19,6 @@ from maml_analysis.store.replacing import check_replaceable
 from maml_analysis.store.run import stored_results
 from maml_analysis.store.tables import Destination, StoredResult, store_result
 from maml_analysis.store.versions import package_versions
-from maml_analysis.user_code.loading import UNKNOWN
 from maml_analysis.user_code.reference import Reference, name_of
 
 
@@ -62,7 +61,7 @@ def _digest(analysed: AnalysedRun[Any], key: str) -> str:
     So it does not matter whether the code is named by its file or given as an object.
     """
     code, trained = analysed.config.named_code()[key].code, analysed.run.record.code.get(key, ())
-    return next((each for each in trained if each != UNKNOWN and code.matches(each)), code.digest)
+    return next((each for each in trained if code.matches(each)), code.digest)
 
 
 def destination_of(name: str, analysed: AnalysedRun[Any]) -> Destination:

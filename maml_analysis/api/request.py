@@ -37,6 +37,7 @@ from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.method import Method
 from maml_analysis.store import migrate
 from maml_analysis.store.files import check_writable, safe_name
+from maml_analysis.store.keys import is_known
 from maml_analysis.store.record import NOT_SETTINGS, RunRecord
 from maml_analysis.store.run import RunFolder, open_run, warn_of_changed_simulators
 from maml_analysis.store.trust import check_constants, named_again, untrusted_code
@@ -198,7 +199,11 @@ def continued(run: RunFolder, given: Mapping[str, Any], execution: Execution) ->
     check_constants(run, method.policy)
     check_writable(run.path)
     _check_trainable(config, method, family)
-    record = replace(run.record, config=config, code=code_of(config, method, family))
+    code, named = code_of(config, method, family), config.named_code()
+    for key, (*_, last) in run.record.code.items():
+        if key in named and (not is_known(last) or named[key].code.matches(last)):
+            code[key] = [last]  # The same code may have another hash, by how it is named.
+    record = replace(run.record, config=config, code=code)
     return Request(run.path, record, family, execution, config.init_from)
 
 

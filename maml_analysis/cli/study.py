@@ -39,9 +39,8 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
 
 
 def _announce(planned: PlannedStudy) -> None:
-    for name, values in planned.origin.presets.items() if not planned.origin.is_kept else ():
-        kept = ", ".join(f"{key} {value}" for key, value in values.items())
-        print(f"From its runs, the study keeps these settings for {name}: {kept}.")
+    for notice in planned.origin.recovered():
+        print(notice)
     waiting = pending(planned.runs)
     training = sum(run.steps_left for run in waiting)
     steps = training + sum(each.steps for run in waiting for each in run.missing)

@@ -26,6 +26,14 @@ def _packaged(name: str) -> dict[str, Any]:
     return plain | (read_settings(path) if (path := FOLDER / f"{name}.yaml").exists() else {})
 
 
+@cache
+def settings_of_presets() -> set[str]:
+    """Those that some preset gives a value."""
+    files = [read_settings(path) for path in FOLDER.glob("*.yaml")]
+    parts = [*files, *(section for each in files for section in each.get("when", {}).values())]
+    return {key for part in parts for key in part} - {"when"}
+
+
 def exact_name(env: str, algo: str, inner: str, outer: str) -> str:
     """Of a preset for just this choice, which only a study's copy can have."""
     return f"{env} {algo} {inner} {outer}"

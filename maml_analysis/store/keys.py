@@ -11,7 +11,7 @@ from typing import Any
 from maml_analysis.config.training import PARTS, TrainConfig
 from maml_analysis.store.record import RunRecord
 from maml_analysis.user_code.loading import UNKNOWN
-from maml_analysis.user_code.reference import short_name
+from maml_analysis.user_code.reference import names_code, short_name
 
 Record = Mapping[str, Any]
 """What made an analysis's tables, as stored beside each."""
@@ -36,14 +36,23 @@ def checkpoint_key(run: RunRecord, iteration: int) -> str:
 
 
 def unknown_key(path: object) -> str:
-    """Stands in for the key of a run of which only the typed path was recorded."""
+    """Stands in for the key of a run, or the hash of code, of which only the path was recorded."""
     return f"{UNKNOWN}-{digest(str(path))}"
+
+
+def is_known(key: str) -> bool:
+    return not key.startswith(UNKNOWN)
 
 
 def _settings(run: RunRecord) -> dict[str, Any]:
     values = run.config.model_dump(mode="json", exclude={"num_iterations", "init_from"})
-    names = {key: short_name(values[key]) for key in PARTS}
+    names = {key: _without_path(values[key]) for key in PARTS}
     return values | names | dict.fromkeys(run.measured, "auto")
+
+
+def _without_path(name: str) -> str:
+    """A user's part may have the name of one of ours."""
+    return f"your {short_name(name)}" if names_code(name) else name
 
 
 def result_key(record: Record) -> str:
@@ -54,8 +63,8 @@ def result_key(record: Record) -> str:
 def _analysis_settings(record: Record) -> dict[str, Any]:
     """Without the empty ones, so that a release may add a setting whose default is None."""
     values = {k: v for k, v in record.items() if v is not None and k not in _PROVENANCE}
-    values |= {key: short_name(values[key]) for key in values.keys() & {"env", "remedy"}}
-    values |= {"measures": list(map(short_name, values.get("measures", ())))}
+    values |= {key: _without_path(values[key]) for key in values.keys() & {"env", "remedy"}}
+    values |= {"measures": list(map(_without_path, values.get("measures", ())))}
     return values | {"parts": sorted(values.get("parts", {}).values())}
 
 
@@ -71,7 +80,7 @@ def run_changes(stored: RunRecord, wanted: RunRecord) -> Iterator[str]:
             yield f"{key} is {old[key]}, not {new[key]}"
     named = wanted.config.named_code()
     for key, digests in stored.code.items():
-        others = set(digests) - {*wanted.code.get(key, ()), UNKNOWN}
+        others = set(digests) - {*wanted.code.get(key, ()), unknown_key(named.get(key))}
         if others and not (key in named and all(map(named[key].code.matches, others))):
             yield f"the code of {getattr(wanted.config, key, f'its {key}')} has changed"
     if stored.start not in (wanted.start, unknown_key(wanted.config.init_from)):

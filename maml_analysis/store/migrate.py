@@ -17,6 +17,7 @@ import pandas as pd
 
 from maml_analysis.config.labels import result_label
 from maml_analysis.config.methods import SEQUENCE
+from maml_analysis.config.presets import settings_of_presets
 from maml_analysis.config.training import PARTS, UNITS, TrainConfig
 from maml_analysis.errors import InputError
 from maml_analysis.store.checkpoints import (
@@ -54,11 +55,8 @@ def run_record(values: Mapping[str, Any], folder: Path) -> _Json:
     if not is_old(values, folder):
         return dict(values)
     new = {**values, "format_version": FORMAT_VERSION, "revisions": [1]}
-    # A sensitive network's rate was measured unless it was given, and the record does not say.
-    is_sensitive = values.get("layer_norm") or names_code(str(values.get("network")))
-    measured = _measured(values) + ["inner_lr"] * bool(is_sensitive)
-    new["measured"] = {key: values.get(key) for key in measured}
-    unhashed = {key: [UNKNOWN] for key in PARTS if names_code(str(values.get(key)))}
+    new["measured"] = {key: values.get(key) for key in _measured(values)}
+    unhashed = {k: [unknown_key(values[k])] for k in PARTS if names_code(str(values.get(k)))}
     new["code"] = unhashed | values.get("code", {})
     if source := values.get("init_from"):
         new["start"] = unknown_key(source)
@@ -266,9 +264,18 @@ def _blocks(table: pd.DataFrame) -> Iterator[tuple[pd.Series, list[int]]]:
         yield table.iloc[span[0]], list(map(int, span))
 
 
+def kept_no_presets(study: Path) -> bool:
+    """Whether format 1 began this folder, which may not have come as far as a manifest."""
+    paths = [*study.glob("study.json"), *study.glob("runs/*/*/*/config.json")]
+    return any(is_old(read_json(path), path) for path in paths)
+
+
 def exact_preset(stored: RunRecord, today: TrainConfig, given: Collection[str]) -> _Json:
     """Format 1 kept no presets. A run's settings that its study file leaves open stand in."""
     old, new = (each.model_dump(mode="json") for each in (stored.config, today))
-    apart = {*given, *stored.measured, "seed", "env", "init_from"}
-    apart |= set(UNITS if today.init_from else ())
-    return {key: value for key, value in old.items() if key not in apart and value != new[key]}
+    left_open = settings_of_presets() - {
+        *given,
+        *stored.measured,
+        *(UNITS if today.init_from else ()),
+    }
+    return {key: value for key, value in old.items() if key in left_open and value != new[key]}

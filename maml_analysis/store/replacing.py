@@ -43,7 +43,7 @@ def replace_files(
     """
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / _LOCK):
-        _move_into_place(folder)
+        _finish_cut_off(folder)
         check_replaceable(new, ours)
         written = checksums_written(folder)
         files, said = {path: as_bytes(content) for path, content in new.items()}, []
@@ -98,7 +98,21 @@ def settle(folder: Path) -> None:
     """Before reading: wait for a replacement that is under way, or finish one that was cut off."""
     if (folder / _COMMITTED).exists():
         with filelock.FileLock(folder / _LOCK):
-            _move_into_place(folder)
+            _finish_cut_off(folder)
+
+
+def _finish_cut_off(folder: Path) -> None:
+    """The folder may be a stranger's, whose links must not lead this out of it."""
+    committed = folder / _COMMITTED
+    for path in (committed, *committed.rglob("*")):
+        target = folder.joinpath(*path.relative_to(committed).parts[1:])
+        if path.is_symlink() or not target.resolve().is_relative_to(folder.resolve()):
+            cause = (
+                f"holds an unfinished replacement that would follow a link, to {target.resolve()}"
+            )
+            advice = "Put a folder in place of the link; or if it is not your own, delete this"
+            raise InputError(f"{committed} {cause}. {advice}")
+    _move_into_place(folder)
 
 
 def free_name(path: Path, suffix: str) -> Path:

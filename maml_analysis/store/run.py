@@ -16,9 +16,9 @@ from maml_analysis.errors import InputError, RunWarning, nearest_name, unknown_n
 from maml_analysis.learning.loop import State
 from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path, load_checkpoint, saved_iterations
-from maml_analysis.store.csv_tables import read_table
+from maml_analysis.store.csv_tables import DamagedTableError, read_table
 from maml_analysis.store.files import read_json
-from maml_analysis.store.metrics import read_metrics
+from maml_analysis.store.metrics import COLUMNS, read_metrics
 from maml_analysis.store.record import RunRecord
 from maml_analysis.store.tables import StoredResult, results_in
 from maml_analysis.store.versions import SIMULATORS
@@ -137,3 +137,12 @@ def warn_of_changed_simulators(run: RunFolder) -> None:
 def run_of(source: Path) -> Path:
     """The run folder that `source` is, or that holds the checkpoint file `source`."""
     return source.resolve().parent.parent if source.suffix == ".safetensors" else source
+
+
+def whole_metrics(run: RunFolder) -> pd.DataFrame:
+    """Our columns of a run's metrics, which must reach its last checkpoint."""
+    metrics, last = run.metrics[list(COLUMNS)], max(run.checkpoints, default=0)
+    if last and last not in set(metrics["iteration"]) and not run.record.imported:
+        cause = f"it has no row for iteration {last}, which has a checkpoint"
+        raise DamagedTableError(f"{run.path / 'metrics.csv'} is damaged: {cause}")
+    return metrics

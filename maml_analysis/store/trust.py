@@ -12,6 +12,7 @@ from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import make_family, understood_settings
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.policy import Policy
+from maml_analysis.store.keys import is_known
 from maml_analysis.store.run import RunFolder
 from maml_analysis.user_code.reference import Reference, as_named, names_code, short_name
 
@@ -36,7 +37,7 @@ def named_again(run: RunFolder, keys: Iterable[str], given: Mapping[str, Any]) -
         elif isinstance(offered, Reference):
             own[key] = offered.as_now(stored)
             digests = run.record.code.get(key, [])
-            if digests and not own[key].code.matches(digests[-1]):
+            if digests and is_known(digests[-1]) and not own[key].code.matches(digests[-1]):
                 cause = f"{offered} has changed since {run.path} was trained with it"
                 warnings.warn(f"{cause}, so results may differ", RunWarning, stacklevel=1)
     if missing:

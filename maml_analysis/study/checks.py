@@ -23,6 +23,7 @@ from maml_analysis.study.planned_run import PlannedRun
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant
 
+_POOLED = "study.json, report.html, tables/, summary/ and figures/"
 _DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", *PARTS}
 
 
@@ -63,8 +64,10 @@ def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory)
             raise unknown_name("figure", name, known)
         check_methods(look_of(name, spec.figures), methods)
     stored.folder.check_free(_planned_files(stored.folder, runs))
-    for run, record, _ in dropped_results(runs, stored):
-        if not stored.has_checkpoint(run):
+    _check_makers(runs, stored)
+    for result in dropped_results(runs, stored):
+        run, record, _ = result
+        if not stored.can_remake(result):
             lost = f"{record['analysis']} of {run.label} on {record['env']}"
             wanted = (each.record for other in runs for each in other.analyses)
             same = ("run_key", "analysis", "split", "tag")
@@ -72,9 +75,27 @@ def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory)
             lost = ", ".join(
                 [lost, f"seed {run.record.config.seed}", *result_changes(record, alike)]
             )
-            cause = f"{stored.folder.path} holds results whose runs are gone"
-            advice = "Choose another --out. To give them up, delete all there but runs/"
+            cause = f"{stored.folder.path} holds results whose runs are gone or damaged"
+            advice = f"Choose another --out. To give them up, delete its {_POOLED}"
             raise InputError(f"{cause}, and this study no longer asks for them: {lost}. {advice}")
+
+
+def _check_makers(runs: Sequence[PlannedRun], stored: Inventory) -> None:
+    """Rows that any of several analyses may have made are taken only while all are asked for."""
+
+    def settings(record: Record) -> str:
+        return result_key({**record, "run_key": None, "parts": None, "code": None})
+
+    planned = [(run, each) for run in runs for each in run.analyses]
+    asked = {settings(record) for _, each in planned for record in each.records}
+    taken = {str(each.held.rows): (run, each.record) for run, each in planned if each.held}
+    for _, record, rows in stored.results.values():
+        if str(rows) in taken and settings(record) not in asked:
+            run, wanted = taken[str(rows)]
+            change = result_changes(record, wanted)[0]
+            doubt = f"whether in the {record['analysis']} of {run.title}, {change}"
+            advice = "Run the study once with the file that made it, and then change that"
+            raise InputError(f"{stored.folder.path} does not record {doubt}. {advice}")
 
 
 def dropped_results(runs: Sequence[PlannedRun], stored: Inventory) -> list[HeldResult]:

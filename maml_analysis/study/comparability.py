@@ -8,9 +8,8 @@ import pandas as pd
 
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.training import PARTS, TrainConfig
-from maml_analysis.store.keys import OF_ONE_RESULT, Record
+from maml_analysis.store.keys import OF_ONE_RESULT, Record, is_known
 from maml_analysis.store.record import RunRecord
-from maml_analysis.user_code.loading import UNKNOWN
 
 _DECIDE_THE_TASKS = (
     *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
@@ -71,12 +70,9 @@ def origin_cautions(runs: Sequence[tuple[str, RunRecord]]) -> Iterator[str]:
         for key in run.code.keys() & PARTS:
             versions[getattr(run.config, key)].update(run.code[key])
         if run.config.init_from and run.start:
-            is_known = not run.start.startswith(UNKNOWN)
-            versions[f"the start of {label} on {run.config.env}"].add(
-                run.start if is_known else UNKNOWN
-            )
+            versions[f"the start of {label} on {run.config.env}"].add(run.start)
     for name, digests in versions.items():
-        if len(digests - {UNKNOWN}) > 1:
+        if len(known := set(filter(is_known, digests))) > 1:
             yield f"the runs were trained with different versions of {name}"
-        elif len(digests) > 1:
+        elif known and known != digests:
             yield f"older runs did not record their version of {name}: check that it is the same"

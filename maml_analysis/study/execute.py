@@ -35,9 +35,10 @@ def pending(runs: Sequence[PlannedRun]) -> list[PlannedRun]:
     found: dict[Path, PlannedRun] = {}
     for run in runs:
         first = found.get(run.folder, run)
+        longest = max(first, run, key=lambda each: each.config.num_iterations)
         missing = {result_key(each.record): each for each in (*first.missing, *run.missing)}
         found[run.folder] = replace(
-            first, missing=[*missing.values()], needs=first.needs | run.needs
+            longest, missing=[*missing.values()], needs=first.needs | run.needs
         )
     return [run for run in found.values() if run.needs_training or run.missing]
 

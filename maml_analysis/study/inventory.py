@@ -1,6 +1,7 @@
 """What a study's folder holds, by key: the runs in runs/, and the results in its tables."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -19,7 +20,7 @@ from maml_analysis.store.checkpoints import (
 from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.keys import Record, result_key, run_changes, run_key
 from maml_analysis.store.record import RunRecord
-from maml_analysis.store.run import holds_run, read_record
+from maml_analysis.store.run import holds_run, open_run, read_record, stored_results, whole_metrics
 from maml_analysis.store.study_folder import StudyFolder
 
 UNCOMPARED = "uncompared_"
@@ -81,31 +82,47 @@ class Inventory:
     def __init__(self, out: Path) -> None:
         self.folder, self.on_disk = StudyFolder(out), runs_on_disk(out)
         self.listed = listed_runs(self.folder, self.on_disk)
-        self.by_folder = {
-            run.folder: run.record for run in self.listed if run.folder
-        } | self.on_disk
+        were_at = {run.folder: run.record for run in self.listed if run.folder}
+        self.by_folder = were_at | self.on_disk
         """Each run by where it is, or was."""
         self._read = cache(self.folder.read)
         records = [*self.on_disk.values(), *(run.record for run in self.listed)]
         self._records = {run_key(record): record for record in records}
-        manifest = self.folder.manifest
-        self.results: dict[str, HeldResult] = {}
+        self.results = {result_key(each.record): each for each in reversed(list(self._pooled()))}
+
+    def _pooled(self) -> Iterator[HeldResult]:
+        """Rows that several analyses may have made are listed under each, if the run cannot say."""
+        manifest, makers = self.folder.manifest, defaultdict(list)
         for entry in migrate.results_in(manifest, self._read) if manifest else ():
             run, index = self.listed[entry["run"]], entry["analysis"]
             record = training_record(run.record)
             if index is not None:
                 record = manifest["analyses"][index] | {"run_key": record["run_key"]}
-            self.results.setdefault(result_key(record), HeldResult(run, record, entry["rows"]))
+            makers[str(entry["rows"])].append(HeldResult(run, record, entry["rows"]))
+        for own in makers.values():
+            if len(own) > 1 and (folder := own[0].run.folder) in self.on_disk:
+                there = {result_key(each.record) for each in stored_results(open_run(folder))}
+                own = [each for each in own if result_key(each.record) in there] or own
+            yield from own
 
-    def recognised(self, wanted: RunRecord) -> RunRecord:
-        """The stored record of this run, with its length and names as wanted; or else `wanted`."""
-        config = wanted.config
-        alike = (r for r in self._records.values() if r.config.seed == config.seed)
-        same = (
-            r for r in alike if r.config.algo == config.algo and not any(run_changes(r, wanted))
-        )
-        stored = self._records.get(run_key(wanted)) or next(same, None)
-        return renamed(stored, wanted) if stored else wanted
+    def recognised(self, spellings: Iterable[RunRecord]) -> RunRecord | None:
+        """The stored record of a run that is wanted, with its length and names as wanted."""
+        for wanted in spellings if self._records else ():
+            kind = wanted.config.seed, wanted.config.algo
+            alike = (r for r in self._records.values() if (r.config.seed, r.config.algo) == kind)
+            same = (record for record in alike if not any(run_changes(record, wanted)))
+            if stored := self._records.get(run_key(wanted)) or next(same, None):
+                return renamed(stored, wanted)
+        return None
+
+    def can_remake(self, result: HeldResult) -> bool:
+        """Whether its run's folder has what it came from."""
+        with suppress(DamagedTableError):
+            if result.run.folder and self.has_checkpoint(result.run):
+                if result.record["analysis"] == "training":
+                    whole_metrics(open_run(result.run.folder))
+                return True
+        return False
 
     def has_checkpoint(self, run: ListedRun) -> bool:
         """Whether its last weights are on disk, and are those that its results came from."""

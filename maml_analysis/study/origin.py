@@ -4,7 +4,7 @@ with, and the checkpoints from elsewhere that it starts from or is compared with
 import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,12 @@ class Origin:
         self._paths: dict[str, str] = read_json(out / _PATHS) if has_paths else {}
         """From a path in the study file to its place in the folder."""
         self._copies: dict[Path, Content] = {}
+
+    def recovered(self) -> Iterator[str]:
+        """In words, the presets that were just taken from the runs of a folder that kept none."""
+        for name, values in self.presets.items() if not self.is_kept else ():
+            kept = ", ".join(f"{key} {value}" for key, value in values.items())
+            yield f"From its runs, the study keeps these settings for {name}: {kept}."
 
     def locate(self, typed: Path) -> Path:
         """Where a run that the study file names is now, though the folder may have moved."""

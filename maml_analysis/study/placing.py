@@ -1,14 +1,16 @@
 """Which stored run, if any, each of a study's runs is; and where each lies or will."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from maml_analysis.api.request import record_for
 from maml_analysis.api.starting import Start, first_state
+from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError
+from maml_analysis.learning.calibration import calibrated_rate
 from maml_analysis.learning.method import Method
 from maml_analysis.store.checkpoints import checkpoint_path, iteration_in, saved_iterations
 from maml_analysis.store.files import safe_name
@@ -75,10 +77,20 @@ def slots(every: Sequence[Variant], origin: Origin, stored: Inventory) -> dict[P
             if config.init_from and start and not start.path.is_relative_to(origin.out):
                 first_state(record.config, method, start.path)
                 origin.will_copy(config.init_from, start.iteration)
-            found[folder] = Slot(variant, stored.recognised(record), method, start)
+            same = stored.recognised(_spellings(record, method, variant.family))
+            found[folder] = Slot(variant, same or record, method, start)
         return found[folder]
 
     return {folder: slot(folder, []) for folder in asked}
+
+
+def _spellings(record: RunRecord, method: Method, family: Family) -> Iterator[RunRecord]:
+    """A rate that is `auto`, and quickly measured, may be stored as if it had been given."""
+    yield record
+    if "inner_lr" in record.measured and not record.config.search_inner_lr:
+        rate = calibrated_rate(record.config.inner_lr, method, family)
+        config = record.config.model_copy(update={"inner_lr": rate})
+        yield replace(record, config=config, measured=record.measured - {"inner_lr"})
 
 
 def placed(wanted: Mapping[Path, Slot], stored: Inventory) -> dict[Path, PlannedRun]:

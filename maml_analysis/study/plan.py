@@ -19,13 +19,12 @@ from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.keys import result_key, run_key
-from maml_analysis.store.run import RunFolder, run_of
+from maml_analysis.store.run import RunFolder, run_of, whole_metrics
 from maml_analysis.study.checks import check_entries, check_folder
 from maml_analysis.study.inventory import Inventory, training_record, weights_digest
 from maml_analysis.study.origin import Origin
 from maml_analysis.study.placing import Slot, placed, slots, usual_folders
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun, sound_result
-from maml_analysis.study.pooling import whole_metrics
 from maml_analysis.study.shared_starts import shared_starts
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import variants, warn_of_idle_settings
@@ -37,7 +36,7 @@ _MOST_CHECKPOINTS = 1_000_000
 @isolated()
 def plan(spec: StudySpec, origin: Origin, stored: Inventory) -> list[PlannedRun]:
     check_writable(origin.out)
-    if not origin.is_kept and (stored.listed or stored.on_disk):
+    if not origin.is_kept and migrate.kept_no_presets(origin.out):
         _recover_presets(spec, origin, stored)
     every = variants(spec, origin.presets)
     warn_of_idle_settings(every)
@@ -62,7 +61,9 @@ def _recover_presets(spec: StudySpec, origin: Origin, stored: Inventory) -> None
         config, given = each.resolved.config, {k for own in each.levels.values() for k in own}
         name = exact_name(config.env, config.algo, config.inner, config.outer)
         if (old := named or stored.on_disk.get(folder)) and old.config.algo == config.algo:
-            found = migrate.exact_preset(old, config, given) | origin.presets.get(name, {})
+            found = migrate.exact_preset(
+                old, config, given | each.resolved.measured
+            ) | origin.presets.get(name, {})
             origin.presets |= {name: found} if found else {}
 
 
@@ -81,7 +82,9 @@ class _Planner:
             )
             for usual, run in runs.items()
         }
-        self._actual = {run.folder: usual for usual, run in runs.items()}
+        # Where runs share a folder, the longest stands for it.
+        by_length = sorted(runs, key=lambda usual: runs[usual].config.num_iterations)
+        self._actual = {runs[usual].folder: usual for usual in by_length}
 
     def with_work(self, usual: Path, entries: Sequence[AnalysisEntry]) -> PlannedRun:
         run, (variant, _, _, start) = self._runs[usual], self._wanted[usual]
@@ -158,7 +161,7 @@ class _Planner:
         folder = RunFolder(run.folder, run.record, {**run.config.named_code()})
         params = self._wanted[usual].method.initial_params(generator(0))
         at = last if iteration is None else iteration
-        return Snapshot(folder, at, params, run.config.due_checkpoints(last))
+        return Snapshot(folder, at, params, run.config.due_checkpoints(at))
 
     def _require(self, folder: Path, iterations: Sequence[int], what: str) -> None:
         """Each of these checkpoints must be on disk and sound, or still to come."""

@@ -10,11 +10,8 @@ import pandas as pd
 from maml_analysis.analyses.drawing import labelled, method_row
 from maml_analysis.config.labels import result_label
 from maml_analysis.errors import RunWarning
-from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.keys import OF_ONE_RESULT, Record
-from maml_analysis.store.metrics import COLUMNS as METRICS
 from maml_analysis.store.record import FORMAT_VERSION, RunRecord
-from maml_analysis.store.run import RunFolder
 from maml_analysis.store.tables import family_of
 from maml_analysis.study.comparability import cautions, disagreement, origin_cautions, settings_of
 from maml_analysis.study.inventory import UNCOMPARED
@@ -30,15 +27,6 @@ class Member(NamedTuple):
     results: Sequence[Result]
     place: Mapping[str, Any]
     """For the manifest: its `folder` in the study's, and the hash of its `parameters`."""
-
-
-def whole_metrics(run: RunFolder) -> pd.DataFrame:
-    """Our columns of a run's metrics, which must reach its last checkpoint."""
-    metrics, last = run.metrics[list(METRICS)], max(run.checkpoints, default=0)
-    if last and last not in set(metrics["iteration"]) and not run.record.imported:
-        cause = f"it has no row for iteration {last}, which has a checkpoint"
-        raise DamagedTableError(f"{run.path / 'metrics.csv'} is damaged: {cause}")
-    return metrics
 
 
 def pool(title: str, members: Sequence[Member]) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:

@@ -12,12 +12,12 @@ from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.store.files import locked
 from maml_analysis.store.keys import checkpoint_key, run_key
 from maml_analysis.store.record import RunRecord
-from maml_analysis.store.run import RunFolder, holds_run, open_run, stored_results
+from maml_analysis.store.run import RunFolder, holds_run, open_run, stored_results, whole_metrics
 from maml_analysis.store.study_folder import MANIFEST, StudyFolder, holds_study
 from maml_analysis.store.tables import Destination
 from maml_analysis.study.drawings import study_drawings
 from maml_analysis.study.inventory import training_record
-from maml_analysis.study.pooling import Member, Result, pool, whole_metrics
+from maml_analysis.study.pooling import Member, Result, pool
 
 _COMPARISON = "comparison"
 

@@ -16,6 +16,7 @@ from maml_analysis.errors import InputError, RunWarning, StudyError
 from maml_analysis.store.files import Content, locked, safe_name
 from maml_analysis.store.keys import run_key
 from maml_analysis.store.replacing import EARLIER, free_name
+from maml_analysis.store.run import whole_metrics
 from maml_analysis.store.study_folder import REPORT, StudyFolder
 from maml_analysis.study.checks import dropped_results
 from maml_analysis.study.drawings import study_drawings
@@ -24,7 +25,7 @@ from maml_analysis.study.inventory import Inventory, renamed, training_record, w
 from maml_analysis.study.origin import Origin
 from maml_analysis.study.plan import plan
 from maml_analysis.study.planned_run import PlannedRun, sound_result
-from maml_analysis.study.pooling import Member, Result, pool, whole_metrics
+from maml_analysis.study.pooling import Member, Result, pool
 from maml_analysis.study.results import Study
 from maml_analysis.study.spec import STUDY_FILE, Source, StudySpec, read_study, study_file
 from maml_analysis.user_code.loading import refuse_while_importing, running_no_code
@@ -166,6 +167,8 @@ def run_study(source: Source, out: str | os.PathLike[str] | None = None, **setti
     """
     StudyPlace.parse(settings)
     planned = plan_study(source, settings | {"out": out})
+    for notice in planned.origin.recovered():
+        warnings.warn(notice, RunWarning, stacklevel=2)
 
     def observe(run: PlannedRun, finished: Finished) -> None:
         failed = [f"failed: {finished.failure}"] if finished.failure else []

@@ -21,7 +21,7 @@ from maml_analysis.user_code.fingerprint import fingerprint
 from maml_analysis.user_code.sources import digest_of, source_files, unwrapped
 
 UNKNOWN = "unknown"
-"""In place of a hash, for code that trained a run before hashes were kept."""
+"""What stands in for a hash that was not recorded begins with this."""
 
 _OBJECT, _KEPT_IMPORTS = "object-", 64
 _namespaces: dict[uuid.UUID, dict[str, Any]] = {}
@@ -68,7 +68,7 @@ class Code:
 
     def matches(self, digest: str) -> bool:
         """Whether that hash is this code's, be it from the file or from the object."""
-        if digest in (self.digest, UNKNOWN):
+        if digest == self.digest:
             return True
         if digest.startswith(_OBJECT):
             return self.file is not None and digest == _OBJECT + fingerprint(self.load())

@@ -179,3 +179,49 @@ def test_a_released_sequence_is_analysed_and_goes_on_from_its_last_task(released
 def test_a_stored_runs_key_never_changes():
     """Results name their run by it. If this fails, a default has changed: change a preset."""
     assert run_key(ma.load_run(DATA / "57362dc/run").record) == "15f796a43b3a43ce"
+
+
+@pytest.mark.parametrize("runs", ["kept", "deleted"])
+def test_released_runs_that_differ_only_in_their_rate_stay_apart(runs, released, command):
+    """That release did not record whether a sensitive network's rate was given or measured."""
+    before = ma.load_study("unclear").table("adaptation")
+    if runs == "deleted":
+        shutil.rmtree("unclear/runs")
+    status, output = command("study", "unclear.yaml", "--out", "unclear")
+    assert (status, "3 runs, 0 with work" in output, "keeps" in output) == (0, True, False), output
+    pd.testing.assert_frame_equal(ma.load_study("unclear").table("adaptation"), before)
+
+
+@pytest.mark.parametrize("runs", ["kept", "deleted"])
+def test_released_rows_are_not_credited_to_another_analysis(runs, released, command):
+    file = Path("unclear.yaml")
+    file.write_text(file.read_text().replace("adapt_steps: 1", "adapt_steps: 2"))
+    if runs == "deleted":
+        shutil.rmtree("unclear/runs")
+    status, output = command("study", file, "--out", "unclear", "--workers", 1)
+    if runs == "deleted":
+        assert (status, "adapt_steps is 1, not 2" in output) == (2, True), output
+    else:
+        last = ma.load_study("unclear").table("adaptation").groupby("method")["step"].max()
+        assert ("3 runs, 1 with work" in output, last.tolist()) == (True, [2, 2, 2])
+
+
+def test_a_setting_that_no_preset_has_is_not_recovered_as_one(old, command, tmp_path):
+    text = (DATA / "7d46027/study.yaml").read_text()
+    (tmp_path / "less.yaml").write_text(text.replace(", first_order: true", ""))
+    status, output = command("study", tmp_path / "less.yaml", "--out", old, "--dry-run")
+    assert (status, "first_order is True, not False" in output) == (2, True), output
+
+
+def test_unhashed_environments_of_one_name_stay_apart_and_can_be_extended(
+    tmp_path, monkeypatch, command, no_comparison_figures
+):
+    monkeypatch.chdir(shutil.copytree(DATA / "7d46027/namesakes", tmp_path / "namesakes"))
+    before = ma.load_study("study").table("metrics")
+    assert "2 runs, 0 with work" in command("study", "study.yaml", "--out", "study")[1]
+    file = Path("study/study.yaml")
+    file.write_text(file.read_text().replace("num_iterations: 1", "num_iterations: 2"))
+    assert command("study", file, "--workers", 1)[0] == 0
+    after = ma.load_study("study").table("metrics")
+    assert (before["post_return"].nunique(), len(after)) == (2, 4)
+    pd.testing.assert_frame_equal(after.query("iteration == 1").reset_index(drop=True), before)

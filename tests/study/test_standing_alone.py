@@ -9,6 +9,7 @@ import maml_analysis as ma
 from maml_analysis.analyses import catalogue
 from maml_analysis.config import presets
 from tests.builders import ADAPTATION, ROOT, SETTINGS, checkpoint_bytes, contents
+from tests.user_parts import Residual
 
 pytestmark = pytest.mark.usefixtures("no_figures", "no_comparison_figures")
 
@@ -170,3 +171,69 @@ def test_a_study_file_of_the_users_in_the_folder_is_never_lost(study, tmp_path, 
     assert command("study", mine, "--out", mine.parent)[0] == 0
     assert "kept as study.yaml.kept" in study(methods="untrained", settings={}, analyses=[])[1]
     assert (tmp_path / "out/study.yaml.kept").read_text() == text
+
+
+def test_a_users_part_is_not_taken_for_a_built_in_one_of_its_name(study, tmp_path):
+    (code := tmp_path / "own.py").write_text(
+        "from tests.user_parts import Residual as mlp\ncka_linear = lambda x, y: 0.125"
+    )
+    plain = {"algo": "maml-vpg", "inner_lr": 0.1}
+    entries = {"seeds": 1, "analyses": {"rep_change": {"n_tasks": 2, "measures": "cka_linear"}}}
+    assert study(methods=[plain], **entries)[0] == 0
+    own = plain | {"label": "own", "network": f"{code}:mlp"}
+    assert "2 runs, 1 with work" in study(methods=[plain, own], **entries)[1]
+    shutil.rmtree(tmp_path / "out/runs")
+    entries["analyses"]["rep_change"]["measures"] = f"{code}:cka_linear"
+    status, output = study(methods=[plain, own], **entries)
+    assert (status, "needs the checkpoint" in output) == (2, True)
+
+
+def test_a_study_is_extended_with_its_code_named_in_another_way(tmp_path):
+    def trained(network, length):
+        settings = SETTINGS | {"network": network, "num_iterations": length}
+        spec = {"methods": ["maml-vpg"], "settings": settings, "analyses": []}
+        return ma.run_study(spec, tmp_path, workers=1).table("metrics")["iteration"].tolist()
+
+    assert trained(f"{ROOT}/tests/user_parts.py:Residual", 1) == [1]
+    assert trained(Residual, 2) == [1, 2]
+
+
+def test_a_run_whose_extension_was_stopped_can_stand_at_both_lengths(study, tmp_path):
+    def lengths(*each, out="out"):
+        methods = [{"algo": "maml-vpg", "label": f"L{n}", "num_iterations": n} for n in each]
+        analyses = {"adaptation": ADAPTATION, "through_training": {"n_tasks": 2}}
+        return study(methods=methods, seeds=1, analyses=analyses, out=out)
+
+    assert lengths(2)[0] == lengths(2, 4, out="afresh")[0] == 0
+    run = ma.train(resume=ma.load_study(tmp_path / "out").runs[0], num_iterations=4, workers=1)
+    (run.path / "checkpoints/iter_000004.safetensors").unlink()
+    assert lengths(2, 4)[0] == 0
+    ours, theirs = (contents(tmp_path / each / "tables") for each in ("out", "afresh"))
+    assert ours | {"metrics.csv": None} == theirs | {"metrics.csv": None}
+
+
+def test_the_last_copy_of_a_runs_history_is_not_dropped(study, tmp_path):
+    assert study()[0] == 0
+    (tmp_path / "out/runs/navigation/anil-vpg/seed1/metrics.csv").unlink()
+    status, output = study(methods=["maml-trpo"])
+    assert (status, "training of anil-vpg on navigation, seed 1" in output) == (2, True)
+
+
+def test_a_setting_that_left_the_file_does_not_become_a_preset(study, tmp_path):
+    assert study(settings=SETTINGS | {"inner_lr": 0.7})[0] == 0
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "out/runs").rename(tmp_path / "kept/runs")
+    status, output = study(out="kept")
+    assert (status, "inner_lr is 0.7" in output) == (2, True)
+
+
+@pytest.mark.parametrize("kind", ["new", "gone"])
+def test_a_received_folder_cannot_reach_files_outside_it(kind, study, tmp_path):
+    assert study(methods=["untrained"], seeds=1, analyses=[])[0] == 0
+    (tmp_path / "mine").mkdir()
+    (mine := tmp_path / "mine/notes.txt").write_text("Mine.")
+    (tmp_path / "out/link").symlink_to("../mine")
+    (staged := tmp_path / "out/.committed" / kind / "link").mkdir(parents=True)
+    (staged / "notes.txt").write_text("Theirs.")
+    status, output = study("--dry-run")
+    assert (status, "would follow a link" in output, mine.read_text()) == (2, True, "Mine.")
