@@ -105,7 +105,7 @@ def _new(given: Mapping[str, Any], chosen: set[str], execution: Execution) -> Re
     check_unused(folder := execution.out or _new_folder(record.config))
     check_writable(folder)
     first_state(record.config, method, start and start.path)
-    idle = chosen - settings_read(resolved, method, family)
+    idle = chosen - resolved.auto - settings_read(resolved, method, family)
     return Request(folder, record, family, execution, start and start.path, idle)
 
 

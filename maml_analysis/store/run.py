@@ -18,8 +18,10 @@ from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path, load_checkpoint, saved_iterations
 from maml_analysis.store.csv_tables import DamagedTableError, read_table
 from maml_analysis.store.files import read_json
+from maml_analysis.store.keys import result_key
 from maml_analysis.store.metrics import COLUMNS, read_metrics
 from maml_analysis.store.record import RunRecord
+from maml_analysis.store.replacing import EARLIER
 from maml_analysis.store.tables import StoredResult, results_in
 from maml_analysis.store.versions import SIMULATORS
 from maml_analysis.user_code.reference import as_named
@@ -82,6 +84,13 @@ def stored_results(run: RunFolder, folder: Path | None = None) -> list[StoredRes
     """Those in `folder`, which is by default the run's own. Another may hold other runs' too."""
     own = run.path / "analysis"
     return results_in(folder or own, run.record, (folder or own).resolve() == own.resolve())
+
+
+def results_by_key(run: RunFolder) -> dict[str, StoredResult]:
+    """With those that were set aside."""
+    folders = [*sorted(run.path.glob(f"analysis/{EARLIER}/*")), None]
+    found = (result for folder in folders for result in stored_results(run, folder))
+    return {result_key(result.record): result for result in found}
 
 
 def holds_run(folder: Path) -> bool:

@@ -67,7 +67,8 @@ class StudyFolder:
 
     def read(self, name: str) -> pd.DataFrame:
         if not (path := self.table_path(name)).exists():
-            raise DamagedTableError(f"{path} is missing. Restore it, or run the study again")
+            advice = "Restore it, or if the runs are there, run the study again"
+            raise DamagedTableError(f"{path} is missing. {advice}")
         table = read_table(path, self.manifest["tables"][name])
         return migrate.pooled_table(path, table, self.manifest)
 

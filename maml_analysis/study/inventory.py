@@ -133,11 +133,14 @@ class Inventory:
         return is_its and found is not None
 
     def held(self, records: Iterable[Record]) -> HeldResult | None:
-        """The first of these results that the tables hold, undamaged."""
+        """The first of these that the tables hold whole. Damage that no run can mend is refused."""
         for result in filter(None, (self.results.get(result_key(each)) for each in records)):
-            with suppress(DamagedTableError):
+            try:
                 self.tables_of(result)
                 return result
+            except DamagedTableError:
+                if result.run.folder not in self.on_disk:
+                    raise
         return None
 
     def tables_of(self, result: HeldResult) -> dict[str, pd.DataFrame]:

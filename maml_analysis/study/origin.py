@@ -28,14 +28,17 @@ _PRESETS, _PATHS, _COPIES = "presets.json", "paths.json", "starts"
 
 
 class Origin:
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, home: Path | None = None) -> None:
+        """`home` is the study folder that keeps the file being run, if one does."""
         settle(out)
         self.out = out.resolve()
         stored = read_json(out / _PRESETS) if (out / _PRESETS).is_file() else {}
         self.is_kept = "defaults" in stored
         self.presets: dict[str, Any] = stored if self.is_kept else {}
-        has_paths = self.is_kept and (out / _PATHS).is_file()
-        self._paths: dict[str, str] = read_json(out / _PATHS) if has_paths else {}
+        self._home = home and home.resolve()
+        paths = (out if self.is_kept else home or out) / _PATHS
+        has_paths = (self.is_kept or home) and paths.is_file()
+        self._paths: dict[str, str] = read_json(paths) if has_paths else {}
         """From a path in the study file to its place in the folder."""
         self._copies: dict[Path, Content] = {}
 
@@ -43,13 +46,19 @@ class Origin:
         """In words, the presets that were just taken from the runs of a folder that kept none."""
         for name, values in self.presets.items() if not self.is_kept else ():
             kept = ", ".join(f"{key} {value}" for key, value in values.items())
-            yield f"From its runs, the study keeps these settings for {name}: {kept}."
+            others = "A method that it has not run gets today's presets"
+            yield f"From its runs, the study keeps these settings for {name}: {kept}. {others}."
 
     def locate(self, typed: Path) -> Path:
-        """Where a run that the study file names is now, though the folder may have moved."""
+        """Where a run that the study file names is now, though the folder may have moved.
+
+        A folder's own file means its copies: what lies at that path here may be another run.
+        """
         known, path = self._paths.get(str(typed)), typed.resolve()
-        if known and not (known.startswith(f"{_COPIES}/") and path.exists()):
+        if known and not known.startswith(f"{_COPIES}/"):
             return self.out / known
+        if known and (self._home or not path.exists()):
+            return (self.out if self.is_kept else self._home or self.out) / known
         if path.is_relative_to(self.out):
             self._paths[str(typed)] = path.relative_to(self.out).as_posix()
         return path

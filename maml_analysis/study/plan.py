@@ -179,4 +179,5 @@ class _Planner:
     @staticmethod
     def _refuse(folder: Path, iteration: int, what: str) -> None:
         cause = f"{checkpoint_path(folder, iteration)}, which is gone or has changed"
-        raise InputError(f"{what} needs the checkpoint {cause}. Restore it, or use another --out")
+        advice = "Restore it, leave that work out with `seeds` or `methods`, or use another --out"
+        raise InputError(f"{what} needs the checkpoint {cause}. {advice}")

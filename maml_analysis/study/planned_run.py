@@ -14,8 +14,7 @@ from maml_analysis.store.checkpoints import saved_iterations
 from maml_analysis.store.csv_tables import DamagedTableError
 from maml_analysis.store.keys import Record, result_key
 from maml_analysis.store.record import RunRecord
-from maml_analysis.store.replacing import EARLIER
-from maml_analysis.store.run import RunFolder, holds_run, open_run, stored_results
+from maml_analysis.store.run import RunFolder, holds_run, open_run, results_by_key
 from maml_analysis.store.tables import StoredResult
 from maml_analysis.study.inventory import HeldResult, ListedRun, weights_digest
 
@@ -90,13 +89,7 @@ class PlannedRun:
         return open_run(self.folder, self.config.named_code())
 
     def results_on_disk(self) -> dict[str, StoredResult]:
-        """By key, with those that were set aside."""
-        if not holds_run(self.folder):
-            return {}
-        run = self.open()
-        folders = [*sorted(self.folder.glob(f"analysis/{EARLIER}/*")), None]
-        found = (result for folder in folders for result in stored_results(run, folder))
-        return {result_key(result.record): result for result in found}
+        return results_by_key(self.open()) if holds_run(self.folder) else {}
 
 
 def sound_result(

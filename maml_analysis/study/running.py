@@ -1,6 +1,7 @@
 """A study from start to end, for the command and for Python alike."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
@@ -14,14 +15,20 @@ from maml_analysis.api.keywords import with_settings
 from maml_analysis.config.commands import StudyExecution, StudyPlace
 from maml_analysis.errors import InputError, RunWarning, StudyError
 from maml_analysis.store.files import Content, locked, safe_name
-from maml_analysis.store.keys import run_key
+from maml_analysis.store.keys import result_key, run_key
 from maml_analysis.store.replacing import EARLIER, free_name
-from maml_analysis.store.run import whole_metrics
+from maml_analysis.store.run import open_run, results_by_key, whole_metrics
 from maml_analysis.store.study_folder import REPORT, StudyFolder
 from maml_analysis.study.checks import dropped_results
 from maml_analysis.study.drawings import study_drawings
 from maml_analysis.study.execute import Finished, execute, pending
-from maml_analysis.study.inventory import Inventory, renamed, training_record, weights_digest
+from maml_analysis.study.inventory import (
+    HeldResult,
+    Inventory,
+    renamed,
+    training_record,
+    weights_digest,
+)
 from maml_analysis.study.origin import Origin
 from maml_analysis.study.plan import plan
 from maml_analysis.study.planned_run import PlannedRun, sound_result
@@ -74,17 +81,33 @@ class PlannedStudy:
             members += [member] if member else []
         failed = {run.title: run for run in self.runs if run.title in failures}
         keys = {run_key(run.record) for run in failed.values()}
-        if any(result.run.key in keys for result in dropped_results(self.runs, self.stored)):
+        dropped = dropped_results(self.runs, self.stored)
+        if any(result.run.key in keys for result in dropped):
             return None
         manifest, tables = pool(self.spec.name, members)
         manifest["failures"] = [
-            {"run": title, "env": run.config.env, "cause": failures[title]}
+            {"run": title, "env": run.config.env, "cause": _without_folders(failures[title])}
             for title, run in failed.items()
         ]
         manifest |= {"figures": self.spec.figures} if self.spec.figures else {}
         folder = self.stored.folder
-        folder.replace(manifest, tables, study_drawings(folder.path, manifest, tables))
+        reason = (
+            None if all(map(_is_in_its_run, dropped)) else "has rows that their runs do not keep"
+        )
+        folder.replace(manifest, tables, study_drawings(folder.path, manifest, tables), reason)
         return self.out / REPORT
+
+
+def _without_folders(cause: str) -> str:
+    """A traceback's paths are this machine's, and the study's folder may be sent on."""
+    return re.sub(r'(?<=File ")[^"]*[/\\]|(?<![\w./])/([^\s"\'/]+/)+', "", cause)
+
+
+def _is_in_its_run(result: HeldResult) -> bool:
+    if result.record["analysis"] == "training":
+        return True  # The plan has checked it.
+    folder = result.run.folder
+    return folder is not None and result_key(result.record) in results_by_key(open_run(folder))
 
 
 def _set_aside(run: PlannedRun, out: Path) -> None:
@@ -144,7 +167,7 @@ def plan_study(source: Source, settings: Mapping[str, Any]) -> PlannedStudy:
             home, name = file.parent, StudyFolder(file.parent).manifest.get("title", name)
     spec = read_study(file, name)
     stem = file.stem if isinstance(file, Path) else spec.name
-    origin = Origin(out := execution.out or home or Path("runs", safe_name(stem)))
+    origin = Origin(out := execution.out or home or Path("runs", safe_name(stem)), home)
     stored = Inventory(origin.out)
     advice = f"If you trust it, name the study's file: maml-analysis study {file}"
     with running_no_code(advice) if is_folder else nullcontext():  # It may be a stranger's.

@@ -237,3 +237,56 @@ def test_a_received_folder_cannot_reach_files_outside_it(kind, study, tmp_path):
     (staged / "notes.txt").write_text("Theirs.")
     status, output = study("--dry-run")
     assert (status, "would follow a link" in output, mine.read_text()) == (2, True, "Mine.")
+
+
+def test_a_folder_means_its_own_copy_of_a_run_from_elsewhere(
+    study, go_on, tiny, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    tiny("start")
+    analyses = {"between_runs": {"n_tasks": 2, "other": "start"}}
+    assert study(methods=[{"algo": "anil-vpg", "init_from": "start"}], analyses=analyses)[0] == 0
+    before = contents(tmp_path / "out/tables")
+    shutil.rmtree("start")
+    tiny("start", seed=9)
+    assert "2 runs, 0 with work" in go_on(tmp_path / "out")[1]
+    assert command("study", "out", "--out", "again", "--workers", 1)[0] == 0
+    shutil.rmtree("out")
+    assert "2 runs, 0 with work" in go_on(tmp_path / "again")[1]
+    assert contents(tmp_path / "again/tables")["between_runs.csv"] == before["between_runs.csv"]
+
+
+@pytest.mark.parametrize("in_the_runs", [True, False])
+def test_rows_that_leave_the_tables_are_kept_somewhere(in_the_runs, study, tmp_path):
+    assert study()[0] == 0
+    before = (tmp_path / "out/tables/adaptation.csv").read_text()
+    for folder in () if in_the_runs else list(tmp_path.glob("out/runs/*/*/*/analysis")):
+        shutil.rmtree(folder)
+    assert study(analyses=[])[0] == 0
+    kept = [path.read_text() for path in tmp_path.glob("out/tables/*.kept")]
+    assert kept == ([] if in_the_runs else [before])
+
+
+def test_a_damaged_table_whose_runs_are_gone_is_named(study, tmp_path):
+    assert study()[0] == 0
+    shutil.rmtree(tmp_path / "out/runs")
+    path = tmp_path / "out/tables/adaptation.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    status, output = study()
+    assert (status, f"{path} is damaged" in output) == (2, True)
+
+
+def test_a_failure_is_stored_without_this_machines_folders(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.py").write_text(
+        "import maml_analysis as ma\n"
+        "class Step(ma.OuterStep):\n"
+        "    def step(self, *_):\n"
+        "        raise ValueError(f'1/2 of {__file__}')\n"
+    )
+    methods = ["untrained", {"algo": "maml-vpg", "outer": "own.py:Step"}]
+    assert study(methods=methods, seeds=1, analyses=[])[0] == 1
+    (cause,) = ma.load_study("out").failures.values()
+    assert "1/2 of own.py" in cause
+    stored = contents(tmp_path / "out").values()
+    assert not any(str(path).encode() in each for each in stored for path in (tmp_path, ROOT))
