@@ -35,7 +35,7 @@ class _Command(NamedTuple):
 
 _OTHERS = {
     "train": _Command(
-        "Meta-train a policy. The defaults below < the family's preset < --config < flags.",
+        "Meta-train a policy. Precedence: these defaults < a family's preset < --config < flags.",
         models=(Execution, TrainConfig),
     ),
     "render": _Command(RenderSettings.__doc__, _RUN, (RenderSettings,)),
