@@ -273,9 +273,6 @@ def kept_no_presets(study: Path) -> bool:
 def exact_preset(stored: RunRecord, today: TrainConfig, given: Collection[str]) -> _Json:
     """Format 1 kept no presets. A run's settings that its study file leaves open stand in."""
     old, new = (each.model_dump(mode="json") for each in (stored.config, today))
-    left_open = settings_of_presets() - {
-        *given,
-        *stored.measured,
-        *(UNITS if today.init_from else ()),
-    }
+    apart = {*given, *stored.measured, *(UNITS if today.init_from else ())}
+    left_open = settings_of_presets() - apart
     return {key: value for key, value in old.items() if key in left_open and value != new[key]}

@@ -107,10 +107,8 @@ def _finish_cut_off(folder: Path) -> None:
     for path in (committed, *committed.rglob("*")):
         target = folder.joinpath(*path.relative_to(committed).parts[1:])
         if path.is_symlink() or not target.resolve().is_relative_to(folder.resolve()):
-            cause = (
-                f"holds an unfinished replacement that would follow a link, to {target.resolve()}"
-            )
-            advice = "Put a folder in place of the link; or if it is not your own, delete this"
+            cause = f"is an unfinished replacement that would follow a link, to {target.resolve()}"
+            advice = "Put a folder in place of the link; or if it is not your own, delete it"
             raise InputError(f"{committed} {cause}. {advice}")
     _move_into_place(folder)
 

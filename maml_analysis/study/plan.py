@@ -61,9 +61,8 @@ def _recover_presets(spec: StudySpec, origin: Origin, stored: Inventory) -> None
         config, given = each.resolved.config, {k for own in each.levels.values() for k in own}
         name = exact_name(config.env, config.algo, config.inner, config.outer)
         if (old := named or stored.on_disk.get(folder)) and old.config.algo == config.algo:
-            found = migrate.exact_preset(
-                old, config, given | each.resolved.measured
-            ) | origin.presets.get(name, {})
+            found = migrate.exact_preset(old, config, given | each.resolved.measured)
+            found |= origin.presets.get(name, {})
             origin.presets |= {name: found} if found else {}
 
 
