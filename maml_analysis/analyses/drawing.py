@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from maml_analysis.analyses.catalogue import all_figures, all_summaries
 from maml_analysis.config.figures import FigureSettings
-from maml_analysis.config.labels import method_label, result_label
+from maml_analysis.config.labels import method_label, method_row, result_label
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.errors import unknown_name
 from maml_analysis.figures.canvas import Canvas
@@ -21,7 +21,6 @@ from maml_analysis.store.keys import Record
 from maml_analysis.store.replacing import replace_files
 from maml_analysis.store.run import RunFolder
 from maml_analysis.store.tables import Destination
-from maml_analysis.user_code.reference import short_name
 
 Looks = Mapping[str, Mapping[str, Any]]
 """`FigureSettings`, by a figure's name or under `all`."""
@@ -84,12 +83,6 @@ def check_methods(look: FigureSettings, methods: Methods) -> None:
     for name in look.methods or ():
         if not _matches(name, methods, look):
             raise unknown_name("method of the figure", name, methods)
-
-
-def method_row(config: TrainConfig, record: Record) -> dict[str, Any]:
-    """What the method of a result is, whatever it is called."""
-    remedy = record.get("remedy", "none")
-    return {"algo": config.algo, "remedy": None if remedy == "none" else short_name(remedy)}
 
 
 def labelled(table: pd.DataFrame, config: TrainConfig, label: str, family: str) -> pd.DataFrame:

@@ -59,3 +59,14 @@ def result_label(method: str, config: TrainConfig, record: Mapping[str, Any]) ->
     remedy = record.get("remedy", "none")
     variant = record.get("tag") or (f"+ {short_name(remedy)}" if remedy != "none" else None)
     return " ".join(filter(None, [method, origin, variant]))
+
+
+def family_of(record: Mapping[str, Any]) -> str:
+    """What a result is filed under. A named sequence has tasks of its own."""
+    return "-".join(filter(None, [record["env"], record.get("sequence")]))
+
+
+def method_row(config: TrainConfig, record: Mapping[str, Any]) -> dict[str, Any]:
+    """What the method of a result is, whatever it is called."""
+    remedy = record.get("remedy", "none")
+    return {"algo": config.algo, "remedy": None if remedy == "none" else short_name(remedy)}

@@ -15,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from maml_analysis.config.labels import result_label
+from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.config.presets import settings_of_presets
 from maml_analysis.config.training import PARTS, UNITS, TrainConfig
@@ -196,17 +196,11 @@ def _possible_results(
     """The label and the row of `methods` that each run would have under each analysis."""
     for number, run in enumerate(runs):
         config = RunRecord.parse(run["record"]).config
-        yield run["label"], {"algo": config.algo, "remedy": None}, number, None
+        yield run["label"], method_row(config, {}), number, None
         for index, record in enumerate(analyses):
             if record["checkpoint"] == config.num_iterations:
-                row = {"algo": config.algo, "remedy": record.get("remedy")}
                 label = result_label(run["label"], config, record)
-                yield (
-                    label,
-                    row | ({"remedy": None} if label == run["label"] else {}),
-                    number,
-                    index,
-                )
+                yield label, method_row(config, record), number, index
 
 
 def pooled_table(path: Path, table: pd.DataFrame, manifest: Mapping[str, Any]) -> pd.DataFrame:
@@ -236,7 +230,7 @@ def results_in(manifest: Mapping[str, Any], read: Callable[[str], pd.DataFrame])
     for label, _, number, index in _possible_results(manifest["runs"], manifest["analyses"]):
         run = manifest["runs"][number]["record"]
         record: _Json = {"tables": ["metrics"]} if index is None else manifest["analyses"][index]
-        family = "-".join(filter(None, [record.get("env", run["env"]), record.get("sequence")]))
+        family = family_of({"env": run["env"]} | record)
         own, split, rows = blocks[label, family, run["seed"]], record.get("split"), _Json()
         for name in record["tables"]:
             spans = [span for each, span in own[name] if each == split]

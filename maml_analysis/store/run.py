@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from maml_analysis.store.metrics import COLUMNS, read_metrics
 from maml_analysis.store.record import RunRecord
 from maml_analysis.store.replacing import EARLIER
 from maml_analysis.store.tables import StoredResult, results_in
-from maml_analysis.store.versions import SIMULATORS
+from maml_analysis.store.versions import SIMULATORS, installed_version
 from maml_analysis.user_code.reference import as_named
 
 
@@ -138,8 +137,9 @@ def state_of(run: RunFolder, checkpoint: int | None = None) -> State:
 
 def warn_of_changed_simulators(run: RunFolder) -> None:
     for name in SIMULATORS:
-        if (then := run.versions.get(name, version(name))) != version(name):
-            message = f"{run.path} was made with {name} {then}, and this is {version(name)}"
+        now = installed_version(name)
+        if (then := run.versions.get(name, now)) != now:
+            message = f"{run.path} was made with {name} {then}, and this is {now}"
             warnings.warn(f"{message}; episodes may differ", RunWarning, stacklevel=2)
 
 

@@ -18,11 +18,6 @@ from maml_analysis.store.record import FORMAT_VERSION, RunRecord
 from maml_analysis.store.replacing import EARLIER, free_name, replace_files, settle
 
 
-def family_of(record: Record) -> str:
-    """What a result is filed under. A named sequence has tasks of its own."""
-    return "-".join(filter(None, [record["env"], record.get("sequence")]))
-
-
 @dataclass(frozen=True)
 class Destination:
     """A folder, and the suffix that tells one split or checkpoint from another."""

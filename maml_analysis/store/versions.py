@@ -13,9 +13,13 @@ SIMULATORS = ("mujoco", "metaworld", "gymnasium")
 LEARNING_CODE = "learning-code"
 _SOURCES = ("learning/**/*.py", "envs/**/*.py", "assembly.py", "seeding.py")
 
+installed_version = cache(version)  # Each look-up searches the whole import path.
+
 
 def package_versions() -> dict[str, str]:
-    packages = {name: version(name) for name in ("maml-analysis", "torch", "numpy", *SIMULATORS)}
+    packages = {
+        name: installed_version(name) for name in ("maml-analysis", "torch", "numpy", *SIMULATORS)
+    }
     return packages | {LEARNING_CODE: learning_code()}
 
 

@@ -8,15 +8,13 @@ from maml_analysis.analyses.drawing import (
     check_methods,
     figure_paths,
     look_of,
-    method_row,
     summaries_of,
 )
-from maml_analysis.config.labels import result_label
+from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.store.keys import Record, result_changes, result_key
 from maml_analysis.store.study_folder import REPORT, StudyFolder
-from maml_analysis.store.tables import family_of
 from maml_analysis.study.drawings import study_place
 from maml_analysis.study.inventory import HeldResult, Inventory, training_record
 from maml_analysis.study.planned_run import PlannedRun

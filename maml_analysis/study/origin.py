@@ -35,10 +35,11 @@ class Origin:
         stored = read_json(out / _PRESETS) if (out / _PRESETS).is_file() else {}
         self.is_kept = "defaults" in stored
         self.presets: dict[str, Any] = stored if self.is_kept else {}
-        self._home = home and home.resolve()
-        paths = (out if self.is_kept else home or out) / _PATHS
-        has_paths = (self.is_kept or home) and paths.is_file()
-        self._paths: dict[str, str] = read_json(paths) if has_paths else {}
+        self._is_own_file = home is not None
+        self._keeper = self.out if self.is_kept or not home else home.resolve()
+        """The folder whose paths and copies count: this one, or the one that it begins from."""
+        has_paths = (self.is_kept or home) and (self._keeper / _PATHS).is_file()
+        self._paths: dict[str, str] = read_json(self._keeper / _PATHS) if has_paths else {}
         """From a path in the study file to its place in the folder."""
         self._copies: dict[Path, Content] = {}
 
@@ -57,8 +58,8 @@ class Origin:
         known, path = self._paths.get(str(typed)), typed.resolve()
         if known and not known.startswith(f"{_COPIES}/"):
             return self.out / known
-        if known and (self._home or not path.exists()):
-            return (self.out if self.is_kept else self._home or self.out) / known
+        if known and (self._is_own_file or not path.exists()):
+            return self._keeper / known
         if path.is_relative_to(self.out):
             self._paths[str(typed)] = path.relative_to(self.out).as_posix()
         return path

@@ -20,6 +20,7 @@ from maml_analysis.store.checkpoints import checkpoint_path
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.keys import result_key, run_key
 from maml_analysis.store.run import RunFolder, run_of, whole_metrics
+from maml_analysis.store.tables import StoredResult
 from maml_analysis.study.checks import check_entries, check_folder
 from maml_analysis.study.inventory import Inventory, training_record, weights_digest
 from maml_analysis.study.origin import Origin
@@ -97,9 +98,16 @@ class _Planner:
             self._require(source, [start.iteration], f"starting {run.title}")
             path = source / "checkpoints" / start.path.name
             run = replace(run, start=path, needs=frozenset([source]))
-        for entry in entries:
-            if entry.covers_method(variant.names) and entry.covers_seed(run.config.seed):
-                run = self._with_analysis(run, entry)
+        own = [
+            entry
+            for entry in entries
+            if entry.covers_method(variant.names) and entry.covers_seed(run.config.seed)
+        ]
+        if own:
+            can_redo = not run.listed or self._stored.has_checkpoint(run.listed)
+            on_disk = run.results_on_disk()
+            for entry in own:
+                run = self._with_analysis(run, entry, can_redo, on_disk)
         return run
 
     def _check_history(self, run: PlannedRun) -> None:
@@ -112,7 +120,13 @@ class _Planner:
         if run.iterations_done:
             whole_metrics(run.open())
 
-    def _with_analysis(self, run: PlannedRun, entry: AnalysisEntry) -> PlannedRun:
+    def _with_analysis(
+        self,
+        run: PlannedRun,
+        entry: AnalysisEntry,
+        can_redo: bool,
+        on_disk: dict[str, StoredResult],
+    ) -> PlannedRun:
         analysis = analysis_named(entry.name)
         parsed = analysis.settings.parse(entry.settings)
         # As parsed, so that a worker gets the user's code with the hash that it has here.
@@ -129,9 +143,8 @@ class _Planner:
         older, unhashed = migrate.as_once_recorded(record, typed)
         steps = round(work.episodes * analysed.family.max_path_length)
         own = PlannedAnalysis(entry.name, settings, [record, older], steps, work.long)
-        can_redo = not run.listed or self._stored.has_checkpoint(run.listed)
         own = own._replace(held=self._stored.held([*own.records, *([] if can_redo else unhashed)]))
-        run, on_disk = replace(run, analyses=[*run.analyses, own]), run.results_on_disk()
+        run = replace(run, analyses=[*run.analyses, own])
         is_damaged = can_redo and any(result_key(each) in on_disk for each in own.records)
         if sound_result(own, on_disk) or (own.held and not is_damaged):
             return run

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from maml_analysis.analyses.drawing import labelled, method_row
-from maml_analysis.config.labels import result_label
+from maml_analysis.analyses.drawing import labelled
+from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.errors import RunWarning
 from maml_analysis.store.keys import OF_ONE_RESULT, Record
 from maml_analysis.store.record import FORMAT_VERSION, RunRecord
-from maml_analysis.store.tables import family_of
 from maml_analysis.study.comparability import cautions, disagreement, origin_cautions, settings_of
 from maml_analysis.study.inventory import UNCOMPARED
 

@@ -120,16 +120,13 @@ def _set_aside(run: PlannedRun, out: Path) -> None:
 
 def _member(run: PlannedRun, stored: Inventory) -> Member | None:
     """What the tables already hold stays as it is. The rest is read from the run's folder."""
+    weights = run.listed and run.listed.parameters
+    weights = weights or weights_digest(run.folder, run.config.num_iterations)
     if run.listed:
-        record, weights = run.listed.record, run.listed.parameters
-    elif run.is_trained and run_key(run.open().record) == run_key(run.record):
-        record, weights = run.open().record, None
-    else:
+        record = run.listed.record
+    elif not weights or run_key(record := run.open().record) != run_key(run.record):
         return None
-    place = {
-        "folder": run.folder.relative_to(stored.folder.path).as_posix(),
-        "parameters": weights or weights_digest(run.folder, run.config.num_iterations),
-    }
+    place = {"folder": run.folder.relative_to(stored.folder.path).as_posix(), "parameters": weights}
     return Member(run.label, renamed(record, run.record), list(_results(run, stored)), place)
 
 

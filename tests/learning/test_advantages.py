@@ -110,6 +110,15 @@ def as_normal(outputs):
     return reference.Independent(reference.Normal(outputs[..., :2], outputs[..., 2:].exp()), 1)
 
 
+def assert_same_distribution(ours, theirs, old, new, tangent):
+    actions = theirs(old).sample()
+    torch.testing.assert_close(ours.log_prob(new, actions), theirs(new).log_prob(actions))
+    torch.testing.assert_close(ours.entropy(new), theirs(new).entropy())
+    torch.testing.assert_close(ours.kl(old, new), reference.kl_divergence(theirs(old), theirs(new)))
+    _, curved = torch.autograd.functional.hvp(lambda x: ours.kl(old, x).sum(), old, tangent)
+    torch.testing.assert_close(ours.fisher_product(old, tangent), curved)
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "width"),
     [(Gaussian(), as_normal, 2), (Categorical(), lambda x: reference.Categorical(logits=x), 4)],
@@ -117,12 +126,7 @@ def as_normal(outputs):
 def test_distributions_match_torch(ours, theirs, width):
     rng = np.random.default_rng(0)
     old, new, tangent = torch.tensor(rng.normal(size=(3, 7, 4)))
-    actions = theirs(old).sample()
-    torch.testing.assert_close(ours.log_prob(new, actions), theirs(new).log_prob(actions))
-    torch.testing.assert_close(ours.entropy(new), theirs(new).entropy())
-    torch.testing.assert_close(ours.kl(old, new), reference.kl_divergence(theirs(old), theirs(new)))
-    _, curved = torch.autograd.functional.hvp(lambda x: ours.kl(old, x).sum(), old, tangent)
-    torch.testing.assert_close(ours.fisher_product(old, tangent), curved)
+    assert_same_distribution(ours, theirs, old, new, tangent)
     head, scale = old[0, :width].numpy(), old[0, 2:].exp().numpy() if width == 2 else 1
     many = torch.tensor(ours.sample(head, scale * ours.noise(rng, (20000, width))))
     assert abs(theirs(old[0]).log_prob(many).mean() + theirs(old[0]).entropy()) < 0.03
@@ -176,11 +180,6 @@ def test_several_choices_match_torchs_independent_categoricals():
 
     ours, rng = MultiCategorical((3, 3)), np.random.default_rng(0)
     old, new, tangent = torch.tensor(rng.normal(size=(3, 7, 6)))
-    actions = theirs(old).sample()
-    torch.testing.assert_close(ours.log_prob(new, actions), theirs(new).log_prob(actions))
-    torch.testing.assert_close(ours.entropy(new), theirs(new).entropy())
-    torch.testing.assert_close(ours.kl(old, new), reference.kl_divergence(theirs(old), theirs(new)))
-    _, curved = torch.autograd.functional.hvp(lambda x: ours.kl(old, x).sum(), old, tangent)
-    torch.testing.assert_close(ours.fisher_product(old, tangent), curved)
+    assert_same_distribution(ours, theirs, old, new, tangent)
     many = torch.tensor(ours.sample(old[0].numpy(), ours.noise(rng, (20000, 6))))
     assert abs(theirs(old[0]).log_prob(many).mean() + theirs(old[0]).entropy()) < 0.03
