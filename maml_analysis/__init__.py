@@ -27,6 +27,7 @@ _MODULES = {
     "learning.remedies.remedy": "Remedy",
     "measures.catalogue": "compare",
     "measures.continual": "continual_metrics",
+    "scores": "Score",
     "statistics.estimation": "estimate",
     "figures.module_figure": "heat_map",
     "study.results": "Study load_study",

@@ -22,6 +22,7 @@ from maml_analysis.measures.catalogue import compare as compare
 from maml_analysis.measures.continual import continual_metrics as continual_metrics
 from maml_analysis.models.attributing import attribute_modules as attribute_modules
 from maml_analysis.models.comparing import compare_modules as compare_modules
+from maml_analysis.scores import Score as Score
 from maml_analysis.statistics.estimation import estimate as estimate
 from maml_analysis.study.results import Study as Study
 from maml_analysis.study.results import load_study as load_study
@@ -33,6 +34,7 @@ __all__ = [
     'OuterStep',
     'Remedy',
     'Run',
+    'Score',
     'Study',
     'Task',
     'adapt_to',
@@ -87,12 +89,13 @@ def adapt_to(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
     step_scales: Iterable[Any] | str | float | None = None,
     tuning_tasks: int | None = None,
-    tune_on: Literal['return', 'success'] | None = None,
+    tune_on: Any | None = None,
     metaworld_protocol: bool | None = None,
 ) -> PolicyModule:
     """The policy after `steps` inner steps on one task, as a `torch.nn.Module` with `act`.
@@ -126,15 +129,16 @@ def adaptation(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
     step_scales: Iterable[Any] | str | float | None = None,
     tuning_tasks: int | None = None,
-    tune_on: Literal['return', 'success'] | None = None,
+    tune_on: Any | None = None,
     metaworld_protocol: bool | None = None,
 ) -> DataFrame:
-    """Return and success after 0..k inner steps on held-out tasks.
+    """The scores after 0..k inner steps on held-out tasks.
 
     It returns the table adaptation. `run.table(name)` reads step_scale.
     """
@@ -165,6 +169,7 @@ def attribution(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -204,6 +209,7 @@ def between_runs(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -244,6 +250,7 @@ def continual(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -294,6 +301,7 @@ def grounding(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -353,6 +361,7 @@ def probe(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -391,6 +400,7 @@ def render(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -428,6 +438,7 @@ def rep_change(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,
@@ -483,6 +494,7 @@ def through_training(
     task_range: Iterable[Any] | str | float | None = None,
     benchmark_seed: int | None = None,
     stock_stepping: bool | None = None,
+    score: Any | None = None,
     tag: Any | None = None,
     workers: int | None = None,
     out: Any | None = None,

@@ -41,6 +41,7 @@ BUILT_IN: dict[str, dict[str, type[Part]]] = {
     "outer": {"vpg": VpgOuterStep, "ppo": PpoOuterStep, "trpo": TrpoOuterStep},
     "baseline": {"linear": LinearBaseline, "critic": Critic},
 }
+_OF_META_TRAINING = ("learn_rates", "learn_tensor_rates", "bound_unadapted")
 _MOST_BASELINE_STATES = 1024
 _LAYERS_ARE_CHILDREN = "A module's layers are its direct children: make the head one of its own"
 
@@ -197,6 +198,8 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
 
 def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:
     """Each part in its own words. A user's parts are not run for that: `own` has their words."""
+    if not config.training_steps:
+        config = config.model_copy(update=dict.fromkeys(_OF_META_TRAINING, False))
     inputs = build(Inputs, config)
     words = {"inputs": inputs.describe(), "advantages": build(Advantages, config).describe()}
     for key, kinds in BUILT_IN.items():
@@ -206,7 +209,13 @@ def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:
             words[key] = (
                 own.get(key) or build(kinds[name], config, inputs=inputs, outputs=1).describe()
             )
-    return words
+    inner = BUILT_IN["inner"].get(config.inner)
+    usual = (
+        build(inner, config).describe_meta_gradient()
+        if inner and issubclass(inner, InnerStep)
+        else ""
+    )
+    return words | {"meta_gradient": own.get("meta_gradient", usual)}
 
 
 def code_of(config: TrainConfig, method: Method, family: Family) -> dict[str, list[str]]:
@@ -218,6 +227,9 @@ def code_of(config: TrainConfig, method: Method, family: Family) -> dict[str, li
 
 def own_descriptions(config: TrainConfig, method: Method) -> dict[str, str]:
     """Those that the settings alone would not give, to be stored with the run."""
-    usual = descriptions(config, {})
-    words = {key: str(part.describe()) for key, part in parts_of(method).items()}
+    usual, named = descriptions(config, {}), config.named_code()
+    # Our own steps are described from the settings, without what a baseline never used.
+    own = {k: v for k, v in parts_of(method).items() if k in named or k not in ("inner", "outer")}
+    words = {key: str(part.describe()) for key, part in own.items()}
+    words["meta_gradient"] = str(method.inner.describe_meta_gradient())
     return {key: text for key, text in words.items() if text != usual[key]}

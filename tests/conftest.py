@@ -60,7 +60,7 @@ def tiny(tmp_path):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes most of a small analysis's time, and has tests of its own."""
-    monkeypatch.setattr(analyses, "draw_run_table", lambda *_: [])
+    monkeypatch.setattr(analyses, "draw_run_tables", lambda *_: [])
 
 
 @pytest.fixture

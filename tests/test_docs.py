@@ -41,7 +41,7 @@ def small(monkeypatch, tmp_path, no_figures):
     monkeypatch.setattr(variants, "_seeds", lambda *_: (0,))
     monkeypatch.setattr(pool.loky, "cpu_count", lambda: 1)
     monkeypatch.setattr(setup, "_USUAL_STEPS", 60)
-    monkeypatch.setattr("maml_analysis.study.drawings.figures_of", lambda tables: [])
+    monkeypatch.setattr("maml_analysis.study.drawings.figures_of", lambda *_: [])
     for name in ("examples", "experiments", "analysis", "results", "tests"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
     from maml_analysis.config.analyses import AnalysisSettings
-    from maml_analysis.figures import Canvas
     from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
-    from maml_analysis.report import Answer, Namer, Summary
+    from maml_analysis.report import Answer, Evidence, Summary
     from maml_analysis.workers.pool import Workers
 
 Record = Mapping[str, Any]
 """An analysis's settings, as stored beside its tables."""
+Need = Literal["a gradient", "a distribution of actions", "episodes"]
 
 
 class LongWork(NamedTuple):
@@ -45,15 +44,21 @@ class Work(NamedTuple):
 
 
 class Drawing(NamedTuple):
+    """With `{score}` in its name there is one for each score, which `make` gets as `score`. So too
+    with `{prefix}`, which is empty for the first score, and else as in `success_`."""
+
     table: str
-    draw: Callable[[pd.DataFrame, Canvas], Figure | None]
-    """Gives None where the figure does not apply."""
+    make: Callable[..., Figure | None]
+    """From the table and a canvas. Gives None where the figure does not apply."""
     caption: str
 
 
 class Tabulation(NamedTuple):
+    """It is named as a `Drawing` is."""
+
     table: str
-    summarise: Callable[[pd.DataFrame], Summary | None]
+    make: Callable[..., Summary | None]
+    """From the table and the rest of the evidence."""
 
 
 class Question(NamedTuple):
@@ -62,8 +67,8 @@ class Question(NamedTuple):
     text: str
     figure: str
     """The one that shows the answer. The question is asked wherever its table is."""
-    answer: Callable[[Tables, Namer], Answer | None]
-    """From all tables of one family and split. Gives None where the question does not apply."""
+    answer: Callable[[Evidence], Answer | None]
+    """It picks a claim of `statistics`, and words it. None where the question does not apply."""
 
 
 def adapted_and_scored(record: Record) -> str:
@@ -103,13 +108,17 @@ class Analysis:
     plan: Callable[[AnalysedRun[Any]], Work]
     """Refuses whatever can be refused without an episode, and counts the work."""
     compute: Callable[[AnalysedRun[Any], Workers], Tables]
-    lines: Callable[[Tables], Iterator[str]]
+    lines: Callable[[Evidence], Iterator[str]]
     """What the command prints about one run."""
     figures: Mapping[str, Drawing] = field(default_factory=dict)
     summaries: Mapping[str, Tabulation] = field(default_factory=dict)
     questions: Sequence[Question] = ()
+    prepare: Callable[[Evidence], Tables] | None = None
+    """Its tables as they are shown, if that is not as they are stored."""
     procedure: Callable[[Record], str] = adapted_and_scored
     """The end of its sentence in the report's methods."""
+    needs: Callable[[Any], Collection[Need]] = lambda settings: ()
+    """What it asks of a learner, beyond the four things that each one gives."""
     revision: int = 1
     """Raise it when the same settings come to give other tables. Studies then make them again."""
     positional: tuple[str, ...] = ()

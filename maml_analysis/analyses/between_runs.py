@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from maml_analysis.analyses.analysis import Analysis, Drawing, Work, episodes
 from maml_analysis.config.analyses import LayerSettings, Measures, OwnCode
 from maml_analysis.config.base import Index, Location
 from maml_analysis.measures.catalogue import chosen_measures
+from maml_analysis.seeding import generator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.policy import Policy
     from maml_analysis.learning.sampling import TaskGroup
+    from maml_analysis.report import Evidence
+    from maml_analysis.store.run import RunFolder
     from maml_analysis.workers.pool import Workers
 
 
@@ -83,7 +87,35 @@ def compute(analysed: AnalysedRun[BetweenRunsSettings], workers: Workers) -> Tab
     job = partial(_job, policy=policy, params=other.params)
     table = analysed.table(analysed.for_each_group(job, analysed.draw_tasks(), workers))
     name = other.run.path.resolve().name
-    return {"between_runs": table.assign(other=name, other_checkpoint=other.iteration)}
+    table = table.assign(other=name, other_checkpoint=other.iteration)
+    shared = _shared_start(analysed, other, policy)
+    return {"between_runs": table.assign(shared_start=shared) if shared else table}
+
+
+def _shared_start(
+    analysed: AnalysedRun[BetweenRunsSettings], other: Snapshot, policy: Policy
+) -> str | None:
+    """What makes two runs alike before either has found anything. Of one run, that is plain."""
+    from maml_analysis.store.lineage import shared_start
+
+    runs = analysed.run, other.run
+    if runs[0].path.resolve() == runs[1].path.resolve():
+        return None
+    if trained := shared_start(runs[0].record, runs[1].record, *map(_history, runs)):
+        return trained
+    ours, theirs = (
+        own.initial_params(generator(run.config.seed, "init"))
+        for own, run in zip((analysed.policy, policy), runs, strict=True)
+    )
+    is_same = all(name in theirs and value.equal(theirs[name]) for name, value in ours.items())
+    return "their first weights" if is_same and not any(run.record.start for run in runs) else None
+
+
+def _history(run: RunFolder) -> pd.DataFrame:
+    """A study's copy of a run from elsewhere has none."""
+    import pandas as pd
+
+    return run.metrics if (run.path / "metrics.csv").exists() else pd.DataFrame()
 
 
 def _job(
@@ -92,13 +124,10 @@ def _job(
     measures = chosen_measures(analysed.settings.measures)
     other_group = replace(group, method=replace(group.method, policy=policy))
     ours, theirs = group.start(analysed.params), other_group.start(params)
-    sources = analysed.score(group, ours), analysed.score(other_group, theirs)
+    sources = analysed.probe_inputs(group, ours), analysed.probe_inputs(other_group, theirs)
     networks = {"other": theirs, "random_network": instruments.unrelated_network(other_group)}
     rows = []
-    for task, rng in enumerate(group.generators("states")):
-        states = instruments.ProbeStates.draw(
-            instruments.visited(task, *sources), analysed.settings.n_states, rng
-        )
+    for task, states in enumerate(instruments.probe_states(analysed, group, *sources)):
         own = states.layers(analysed.policy, ours, task)
         for condition, network in networks.items():
             labels = instruments.task_rows(group, {}, condition=condition)[task]
@@ -121,6 +150,7 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
         limits = (min(0.0, summary["value"].min()), max(1.0, summary["value"].max()))
         run = f"{own['other'].iloc[0]}, " if own["other"].nunique() == 1 else ""
         other = f"{run}iteration {own['other_checkpoint'].iloc[0]}"
+        other += "".join(f"\n{textwrap.fill(f'They share {text}.', 34)}" for text in _shared(own))
         for condition, name in (("other", other), ("random_network", "a random network")):
             panel, rows = next(panels), summary[summary["condition"] == condition]
             figures.layer_against_layer(panel, canvas, own[own["condition"] == condition], limits)
@@ -132,13 +162,19 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return canvas.finish(summary)
 
 
-def _lines(tables: Tables) -> Iterator[str]:
-    table = tables["between_runs"].query("layer == other_layer")
+def _shared(table: pd.DataFrame) -> list[str]:
+    return list(table["shared_start"].dropna().unique()[:1]) if "shared_start" in table else []
+
+
+def _lines(evidence: Evidence) -> Iterator[str]:
+    table = evidence.tables["between_runs"].query("layer == other_layer")
     for condition, title in (
         ("other", "same layer of the other"),
         ("random_network", "of a random network"),
     ):
-        yield from report.by_measure(table[table["condition"] == condition], title)
+        yield from report.by_measure(evidence, table[table["condition"] == condition], title)
+    for text in _shared(table):
+        yield f"The two runs share {text}, and may be alike for that reason alone."
 
 
 ANALYSIS = Analysis(

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from maml_analysis.analyses.catalogue import all_figures, all_summaries
+from maml_analysis.analyses.catalogue import all_figures, all_summaries, prepared
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.labels import method_label, method_row, result_label
 from maml_analysis.config.training import TrainConfig
@@ -16,6 +16,8 @@ from maml_analysis.errors import unknown_name
 from maml_analysis.figures.canvas import Canvas
 from maml_analysis.figures.names import Methods, with_methods
 from maml_analysis.figures.style import colours_for, encoded, own_style
+from maml_analysis.report.evidence import Evidence, Source
+from maml_analysis.scores import Scores
 from maml_analysis.store.files import Content
 from maml_analysis.store.keys import Record
 from maml_analysis.store.replacing import replace_files
@@ -27,40 +29,54 @@ Looks = Mapping[str, Mapping[str, Any]]
 _USUAL: Looks = MappingProxyType({})
 
 
-def figures_of(tables: Iterable[str]) -> list[str]:
+def figures_of(tables: Iterable[str], scores: Scores) -> list[str]:
     names = set(tables)
-    return [name for name, drawing in all_figures().items() if drawing.table in names]
+    return [name for name, drawing in all_figures(scores).items() if drawing.table in names]
 
 
-def summaries_of(tables: Iterable[str]) -> list[str]:
+def summaries_of(tables: Iterable[str], scores: Scores) -> list[str]:
     names = set(tables)
-    return [name for name, summary in all_summaries().items() if summary.table in names]
+    return [name for name, summary in all_summaries(scores).items() if summary.table in names]
 
 
-def figure_paths(place: Destination, tables: Iterable[str]) -> list[Path]:
+def figure_paths(place: Destination, tables: Iterable[str], scores: Scores) -> list[Path]:
     """Where the figures of these tables would be."""
-    return place.paths(figures_of(tables), "png", "pdf")
+    return place.paths(figures_of(tables, scores), "png", "pdf")
 
 
 def draw_figures(
     names: Iterable[str],
-    rows: pd.DataFrame,
+    evidence: Evidence,
     methods: Methods,
     looks: Looks = _USUAL,
     ax: Any = None,
 ) -> dict[str, Figure]:
-    """Those that apply to these rows. `methods` are all that need a colour."""
-    figures, colours, drawn = all_figures(), colours_for(methods), {}
+    """Those that apply. `methods` are all that need a colour."""
+    colours, drawn = colours_for(methods), {}
     for name in names:
         look = look_of(name, looks)
+        scores = evidence.scores.choosing(look.score)
+        drawing = all_figures(scores)[name]
+        rows = evidence.tables[drawing.table]
         order = [label for each in look.methods or () for label in _matches(each, methods, look)]
         parts = [rows[rows["method"] == label] for label in dict.fromkeys(order)]
         own = pd.concat([rows[:0], *parts]) if look.methods else rows
-        if len(own):
-            canvas = Canvas(colours, with_methods(methods, look.labels), look.size, ax)
+        if len(own) and not _lacks(own, scores, look.score):
+            canvas = Canvas(colours, with_methods(methods, look.labels), look.size, ax, scores)
             with own_style(is_guest=ax is not None):
-                drawn[name] = figures[name].draw(own, canvas)
+                drawn[name] = drawing.make(own, canvas)
     return {name: figure for name, figure in drawn.items() if figure}
+
+
+def _lacks(rows: pd.DataFrame, scores: Scores, name: str | None) -> bool:
+    """Whether the table has a place for this score, which the family left empty."""
+    if name is None:
+        return False
+    if "score" in rows:
+        values = rows.loc[rows["score"] == name, "value" if "value" in rows else "learned"]
+        return bool(values.isna().all())
+    columns = rows.columns.intersection([name, f"post_{name}", scores.gain(scores.main)])
+    return len(columns) > 0 and bool(rows[columns].isna().all(axis=None))
 
 
 def look_of(name: str, looks: Looks) -> FigureSettings:
@@ -89,25 +105,40 @@ def labelled(table: pd.DataFrame, config: TrainConfig, label: str, family: str) 
     return table.assign(method=label, family=family, seed=config.seed, algo=config.algo)
 
 
+def run_evidence(run: RunFolder, tables: Mapping[str, pd.DataFrame], record: Record) -> Evidence:
+    """Without a record of an analysis, they are the run's own."""
+    record = {"env": run.config.env, "scores": run.record.scores.as_json(), **record}
+    label = result_label(method_label(run.config), run.config, record)
+    own = {name: labelled(rows, run.config, label, record["env"]) for name, rows in tables.items()}
+    sources = {record.get("analysis"): {label: [Source(run.record, record)]}}
+    scores = Scores.parse(record["scores"])
+    return prepared(
+        Evidence(own, scores, sources=lambda name: sources.get(name, {}), is_one_run=True)
+    )
+
+
 def run_figures(
     run: RunFolder,
-    names: Iterable[str],
-    table: pd.DataFrame,
+    names: Iterable[str] | None,
+    tables: Mapping[str, pd.DataFrame],
     record: Record,
     looks: Looks = _USUAL,
     ax: Any = None,
 ) -> dict[str, Figure]:
-    label = result_label(method_label(run.config), run.config, record)
-    rows = labelled(table, run.config, label, record["env"])
-    return draw_figures(names, rows, {label: method_row(run.config, record)}, looks, ax)
+    """By default all that these tables have."""
+    evidence = run_evidence(run, tables, record)
+    labels = {label for table in evidence.tables.values() for label in table["method"][:1]}
+    methods = dict.fromkeys(labels, method_row(run.config, record))
+    return draw_figures(names or figures_of(tables, evidence.scores), evidence, methods, looks, ax)
 
 
-def draw_run_table(
-    run: RunFolder, name: str, table: pd.DataFrame, place: Destination, record: Record
+def draw_run_tables(
+    run: RunFolder, tables: Mapping[str, pd.DataFrame], place: Destination, record: Record
 ) -> list[Path]:
-    figures = run_figures(run, figures_of([name]), table, record)
+    figures = run_figures(run, None, tables, record)
     files = files_at(place, {key: encoded(figure) for key, figure in figures.items()})
-    replace_files(place.folder, files, figure_paths(place, [name]))
+    scores = Scores.parse(record["scores"]) if record else run.record.scores
+    replace_files(place.folder, files, figure_paths(place, tables, scores))
     return list(files)
 
 

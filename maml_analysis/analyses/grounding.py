@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -22,6 +23,7 @@ from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.config.base import Count, Positive, Several
 from maml_analysis.errors import InputError
 from maml_analysis.measures.catalogue import chosen_measures
+from maml_analysis.scores import improvement
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
     from maml_analysis.figures import Canvas
     from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Answer, Namer, Summary
+    from maml_analysis.report import Answer, Claim, Evidence, Summary
+    from maml_analysis.scores import Scores
     from maml_analysis.workers.pool import Workers
 
 
@@ -52,7 +55,6 @@ class GroundingSettings(LayerSettings):
     """Any similarity or distance of docs/measures.md."""
 
 
-_BEHAVIOURS = {"kl": "KL of the actions", "return_change": "change in return"}
 _SAME_SIZE = {False: "all step sizes", True: "one step size"}
 
 
@@ -69,7 +71,7 @@ def plan(analysed: AnalysedRun[GroundingSettings]) -> Work:
         if measure.kind == "statistic":
             raise InputError(f"{measure.name} is no similarity or distance, and so ranks no change")
     settings.warn_if_given(["adapt_steps", "step_scale", "halve_rate"], "grounding: see --scales")
-    each = analysed.episodes_per_step + (len(settings.scales) + 1) * settings.eval_episodes
+    each = analysed.episodes_per_step + (len(settings.scales) + 2) * settings.eval_episodes
     return Work(tasks, tasks * len(_iterations(analysed)) * each, checkpoints=_iterations(analysed))
 
 
@@ -82,19 +84,14 @@ def _job(analysed: AnalysedRun[GroundingSettings], group: TaskGroup) -> list[Row
     """One row for each step, with a column for each measure: how much its layers changed."""
     policy, settings, rows = analysed.policy, analysed.settings, []
     measures = chosen_measures(settings.measures)
-    layers = instruments.chosen_layers(analysed)
+    layers, score = instruments.chosen_layers(analysed), analysed.declared.first
     for iteration in _iterations(analysed):
         start = group.start(analysed.params_at(iteration))
-        batch, before = analysed.explore(group, start, 0), analysed.score(group, start)
+        batch, before = analysed.support(group, start, 0), analysed.scores(group, start)
         steps = {k: analysed.method.adapt(start, batch, step_scale=k) for k in settings.scales}
-        gains = {
-            k: analysed.score(group, p).mean_return() - before.mean_return()
-            for k, p in steps.items()
-        }
-        for task, rng in enumerate(group.generators("states")):
-            states = instruments.ProbeStates.draw(
-                instruments.visited(task, before), settings.n_states, rng
-            )
+        gains = {k: improvement(score, before, analysed.scores(group, p)) for k, p in steps.items()}
+        inputs = analysed.probe_inputs(group, start)
+        for task, states in enumerate(instruments.probe_states(analysed, group, inputs)):
             old, labels = states.layers(policy, start, task), instruments.task_rows(group, {})[task]
             for scale, params in steps.items():
                 new = states.layers(policy, params, task)
@@ -104,7 +101,7 @@ def _job(analysed: AnalysedRun[GroundingSettings], group: TaskGroup) -> list[Row
                     "iteration": iteration,
                     "scale": scale,
                     "kl": kl,
-                    "return_change": abs(gains[scale][task]),
+                    f"{score.name}_change": abs(gains[scale][task]),
                 }
                 for layer in layers:
                     values = {f"change_{m.name}": m(old[layer], new[layer]) for m in measures}
@@ -115,39 +112,44 @@ def _job(analysed: AnalysedRun[GroundingSettings], group: TaskGroup) -> list[Row
     return rows
 
 
-def correlations(table: pd.DataFrame) -> pd.DataFrame:
+def _behaviours(scores: Scores) -> dict[str, str]:
+    return {"kl": "KL of the actions", f"{scores.first.name}_change": f"change in {scores.first}"}
+
+
+def correlations(table: pd.DataFrame, behaviours: Iterable[str]) -> pd.DataFrame:
     """Spearman's, for each seed and task, over checkpoints and step sizes; and at one step size.
 
     A step's change is the mean over its layers.
     """
     import pandas as pd
 
-    changes = [name for name in table if name.startswith("change_")]
-    task, columns = ["method", "seed", "task", "task_class"], [*changes, *_BEHAVIOURS]
-    steps = table.groupby([*task, "iteration", "scale"], sort=False)[columns].mean()
-    parts = []
-    for is_same_size, words in _SAME_SIZE.items():
-        groups = steps.groupby([*task, "scale"] if is_same_size else task, sort=False)
-        found = groups.corr("spearman", min_periods=3)[list(_BEHAVIOURS)]
-        found = found.rename_axis(index=[*found.index.names[:-1], "measure"]).reset_index()
-        long = found[found["measure"].isin(changes)].melt(
-            [*task, "measure"], list(_BEHAVIOURS), "behaviour", "rank_correlation"
+    changes = {name: name.removeprefix("change_") for name in table if name.startswith("change_")}
+    task, parts = ["method", "seed", "task", "task_class"], []
+    steps = table.groupby([*task, "iteration", "scale"], sort=False)[[*changes, *behaviours]].mean()
+    for (is_same_size, words), behaviour in product(_SAME_SIZE.items(), behaviours):
+        within = [*task, "scale"] if is_same_size else task
+        found = statistics.rank_correlations(steps, within, list(changes), behaviour)
+        long = (
+            found.rename(columns=changes)
+            .reset_index(task)
+            .melt(task, None, "measure", "rank_correlation")
         )
-        parts.append(long.assign(over=words, measure=long["measure"].str.removeprefix("change_")))
+        parts.append(long.assign(behaviour=behaviour, over=words))
     return pd.concat(parts, ignore_index=True).dropna(subset="rank_correlation")
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
-    if (found := correlations(table)).empty:
+    labels = _behaviours(canvas.scores)
+    if (found := correlations(table, labels)).empty:
         return None
-    order = list(statistics.ranked(found, "measure", "rank_correlation"))
+    order = statistics.best_first(found, "measure", "rank_correlation")
     behaviours = statistics.by(found, "behaviour")
     panels = canvas.panels(len(behaviours), 2, 2.4, sharey=True)
     for panel, (behaviour, rows) in zip(panels, behaviours.items(), strict=True):
         is_same_size = rows["over"] == _SAME_SIZE[True]
         figures.dots(panel, canvas, rows, "measure", "rank_correlation", is_same_size, order)
         figures.zero_line(panel)
-        panel.set_title(f"with the {_BEHAVIOURS[behaviour]}")
+        panel.set_title(f"with the {labels[behaviour]}")
     figures.key(panel, "at one step size", marker="o", markerfacecolor="white")
     canvas.label_edges(y="rank correlation")
     return canvas.finish(
@@ -155,49 +157,63 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     )
 
 
-def _lines(tables: Tables) -> Iterator[str]:
-    found = correlations(tables["grounding"])
+def _lines(evidence: Evidence) -> Iterator[str]:
+    labels = _behaviours(evidence.scores)
+    found = correlations(evidence.tables["grounding"], labels)
     if found.empty:
         yield "There are too few different steps to rank: use more checkpoints or --scales."
     for (behaviour, over), rows in found.groupby(["behaviour", "over"], sort=False):
-        yield f"Rank correlation with the {_BEHAVIOURS[behaviour]}, at {over}:"
-        spelt = report.spelled_by(rows, "measure", "rank_correlation")
-        yield from (
-            f"  {k}: {spelt[k]}" for k in statistics.ranked(rows, "measure", "rank_correlation")
-        )
+        yield f"Rank correlation with the {labels[behaviour]}, at {over}:"
+        spelt = report.spelled_by(evidence, rows, "measure", "rank_correlation")
+        order = statistics.best_first(rows, "measure", "rank_correlation")
+        yield from (f"  {measure}: {spelt[measure]}" for measure in order)
 
 
-def _summarise(table: pd.DataFrame) -> Summary | None:
-    if (found := correlations(table)).empty:
-        return None
-    keys = ["method", "over", "measure", "behaviour"]
-    numbers = statistics.estimates(found, keys, "rank_correlation")
-    return report.laid_out(
-        "Rank correlation of each measure's change with behaviour.", numbers, keys
+def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
+    found, keys = (
+        correlations(table, _behaviours(evidence.scores)),
+        ["method", "over", "measure", "behaviour"],
     )
+    caption = "Rank correlation of each measure's change with behaviour."
+    return report.mean_table(caption, evidence, found, keys, "rank_correlation")
 
 
-def _which_measure(tables: Tables, name: Namer) -> Answer | None:
-    found = correlations(tables["grounding"]).query("behaviour == 'kl'")
+def _which_measure(evidence: Evidence) -> Answer | None:
+    if (found := correlations(evidence.tables["grounding"], ["kl"])).empty:
+        return None
     # A larger step moves everything, so ranking steps of one size is the real test.
-    found = found[
-        found["over"] == max(found["over"], default="", key=list(_SAME_SIZE.values()).index)
-    ]
-
-    def answer(rows: pd.DataFrame) -> Answer:
-        measures = statistics.ranked(rows, "measure", "rank_correlation")
-        spelt = {
-            k: f"{name(k)}, at {report.effect(v, 'rank_correlation')}" for k, v in measures.items()
-        }
-        best = list(measures)[:2]
-        text = f"at {rows['over'].iloc[0]}, the KL of the actions is ranked best by "
-        text += ", and then ".join(spelt[k] for k in best)
-        return report.Answer(
-            text
-            + (f"; against {spelt['cka_linear']}." if "cka_linear" in spelt.keys() - best else ".")
-        )
-
-    return report.each_method(found, name, answer) if len(found) else None
+    over, name = found["over"].iloc[-1], evidence.name
+    fields = evidence.by_method(
+        statistics.rows_where(found, over=over), "measure", "rank_correlation"
+    )
+    means = {
+        (m, k): statistics.mean(v)
+        for m, own in fields.items()
+        for k, v in statistics.ranked(own).items()
+    }
+    above, contests = statistics.is_above_zero(means), statistics.beats_every_rival(fields)
+    details = {(m, f"rank correlation of {name(k)}"): each for (m, k), each in means.items()}
+    verdicts: dict[str, str | None] = dict.fromkeys(fields)
+    claims: set[Claim] = set()
+    for method, contest in contests.items():
+        tracking = [k for k in (contest.leader, *contest.leads) if (method, k) in above]
+        claims |= {"not zero"} if tracking else set()
+        if contest.is_won and contest.leader in tracking:
+            verdicts[method] = f"the {name(contest.leader)} tracks it best"
+            claims.add("a lead")
+        elif len(tracking) > 2:
+            verdicts[method] = f"{len(tracking)} of the {len(fields[method])} measures track it"
+        elif tracking:
+            verb = "track" if tracking[1:] else "tracks"
+            verdicts[method] = f"the {figures.in_words(map(name, tracking))} {verb} it"
+    method = [*(k for k in fields if verdicts[k]), *fields][0]
+    shown = dict.fromkeys([contests[method].leader, *fields[method].keys() & {"cka_linear"}])
+    numbers = figures.in_words(f"{report.said(means[method, k])} for {name(k)}" for k in shown)
+    what = f"at {over}, the rank correlation with the KL of the actions"
+    text = f"For {name(method)} {what} is {numbers}."
+    return report.Answer(
+        report.verdict_by_method(evidence, verdicts, details), [text], claims, details, verdicts
+    )
 
 
 def _procedure(record: Record) -> str:
@@ -217,4 +233,5 @@ ANALYSIS = Analysis(
     summaries={"grounding": Tabulation("grounding", _summarise)},
     questions=[Question("Which measure tracks behaviour?", "grounding", _which_measure)],
     procedure=_procedure,
+    needs=lambda settings: ["a distribution of actions"],
 )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from maml_analysis import figures, instruments, report
+from maml_analysis import figures, instruments, report, statistics
 from maml_analysis.analyses.analysis import Analysis, Drawing, Tabulation, Work, adapted_and_read
 from maml_analysis.config.analyses import LayerSettings
 from maml_analysis.config.base import Count
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
     from maml_analysis.instruments.layers import ProbeStates
     from maml_analysis.learning.sampling import TaskGroup
-    from maml_analysis.report import Summary
+    from maml_analysis.report import Evidence, Summary
     from maml_analysis.workers.pool import Workers
 
 
@@ -43,14 +43,13 @@ class ProbeSettings(LayerSettings):
     """What to predict; by default the class if the tasks have several."""
 
 
-_FOLDS = 5
 _PENALTIES = np.logspace(-4, 4, 9)
 
 
 def plan(analysed: AnalysedRun[ProbeSettings]) -> Work:
     tasks = _tasks(analysed)
-    if len(tasks) < _FOLDS:
-        raise InputError(f"a probe needs at least {_FOLDS} adaptations: raise n_tasks")
+    if len(tasks) < statistics.FOLDS:
+        raise InputError(f"a probe needs at least {statistics.FOLDS} adaptations: raise n_tasks")
     instruments.chosen_layers(analysed), _targets(analysed, tasks)
     shared = len({task.name for task in tasks}) * analysed.settings.eval_episodes
     return Work(len(tasks), len(tasks) * analysed.episodes_to_adapt + shared)
@@ -99,8 +98,7 @@ def _shared_states(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> P
     """States of the unadapted policy, in one task of each class."""
     states = []
     for group in analysed.groups(list({task.name: task for task in tasks}.values()), "probe"):
-        episodes = analysed.score(group, group.start(analysed.params))
-        states += [instruments.visited(task, episodes) for task in range(len(group.tasks))]
+        states += analysed.probe_inputs(group, group.start(analysed.params))
     rng = generator(analysed.settings.seed, "states")
     return instruments.ProbeStates.draw(np.concatenate(states), analysed.settings.n_states, rng)
 
@@ -112,7 +110,7 @@ def _features(
     steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
     shuffled = instruments.shuffled_total(
-        group, path, instruments.shuffled_path(group, start, steps), len(steps)
+        group, path, instruments.shuffled_path(analysed, group, start, steps), len(steps)
     )
     features = {}
     for condition, params in (("adapted", path[-1]), ("shuffled", shuffled)):
@@ -131,10 +129,12 @@ def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     features = features - features[0]
     features /= np.sqrt(features.var(axis=0).sum()) or 1.0
     if targets.ndim == 1:
-        folds = StratifiedKFold(min(_FOLDS, np.unique(targets, return_counts=True)[1].min()))
+        folds = StratifiedKFold(
+            min(statistics.FOLDS, np.unique(targets, return_counts=True)[1].min())
+        )
         guesses = cross_val_predict(RidgeClassifierCV(_PENALTIES), features, targets, cv=folds)
         return np.asarray(guesses == targets, dtype=float)
-    guesses = cross_val_predict(RidgeCV(_PENALTIES), features, targets, cv=KFold(_FOLDS))
+    guesses = cross_val_predict(RidgeCV(_PENALTIES), features, targets, cv=KFold(statistics.FOLDS))
     errors = (guesses.reshape(targets.shape) - targets) ** 2 / targets.var(axis=0)
     return np.asarray(1 - errors.mean(axis=1))
 
@@ -148,14 +148,16 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return canvas.finish(summary, seeds_shown=True)
 
 
-def _lines(tables: Tables) -> Iterator[str]:
-    for (measure, condition), rows in tables["probe"].groupby(["measure", "condition"], sort=False):
-        yield f"  held-out {measure}, {condition}: {report.listed(rows, 'layer')}"
+def _lines(evidence: Evidence) -> Iterator[str]:
+    for (measure, condition), rows in evidence.tables["probe"].groupby(
+        ["measure", "condition"], sort=False
+    ):
+        yield f"  held-out {measure}, {condition}: {report.listed(evidence, rows, 'layer')}"
 
 
-def _summarise(table: pd.DataFrame) -> Summary:
+def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     keys = ["method", "measure", "condition", "layer"]
-    return report.mean_table("Held-out score of a linear probe.", table, keys, "value")
+    return report.mean_table("Held-out score of a linear probe.", evidence, table, keys, "value")
 
 
 ANALYSIS = Analysis(

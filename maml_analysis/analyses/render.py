@@ -13,6 +13,7 @@ from maml_analysis.config.analyses import RenderSettings
 from maml_analysis.envs.camera import Camera
 from maml_analysis.envs.episodes import Simulation
 from maml_analysis.figures import Canvas
+from maml_analysis.instruments.analysed_policy import scored_rollout
 from maml_analysis.instruments.analysed_run import AnalysedRun
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.sampling import TaskGroup
@@ -45,7 +46,7 @@ def paths(analysed: AnalysedRun[RenderSettings]) -> pd.DataFrame:
     for task, (group, policies) in enumerate(_before_and_after(analysed, 4)):
         goal = dict(zip(("goal_x", "goal_y"), group.tasks[0].params, strict=True))
         for when, params in policies.items():
-            episodes = analysed.score(group, params)
+            episodes = scored_rollout(analysed, group, params).episodes
             episode, time = episodes.mask[0].nonzero()
             points = episodes.observations[episodes.mask]
             steps = {"episode": episode, "time": time, "x": points[:, 0], "y": points[:, 1]}
@@ -77,10 +78,13 @@ def _film(
     mean_actions = analysed.settings.actions == "mean"
     with Camera(analysed.settings.size) as camera:
         rollout = group.roll_out(params, 1, "score", mean_actions=mean_actions, watch=watch)
-    success = rollout.episodes.success_rate().item()
-    outcome = "" if math.isnan(success) else ", solved" if success else ", not solved"
-    earned = rollout.episodes.mean_return().item()
-    caption = f"{group.tasks[0].name} {when} adapting\nreturn {earned:.0f}{outcome}"
+    scored = rollout.episodes.mean_scores(analysed.declared)
+    outcome = ", ".join(
+        f"{score.name} {('yes' if value else 'no') if score.is_rate else f'{value:.0f}'}"
+        for score in analysed.declared
+        if not math.isnan(value := scored[score.name].item())
+    )
+    caption = f"{group.tasks[0].name} {when} adapting\n{outcome}"
     return Clip(caption, frames, times[1] - times[0] if len(times) > 1 else 1 / _FRAMES_PER_SECOND)
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.sampling import TaskGroup
     from maml_analysis.measures.representation import Representation
+    from maml_analysis.report import Evidence
     from maml_analysis.workers.pool import Workers
 
 
@@ -58,25 +59,16 @@ def _job(
     analysed: AnalysedRun[ThroughTrainingSettings], group: TaskGroup, iterations: list[int]
 ) -> tuple[list[Row], list[Row]]:
     policy, measures = analysed.policy, chosen_measures(analysed.settings.measures)
-    last = analysed.score(group, group.start(analysed.params))
-    probes = [
-        instruments.ProbeStates.draw(
-            instruments.visited(task, last), analysed.settings.n_states, rng
-        )
-        for task, rng in enumerate(group.generators("states"))
-    ]
+    last = analysed.probe_inputs(group, group.start(analysed.params))
+    probes, first = list(instruments.probe_states(analysed, group, last)), analysed.declared.first
     similarity: list[Row] = []
     gains: list[Row] = []
     references: dict[str, list[dict[str, Representation]]] = {}
     for iteration in iterations:
         start = group.start(analysed.params_at(iteration))
-        before, after = (analysed.score(group, p) for p in (start, analysed.adapted(group, start)))
-        scores = {
-            "pre_return": before.mean_return(),
-            "post_return": after.mean_return(),
-            "gain": after.mean_return() - before.mean_return(),
-            "success_gain": after.success_rate() - before.success_rate(),
-        }
+        before, after = (analysed.scores(group, p) for p in (start, analysed.adapted(group, start)))
+        scores = {f"pre_{first.name}": before[first.name], f"post_{first.name}": after[first.name]}
+        scores |= analysed.declared.gains(before, after)
         gains += instruments.task_rows(group, scores, iteration=iteration)
         now = [states.layers(policy, start, task) for task, states in enumerate(probes)]
         references.setdefault("initial", now)
@@ -113,16 +105,18 @@ def _draw_layers(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _draw_gain(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    return figures.by_method(table, canvas, "iteration", "training iteration", figures.GAINS)
-
-
-def _lines(tables: Tables) -> Iterator[str]:
-    table = tables["through_training"].query("against == 'initial'")
-    yield from report.by_measure(
-        table[table["iteration"] == table["iteration"].max()], "last against first"
+    return figures.by_method(
+        table, canvas, "iteration", "training iteration", *figures.gain_labels(canvas)
     )
-    gains = list(report.spelled_by(tables["training_gain"], "iteration", "gain").values())
-    yield f"The gain of adapting went from {gains[0]} to {gains[-1]}."
+
+
+def _lines(evidence: Evidence) -> Iterator[str]:
+    tables, gain = evidence.tables, evidence.scores.gain(evidence.scores.main)
+    table = tables["through_training"].query("against == 'initial'")
+    last = table[table["iteration"] == table["iteration"].max()]
+    yield from report.by_measure(evidence, last, "last against first")
+    gains = list(report.spelled_by(evidence, tables["training_gain"], "iteration", gain).values())
+    yield f"The gain of adapting, in {evidence.scores.main}, went from {gains[0]} to {gains[-1]}."
 
 
 ANALYSIS = Analysis(

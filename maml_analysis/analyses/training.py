@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
-    from maml_analysis.report import Summary
+    from maml_analysis.report import Evidence, Summary
 
 
 _CURVE_POINTS = 60
@@ -28,32 +28,29 @@ def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     # Counted from the end: a short last window would turn noise into a final rise or fall.
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
-    labels = {f"post_{name}": f"{words}, training tasks" for name, words in figures.SCORES.items()}
+    labels = {f"post_{score.name}": f"{score}, training tasks" for score in canvas.scores}
+    main = f"post_{canvas.scores.main.name}"
     present, methods = statistics.filled(table, labels), statistics.by(table, "method")
-    panels, summary = figures.method_curves(table, canvas, "steps", "million steps", labels)
+    panels, summary = figures.method_curves(table, canvas, "steps", "million steps", labels, main)
     is_apart = len(methods) > figures.MOST_IN_A_PANEL
     for number, (method, rows) in enumerate(methods.items()):
-        own = (
-            [(panels[number], figures.main_score(table, labels))]
-            if is_apart
-            else zip(panels, present, strict=True)
-        )
+        own = [(panels[number], main)] if is_apart else zip(panels, present, strict=True)
         for panel, column in own:
-            before = rows.groupby("steps")[column.replace("post", "pre")].mean()
+            before = rows.groupby("steps")[column.replace("post", "pre", 1)].mean()
             panel.plot(before.index, before, ":", color=canvas.colours[method], linewidth=0.9)
     figures.key(panels[0], "before adapting", linestyle=":")
     return canvas.finish(summary, summary["is_marked"].any())
 
 
-def _summarise(metrics: pd.DataFrame) -> Summary:
+def _summarise(metrics: pd.DataFrame, evidence: Evidence) -> Summary:
     """What to tune by: it never saw a test task."""
     runs = metrics.groupby(["method", "seed"])
     late = metrics[metrics["iteration"] > 0.75 * runs["iteration"].transform("max")]
     late = late.assign(minutes=runs["seconds"].transform("max") / 60)
-    scores = ["pre_return", "post_return", "pre_success", "post_success", "minutes"]
-    long = late.melt(["method", "seed"], scores, "score")
+    scores = [f"{when}_{name}" for name in evidence.scores.names for when in ("pre", "post")]
+    long = late.melt(["method", "seed"], [*scores, "minutes"], "score")
     caption = "Scores on training tasks over the last quarter of the iterations, and a run's time."
-    return report.mean_table(caption, long, ["method", "score"], "value")
+    return report.mean_table(caption, evidence, long, ["method", "score"], "value")
 
 
 FIGURES = {"learning_curve": Drawing("metrics", _draw, "Meta-training.")}

@@ -6,14 +6,14 @@ from maml_analysis.analyses.adaptation import AdaptationSettings
 from maml_analysis.api.analyses import RunLike
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.errors import InputError
-from maml_analysis.instruments.analysed_run import open_analysed
+from maml_analysis.instruments.opening import open_analysed
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.sequences.sequence import named_task
 from maml_analysis.store.run import open_run
 from maml_analysis.workers.isolation import isolated
 
 _ONLY_FOR_SCORING = (
-    *("n_tasks", "goals_per_class", "classes", "eval_episodes", "actions", "tag", "out"),
+    *("n_tasks", "goals_per_class", "classes", "eval_episodes", "actions", "tag", "out", "score"),
 )
 
 

@@ -12,16 +12,13 @@ import pandas as pd
 
 from maml_analysis.analyses.analysis import LongWork, Work
 from maml_analysis.analyses.catalogue import analysis_named
-from maml_analysis.analyses.drawing import draw_run_table
+from maml_analysis.analyses.drawing import draw_run_tables, run_evidence
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, record_of, store
-from maml_analysis.instruments.analysed_run import (
-    AnalysedRun,
-    Snapshots,
-    Tables,
-    open_analysed,
-    stored_snapshot,
-)
+from maml_analysis.errors import InputError
+from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, Tables, stored_snapshot
+from maml_analysis.instruments.opening import open_analysed
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.store.run import RunFolder, open_run
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Progress, Workers
@@ -42,8 +39,11 @@ class Outcome(NamedTuple):
 
 def planned(name: str, analysed: AnalysedRun[Any]) -> tuple[Work, dict[str, Any]]:
     """The work and its record. Whatever can be refused without an episode is."""
-    work = analysis_named(name).plan(analysed)
-    return work, record_of(name, analysis_named(name).revision, analysed, work)
+    analysis = analysis_named(name)
+    if unmet := set(analysis.needs(analysed.settings)) - analysed.offers:
+        raise InputError(f"{name} needs {min(unmet)}, which {analysed.method.label} does not have")
+    work = analysis.plan(analysed)
+    return work, record_of(name, analysis.revision, analysed, work)
 
 
 @isolated()
@@ -52,7 +52,7 @@ def analyse(
     run: RunLike,
     settings: Mapping[str, Any],
     progress: Progress | None = None,
-    show: Callable[[Tables], None] = lambda tables: None,
+    show: Callable[[Evidence], None] | None = None,
     snapshots: Snapshots = stored_snapshot,
     follow: Callable[[LongWork], AbstractContextManager[Any]] = nullcontext,
 ) -> Outcome:
@@ -68,9 +68,9 @@ def analyse(
         tables = analysis_named(name).compute(analysed, workers)
     tables = {key: table for key, table in tables.items() if len(table)}
     files = store(analysed, place, record, tables)
-    show(tables)
-    for key, table in tables.items():
-        files += draw_run_table(analysed.run, key, table, place, record)
+    if show:
+        show(run_evidence(analysed.run, tables, record))
+    files += draw_run_tables(analysed.run, tables, place, record)
     return Outcome(tables, files, work.long.runs if work.long else ())
 
 

@@ -55,7 +55,9 @@ def write_imported(
     weights = parameters_digest(found.checkpoints[min(found.checkpoints)])
     code = code_of(config, method, family)
     with locked(settings.out):
-        writer.create(RunRecord(config, code=code, start=weights, imported=origin))
+        writer.create(
+            RunRecord(config, code=code, start=weights, imported=origin, scores=family.scores)
+        )
         for iteration, params in found.checkpoints.items():
             writer.save(State(iteration, 0, params, {}))
     return load_run(settings.out, **config.named_code()), found.assumed

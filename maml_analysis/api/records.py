@@ -26,9 +26,9 @@ def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) 
     """All that decides an analysis's tables, as resolved."""
     settings, config, family = analysed.settings, analysed.config, analysed.family
     record = settings.model_dump(
-        mode="json", exclude={"workers", "out", *NAMING_CODE}, fallback=name_of
+        mode="json", exclude={"workers", "out", "score", *NAMING_CODE}, fallback=name_of
     )
-    if record.get("step_scales"):
+    if work.inputs.get("step_scales"):
         del record["step_scale"]  # The sweep chooses it, and the table holds it.
     if record["adapt_path_length"] == config.adapt_path_length or not analysed.steps:
         record["adapt_path_length"] = None  # It changes nothing.
@@ -50,6 +50,7 @@ def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) 
         "adapt_batch_size": analysed.adapt_episodes,
         "full_rate_steps": analysed.full_rate_steps,
         "standardized_by": config.loss_average,
+        "scores": analysed.declared.as_json(),
         "parts": dict(sorted(parts.items())) or None,
         "run_key": run_key(analysed.run.record),
     }
@@ -105,8 +106,8 @@ def check_destination(
     old = _stored(name, analysed, place)
     check_replaceable(place.paths(tables, "json", "csv"), old.files if old else ())
     if not _is_in_the_run(place, analysed):
-        drawn = figure_paths(place, old.checksums if old else ())
-        check_replaceable(figure_paths(place, tables), drawn)
+        drawn = figure_paths(place, old.checksums if old else (), analysed.declared)
+        check_replaceable(figure_paths(place, tables, analysed.declared), drawn)
     if old and not _may_be_its(old, analysed):
         other = os.path.normpath(place.folder / old.record["run"])
         advice = "Choose another --out, or add a --tag"
@@ -127,5 +128,5 @@ def store(
     }
     with locked(place.folder, wait=True):
         old = _stored(record["analysis"], analysed, place)
-        drawn = figure_paths(place, old.checksums if old else ())
+        drawn = figure_paths(place, old.checksums if old else (), analysed.declared)
         return store_result(place, tables, {**record, **provenance}, old, drawn)

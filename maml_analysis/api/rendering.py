@@ -6,7 +6,7 @@ from typing import Any
 
 from maml_analysis.analyses import render as filming
 from maml_analysis.analyses.analysis import Work
-from maml_analysis.analyses.drawing import draw_figures, draw_run_table
+from maml_analysis.analyses.drawing import draw_run_tables, run_figures
 from maml_analysis.api.analyses import RunLike
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, record_of, store
@@ -15,7 +15,7 @@ from maml_analysis.envs.abilities import OnAPlane
 from maml_analysis.errors import InputError
 from maml_analysis.figures.style import encoded
 from maml_analysis.figures.video import encode, side_by_side
-from maml_analysis.instruments.analysed_run import open_analysed
+from maml_analysis.instruments.opening import open_analysed
 from maml_analysis.store.files import check_writable, write_atomically
 from maml_analysis.store.replacing import replace_files
 from maml_analysis.store.run import open_run
@@ -45,10 +45,12 @@ def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
             check_destination("render", ["render"], analysed, place)
             paths, record = filming.paths(analysed), record_of("render", 1, analysed, Work(0, 0))
             stored = store(analysed, place, record, {"render": paths})
-            return stored + draw_run_table(run, "render", paths, place, record)
+            return stored + draw_run_tables(run, {"render": paths}, place, record)
         if kind in ("gif", "mp4"):
             raise InputError("navigation is drawn as a figure: name a .png or .pdf file")
-        content = encoded(draw_figures(["render"], filming.paths(analysed), {})["render"])[kind]
+        content = encoded(
+            run_figures(run, None, {"render": filming.paths(analysed)}, {})["render"]
+        )[kind]
     else:
         if kind not in ("gif", "mp4"):
             raise InputError(f"a video of {analysed.family.name} is a .gif or .mp4, not a .{kind}")

@@ -128,7 +128,9 @@ def record_for(resolved: Resolved, family: Family, start: Start | None) -> tuple
     config, method = resolved.config, make_method(resolved.config, family)
     _check_trainable(config, method, family)
     code = code_of(config, method, family)
-    return RunRecord(config, resolved.measured, code, start and start.key), method
+    return RunRecord(
+        config, resolved.measured, code, start and start.key, scores=family.scores
+    ), method
 
 
 def settings_read(resolved: Resolved, method: Method, family: Family) -> set[str]:

@@ -10,6 +10,7 @@ from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.module import PolicyModule
+from maml_analysis.scores import Scores
 from maml_analysis.store.run import RunFolder, open_run, state_of, stored_results
 from maml_analysis.store.trust import open_parts
 from maml_analysis.workers.isolation import isolated
@@ -35,20 +36,21 @@ class Run(RunFolder):
         name: str,
         *,
         labels: Mapping[str, str] | None = None,
+        score: str | None = None,
         size: Any = None,
         ax: Any = None,
     ) -> "Figure":
         """A figure of a stored table, by its file's name, such as "rep_change" or "probe_train".
 
-        `labels`, `size` and `ax` are as in `Study.figure`.
+        `labels`, `score`, `size` and `ax` are as in `Study.figure`.
         """
         from maml_analysis.analyses.catalogue import all_figures
-        from maml_analysis.analyses.drawing import run_figures
+        from maml_analysis.analyses.drawing import figures_of, run_figures
 
-        figures = all_figures()
+        figures = all_figures(self.record.scores)
         sources: dict[str, Any] = {"learning_curve": ("learning_curve", None)}
         for result in stored_results(self):
-            own = (key for key, drawing in figures.items() if drawing.table in result.checksums)
+            own = figures_of(result.checksums, Scores.parse(result.record["scores"]))
             sources |= {key + result.place.suffix: (key, result) for key in own}
         if name not in sources:
             if name in figures:
@@ -57,11 +59,11 @@ class Run(RunFolder):
                 )
             raise unknown_name(f"figure of {self.path}", name, sources)
         key, result = sources[name]
-        rows = result.read(figures[key].table) if result else self.metrics
-        record = result.record if result else {"env": self.config.env}
-        if drawn := run_figures(
-            self, [key], rows, record, {key: {"labels": labels, "size": size}}, ax
-        ):
+        tables, record = (
+            (result.tables(), result.record) if result else ({"metrics": self.metrics}, {})
+        )
+        looks = {key: {"labels": labels, "score": score, "size": size}}
+        if drawn := run_figures(self, [key], tables, record, looks, ax):
             return drawn[key]
         raise InputError(f"the figure {name} does not apply to {self.path}")
 

@@ -75,7 +75,7 @@ def run_training(
                         writer.save(state)
                     live(history[-1])
                     observe(history[-1])
-                    for complaint in complaints(phase, history):
+                    for complaint in complaints(phase, history, family.scores):
                         warnings.warn(complaint, RunWarning, stacklevel=3)
         except (KeyboardInterrupt, Cancelled, EnvironmentFault, WorkerError):
             writer.save(state)

@@ -16,6 +16,7 @@ from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.cli.progress import following, progress_bar
 from maml_analysis.config.base import flag
 from maml_analysis.errors import EnvironmentFault, WorkerError
+from maml_analysis.scores import Score, Scores
 
 
 def dispatch(name: str, flags: dict[str, Any], defaults: Mapping[str, Any]) -> int:
@@ -42,13 +43,14 @@ def _command(*words: object, named: Mapping[str, Any]) -> str:
     return shlex.join(map(str, [program, *words, *code]))
 
 
-def _status(metrics: Mapping[str, float], adapts: bool) -> str:
-    def shown(score: str, form: str) -> str:
-        stages = ("pre", "post") if adapts else ("post",)
-        return f"{score} " + " -> ".join(format(metrics[f"{s}_{score}"], form) for s in stages)
+def _status(metrics: Mapping[str, float], scores: Scores, adapts: bool) -> str:
+    def shown(score: Score) -> str:
+        stages, form = ("pre", "post") if adapts else ("post",), ".0%" if score.is_rate else ".4g"
+        values = (format(metrics[f"{stage}_{score.name}"], form) for stage in stages)
+        return f"{score.name} {' -> '.join(values)}"
 
-    success = "" if math.isnan(metrics["post_success"]) else f", {shown('success', '.0%')}"
-    return shown("return", ".4g") + success + (" on adapting" if adapts else "")
+    reported = (score for score in scores if not math.isnan(metrics[f"post_{score.name}"]))
+    return ", ".join(map(shown, reported)) + (" on adapting" if adapts else "")
 
 
 def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -67,7 +69,7 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     def observe(metrics: Mapping[str, float]) -> None:
         iteration = int(metrics["iteration"])
         is_start = iteration <= config.pretrain_iterations
-        status = _status(metrics, adapts=config.training_steps > 0 and not is_start)
+        status = _status(metrics, request.family.scores, config.training_steps > 0 and not is_start)
         status += " in the multi-task start" if is_start else ""
         update(completed=iteration, status=status)
         if iteration == total or (iteration % config.save_every == 0 and not sys.stderr.isatty()):
@@ -90,14 +92,15 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
 
 def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
     from maml_analysis.api.analyses import analyse
-    from maml_analysis.report.lines import Tables, summary_lines
+    from maml_analysis.report.evidence import Evidence
+    from maml_analysis.report.lines import summary_lines
 
     with ExitStack() as bar:
         update = bar.enter_context(progress_bar(name.replace("_", "-")))
 
-        def show(tables: Tables) -> None:
+        def show(evidence: Evidence) -> None:
             bar.close()
-            print("\n".join(summary_lines(analysis_named(name).lines, tables)), flush=True)
+            print("\n".join(summary_lines(analysis_named(name).lines, evidence)), flush=True)
 
         @contextmanager
         def follow(work: LongWork) -> Iterator[None]:

@@ -96,7 +96,8 @@ class _Watch:
                 with suppress(InputError, OSError):
                     last = read_metrics(run.folder).iloc[-1]
                     place = f"iteration {last['iteration']:.0f} of {run.config.num_iterations}"
-                    yield f"{run.title}: {place}, return {last['post_return']:.4g}"
+                    score = run.record.scores.main.name
+                    yield f"{run.title}: {place}, {score} {last[f'post_{score}']:.4g}"
             for each in run.missing:
                 if each.long and 0 < (share := each.long.share_done()) < 1:
                     yield f"{run.title}: {_tagged(each)}, {share:.0%} done"

@@ -79,6 +79,8 @@ class AnalysisSettings(Settings):
     """The seed of Meta-World's goals. Another than the run's gives goals that it has never met."""
     stock_stepping: bool | None = None
     """Use Meta-World's own step function."""
+    score: str | None = None
+    """The score that the summary and figures are about; by default the family's main one."""
     tag: Annotated[str, BeforeValidator(_tag)] | None = None
     """Added to the file names, to keep this result beside one with other settings."""
     workers: Count | None = None

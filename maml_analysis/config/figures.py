@@ -33,6 +33,8 @@ class FigureSettings(Settings):
     """Show only these, in this order."""
     labels: Annotated[dict[str, str], BeforeValidator(_texts)] = {}  # noqa: RUF012
     """Your own names for methods, layers or measures."""
+    score: str | None = None
+    """Show this score, in place of the main one."""
     size: (
         Annotated[tuple[_Inches, _Inches] | Literal["column", "page"], BeforeValidator(_size)]
         | None

@@ -26,6 +26,10 @@ def _packaged(name: str) -> dict[str, Any]:
     return plain | (read_settings(path) if (path := FOLDER / f"{name}.yaml").exists() else {})
 
 
+def study_defaults(presets: Presets) -> dict[str, Any]:
+    return _packaged("study") | {**presets.get("study", {})}
+
+
 @cache
 def settings_of_presets() -> set[str]:
     """Those that some preset gives a value."""

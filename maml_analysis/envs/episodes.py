@@ -1,12 +1,14 @@
 """Episodes, finished and in progress."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from maml_analysis.errors import InputError
+from maml_analysis.scores import RETURN, SUCCESS, Score, Scores
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Episodes:
     """[task, episode, :]: after the last step, in the episodes that are `truncated`."""
     truncated: np.ndarray | None = None
     """[task, episode]: whether a time limit ended it, so that it could have gone on."""
+    outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """[task, episode] for each score that the family measures itself."""
 
     def returns(self) -> np.ndarray:
         """[task, episode], undiscounted."""
@@ -39,9 +43,21 @@ class Episodes:
 
     def success_rate(self) -> np.ndarray:
         """[task]: the share of episodes in which any step succeeded, or NaN."""
+        return np.asarray(self.scored(SUCCESS).mean(axis=1))
+
+    def scored(self, score: Score) -> np.ndarray:
+        """[task, episode]. NaN where the family does not report it."""
+        if score.name in self.outcomes:
+            return self.outcomes[score.name]
+        if score.name == RETURN.name:
+            return self.returns()
         if self.successes is None:
-            return np.full(len(self.mask), np.nan)
-        return np.mean((self.successes & self.mask).any(axis=2), axis=1)
+            return np.full(self.mask.shape[:2], np.nan)
+        return np.asarray((self.successes & self.mask).any(axis=2), dtype=float)
+
+    def mean_scores(self, scores: Scores) -> dict[str, np.ndarray]:
+        """[task] for each."""
+        return {score.name: self.scored(score).mean(axis=1) for score in scores}
 
 
 class Simulation(ABC):
@@ -55,6 +71,7 @@ class Simulation(ABC):
         self.successes = np.zeros((tasks, episodes, horizon), dtype=bool)
         self.running = np.ones((tasks, episodes), dtype=bool)
         self.truncated = np.zeros((tasks, episodes), dtype=bool)  # By a time limit of its own.
+        self.outcomes: dict[str, np.ndarray] = {}
 
     @abstractmethod
     def step(self, time: int, actions: np.ndarray) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from maml_analysis.envs.episodes import Episodes, Simulation
 from maml_analysis.envs.tasks import Task, TaskSource
 from maml_analysis.errors import InputError, NumericalError
+from maml_analysis.scores import SUCCESS, Score
 from maml_analysis.seeding import derive_seed, generator
 
 Act = Callable[[np.ndarray], np.ndarray]
@@ -77,6 +78,9 @@ class Family(TaskSource):
     def action_box(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The lowest and highest action, where they are not of order 1 by design."""
         return None
+
+    def reports(self, score: Score) -> bool:
+        return self.has_success or score.name != SUCCESS.name
 
     def cut_short(self, steps: int) -> Self:
         """The same family with episodes of at most `steps`. Zero leaves them as they are."""
@@ -192,9 +196,8 @@ class Family(TaskSource):
         successes = simulation.successes if self.has_success else None
         truncated, final = simulation.running | simulation.truncated, observations[:, :, 0].copy()
         final[truncated, :state_size] = simulation.observations[truncated]
-        return Episodes(
-            observations, actions, simulation.rewards, successes, mask, final, truncated
-        )
+        rewards, outcomes = simulation.rewards, simulation.outcomes
+        return Episodes(observations, actions, rewards, successes, mask, final, truncated, outcomes)
 
     def _check_actions(self, actions: np.ndarray, shape: tuple[int, ...], time: int) -> None:
         if actions.shape != shape:

@@ -9,6 +9,7 @@ import numpy as np
 
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.scores import BY_RETURN, Score
 from maml_analysis.seeding import generator
 
 _MAX_TASKS = 10_000_000
@@ -29,6 +30,8 @@ class TaskSource(ABC):
 
     costly = False
     """Whether tasks are so slow that analyses should default to fewer."""
+    scores = BY_RETURN
+    """What it is judged by. One that it does not report has an empty column."""
     code_digest = cast("str | None", None)
     """The hash of the user's code, in a source that has any."""
 
@@ -67,6 +70,15 @@ class TaskSource(ABC):
         self, n: int, rng: np.random.Generator, split: str, classes: Sequence[str]
     ) -> list[Task]:
         return self._draw_tasks(n, rng, split)
+
+    def reports(self, score: Score) -> bool:
+        return True
+
+    def score_named(self, name: str) -> Score:
+        reported = [score.name for score in self.scores if self.reports(score)]
+        if name not in reported:
+            raise unknown_name(f"score of {self.name}", name, reported)
+        return self.scores.named(name)
 
     def task_from(self, params: Any) -> Task:
         """The task with these parameters."""

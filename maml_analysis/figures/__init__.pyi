@@ -8,12 +8,11 @@ from .marks import traces as traces
 from .marks import zero_line as zero_line
 from .names import in_words as in_words
 from .names import written as written
-from .plots import GAINS as GAINS
 from .plots import MOST_IN_A_PANEL as MOST_IN_A_PANEL
-from .plots import SCORES as SCORES
 from .plots import by_layer as by_layer
 from .plots import by_method as by_method
+from .plots import gain_labels as gain_labels
 from .plots import layer_against_layer as layer_against_layer
-from .plots import main_score as main_score
 from .plots import method_curves as method_curves
+from .plots import score_labels as score_labels
 from .style import PALETTE as PALETTE

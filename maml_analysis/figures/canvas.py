@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from maml_analysis.errors import InputError
 from maml_analysis.figures.names import written
 from maml_analysis.figures.style import Colours, new_figure
+from maml_analysis.scores import BY_RETURN, Scores
 from maml_analysis.statistics.estimation import basis_of
 
 WIDTHS = {"column": 3.3, "page": 6.8}
@@ -30,6 +31,7 @@ class Canvas:
     size: tuple[float, float] | str | None = None
     ax: Any = None
     """The user's own axes: one for each panel, or one to be divided among them."""
+    scores: Scores = BY_RETURN
     _panels: list[Axes] = field(default_factory=list)
     _columns: int = 1
 

@@ -47,7 +47,10 @@ def curves(
 
     A panel that `is_titled` with its one method adds nothing to the legend.
     """
-    summary, seeds = estimates(table, ["method", x], value), seed_means(table, ["method", x], value)
+    summary, seeds = (
+        estimates(table, ["method", x], value, canvas.scores),
+        seed_means(table, ["method", x], value),
+    )
     is_marked = summary.groupby("method")[x].size().max() <= _MOST_MARKED
     if summary.empty:
         return summary.assign(is_marked=False)
@@ -115,7 +118,7 @@ def dots(
     table = table.assign(hollow=False if hollow is None else hollow)
     names, is_across = list(places or table[x].unique()), x == "method"
     keys = list(dict.fromkeys(["method", "hollow", x]))
-    summary, seeds = estimates(table, keys, value), seed_means(table, keys, value)
+    summary, seeds = estimates(table, keys, value, canvas.scores), seed_means(table, keys, value)
     lanes = sorted(table["hollow"].unique(), reverse=True)
     methods = ["any"] if is_across else list(table["method"].unique())
     width = min(0.75 / (len(methods) * len(lanes)), 0.3)

@@ -37,7 +37,6 @@ _WORDS = {
     "stable_rank": "stable rank",
     "dormant_units": "share of dormant units",
     "kl": "KL of the actions",
-    "success": "success rate",
 }
 
 

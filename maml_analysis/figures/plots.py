@@ -12,15 +12,7 @@ from maml_analysis.figures.canvas import Canvas
 from maml_analysis.figures.marks import curves, dots, heat_map, whole_ticks, zero_line
 from maml_analysis.statistics.grouping import by, filled
 
-SCORES = {"return": "return", "success": "success rate"}
-GAINS = {"gain": "gain in return", "success_gain": "gain in success rate"}
 MOST_IN_A_PANEL = 6
-
-
-def main_score(table: pd.DataFrame, columns: Mapping[str, str] = SCORES) -> str:
-    """Of a return and a success column: the second, unless it is empty or all zero."""
-    first, second = columns
-    return second if second in table and table[second].fillna(0).any() else first
 
 
 def method_curves(
@@ -28,20 +20,21 @@ def method_curves(
     canvas: Canvas,
     x: str,
     x_label: str,
-    values: Mapping[str, str] = SCORES,
-    floors: Mapping[str, float] | None = None,
+    values: Mapping[str, str],
+    main: str | None = None,
+    worst: Mapping[str, float] | None = None,
 ) -> tuple[list[Axes], pd.DataFrame]:
-    """A panel for each of `values` that the family has; or with many methods, one for each method.
+    """A panel for each of `values` that the family has; or with many methods, one of the `main`
+    value for each method.
 
-    A value's axis ends at its floor, so that a method that diverges does not flatten the others.
+    A score's axis ends at its `worst`, so that a method that diverges does not flatten the others.
     """
     methods, present = by(table, "method"), filled(table, values)
-    is_apart = len(methods) > MOST_IN_A_PANEL and len(values) <= 2
-    if is_apart:
+    is_apart = len(methods) > MOST_IN_A_PANEL and main is not None
+    if is_apart and main:
         panels = canvas.panels(len(methods), 5, 1.25, sharex=True, sharey=True)
-        name = main_score(table, values) if len(values) == 2 else present[0]
-        parts = [(rows, name) for rows in methods.values()]
-        canvas.label_edges(y=values[name])
+        parts = [(rows, main) for rows in methods.values()]
+        canvas.label_edges(y=values[main])
     else:
         panels = canvas.panels(len(present), 3, sharex=True)
         parts = [(table, name) for name in present]
@@ -54,27 +47,45 @@ def method_curves(
         else:
             panel.set_ylabel(values[name])
     for panel, summary, (_, name) in zip(panels, summaries, parts, strict=True):
-        if floors and name in floors:
-            _cut_at(panel, canvas, summary, floors[name])
+        if worst and name in worst:
+            _cut_at(panel, canvas, summary, worst[name], canvas.scores.named(name).sign)
         whole_ticks(panel, table[x])  # A panel's own method may lack some of the places.
     canvas.label_edges(x_label)
     return panels, pd.concat(summaries)
 
 
-def _cut_at(panel: Axes, canvas: Canvas, summary: pd.DataFrame, floor: float) -> None:
-    """A curve that leaves the panel says how low it goes."""
-    top = max(each.dataLim.ymax for each in panel.get_shared_y_axes().get_siblings(panel))
-    panel.set_ylim(floor, top + 0.05 * (top - floor))
-    lowest = summary.groupby("method", sort=False)["value"].min()
-    for number, (method, value) in enumerate(lowest[lowest < floor].items()):
+def _cut_at(panel: Axes, canvas: Canvas, summary: pd.DataFrame, worst: float, sign: int) -> None:
+    """A curve that leaves the panel says how far it goes."""
+    siblings = panel.get_shared_y_axes().get_siblings(panel)
+    best = sign * max(max(sign * each.dataLim.intervaly) for each in siblings)
+    panel.set_ylim(*sorted([worst, best + 0.05 * (best - worst)]))
+    least = (sign * summary["value"]).groupby(summary["method"], sort=False).min()
+    for number, (method, merit) in enumerate(least[least < sign * worst].items()):
         look: dict[str, Any] = {"color": canvas.colours[str(method)], "transform": panel.transAxes}
-        panel.text(0.03, 0.03 + 0.1 * number, f"falls to {value:,.0f}", fontsize=6.5, **look)
+        height, verb = (0.03 + 0.1 * number, "falls") if sign > 0 else (0.9 - 0.1 * number, "rises")
+        panel.text(0.03, height, f"{verb} to {sign * merit:,.0f}", fontsize=6.5, **look)
+
+
+def score_labels(canvas: Canvas) -> tuple[dict[str, str], str]:
+    """Each score's column with its label, and the main one's."""
+    return {score.name: str(score) for score in canvas.scores}, canvas.scores.main.name
+
+
+def gain_labels(canvas: Canvas) -> tuple[dict[str, str], str]:
+    """The same for their gains."""
+    scores = canvas.scores
+    return {scores.gain(score): score.gain for score in scores}, scores.gain(scores.main)
 
 
 def by_method(
-    table: pd.DataFrame, canvas: Canvas, x: str, x_label: str, values: Mapping[str, str] = SCORES
+    table: pd.DataFrame,
+    canvas: Canvas,
+    x: str,
+    x_label: str,
+    values: Mapping[str, str],
+    main: str | None = None,
 ) -> Figure:
-    summary = method_curves(table, canvas, x, x_label, values)[1]
+    summary = method_curves(table, canvas, x, x_label, values, main)[1]
     return canvas.finish(summary, summary["is_marked"].any())
 
 

@@ -1,4 +1,3 @@
-from .analysed_run import scores_of as scores_of
 from .analysed_run import task_rows as task_rows
 from .controls import shuffled_path as shuffled_path
 from .controls import shuffled_total as shuffled_total
@@ -6,4 +5,4 @@ from .controls import unrelated_network as unrelated_network
 from .layers import ProbeStates as ProbeStates
 from .layers import chosen_layers as chosen_layers
 from .layers import measured as measured
-from .layers import visited as visited
+from .layers import probe_states as probe_states

@@ -1,33 +1,37 @@
-"""The policy under study, and the steps that every analysis takes with it."""
+"""The learner under study, and the steps that every analysis takes with it.
+
+An analysis asks it for `support`, `scores`, `probe_inputs` and `control`, whatever it learns from.
+Anything more, the analysis declares among its `needs`.
+"""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from maml_analysis.assembly import make_method, make_policy
+from maml_analysis.assembly import make_policy
 from maml_analysis.config.analyses import AnalysisSettings
 from maml_analysis.config.training import TrainConfig
-from maml_analysis.envs.episodes import Episodes
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
-from maml_analysis.learning.sampling import Rollout, TaskGroup, group_tasks
+from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.scores import Scores
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.checkpoints import checkpoint_path
 from maml_analysis.store.keys import run_key
-from maml_analysis.store.run import RunFolder, open_run, state_of, warn_of_changed_simulators
-from maml_analysis.store.trust import check_constants, named_again, open_parts, untrusted_code
-from maml_analysis.user_code.loading import refuse_while_importing
+from maml_analysis.store.run import RunFolder, open_run, state_of
+from maml_analysis.store.trust import named_again, untrusted_code
 from maml_analysis.user_code.reference import names_code
 from maml_analysis.workers.pool import Workers
 
@@ -73,7 +77,7 @@ def stored_snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot
 
 
 @dataclass(frozen=True)
-class AnalysedRun(Generic[Options]):
+class AnalysedRun(ABC, Generic[Options]):
     """A checkpoint, the family it is tested on, and the analysis's settings."""
 
     run: RunFolder
@@ -87,6 +91,32 @@ class AnalysedRun(Generic[Options]):
     checkpoints: Sequence[int]
     snapshots: Snapshots
     """Opens other runs and checkpoints. A study's plan gives them as they will be."""
+
+    offers: ClassVar[frozenset[str]] = frozenset()
+    """Those of the analyses' needs that this kind of learner meets."""
+
+    @abstractmethod
+    def support(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
+        """The experience that inner step number `step`, from 0, learns from."""
+
+    @abstractmethod
+    def scores(self, group: TaskGroup, params: Params) -> dict[str, np.ndarray]:
+        """[task] for each declared score, and then for anything that describes the scoring.
+
+        They are from experience that nothing adapts on, with the same noise for any parameters.
+        """
+
+    @abstractmethod
+    def probe_inputs(self, group: TaskGroup, params: Params) -> list[np.ndarray]:
+        """For each task, the inputs [sample, :] that these parameters meet when they are scored."""
+
+    @abstractmethod
+    def control(self, group: TaskGroup, origin: Params, step: Step, number: int) -> Params:
+        """Where a step like this one leads from `origin`, if its experience means nothing."""
+
+    @property
+    def declared(self) -> Scores:
+        return self.family.scores.choosing(self.settings.score)
 
     @property
     def policy(self) -> Policy:
@@ -165,10 +195,6 @@ class AnalysedRun(Generic[Options]):
         """Run `job(analysed, group)` on the workers."""
         return workers.run([partial(job, self, group) for group in self.groups(tasks)])
 
-    def explore(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
-        """The episodes that inner step number `step`, from 0, learns from."""
-        return group.explore(params, self.adapt_episodes, step, *stream).batch
-
     def scale_of(self, step: int) -> float:
         """What inner step number `step`, from 0, is multiplied by."""
         is_halved = self.settings.halve_rate and step >= self.full_rate_steps
@@ -183,7 +209,7 @@ class AnalysedRun(Generic[Options]):
     ) -> Iterator[Step]:
         """Take the inner steps from `params`, each on new episodes."""
         for step in range(self.steps):
-            batch, scale = self.explore(group, params, step, *stream), self.scale_of(step)
+            batch, scale = self.support(group, params, step, *stream), self.scale_of(step)
             params = self.method.adapt(params, batch, step_scale=scale, groups=groups)
             yield Step(batch, scale, params)
 
@@ -192,16 +218,6 @@ class AnalysedRun(Generic[Options]):
         for step in self.adapting(group, params, **options):
             params = step.params
         return params
-
-    def score(self, group: TaskGroup, params: Params) -> Episodes:
-        """Episodes that nothing adapts on. Their noise is the same for any parameters."""
-        return self.scored_rollout(group, params).episodes
-
-    def scored_rollout(self, group: TaskGroup, params: Params) -> Rollout:
-        mean_actions = self.settings.actions == "mean"
-        return group.roll_out(
-            params, self.settings.eval_episodes, "score", mean_actions=mean_actions
-        )
 
     def params_at(self, iteration: int) -> Params:
         return self.snapshots(self.run, iteration).params
@@ -225,29 +241,6 @@ class AnalysedRun(Generic[Options]):
         return rows.assign(split=self.split, checkpoint=self.checkpoint)
 
 
-def open_analysed(
-    source: RunFolder | Path, settings: AnalysisSettings, snapshots: Snapshots = stored_snapshot
-) -> AnalysedRun[Any]:
-    refuse_while_importing()
-    run, iteration, params, checkpoints = snapshots(source, settings.checkpoint)
-    needed = ["network", "inner", "baseline", *(["outer"] if settings.outer else [])]
-    config, family = open_parts(run, needed, dict(settings), settings.family_overrides())
-    method = make_method(config, family, for_training=False)
-    if settings.adapt_path_length is not None:
-        method = replace(method, adapt_path_length=settings.adapt_path_length)
-    policy = method.policy
-    policy.check_params(params, run.path, family.name)
-    check_constants(run, policy)
-    warn_of_changed_simulators(run)
-    analysed = AnalysedRun(
-        run, settings, config, family, method, params, iteration, checkpoints, snapshots
-    )
-    episodes = max(analysed.adapt_episodes, settings.eval_episodes)
-    flags = "--eval-episodes, --adapt-batch-size, --adapt-steps or --max-path-length"
-    check_memory(policy, family, episodes, 1, max(analysed.steps, 1), flags)
-    return analysed
-
-
 def task_rows(group: TaskGroup, values: Mapping[str, Any], **constants: Any) -> list[Row]:
     """One row for each task of the group, from arrays [task]."""
     return [
@@ -255,7 +248,3 @@ def task_rows(group: TaskGroup, values: Mapping[str, Any], **constants: Any) -> 
         | {name: float(column[index]) for name, column in values.items()}
         for index, task in enumerate(group.tasks)
     ]
-
-
-def scores_of(episodes: Episodes) -> dict[str, Any]:
-    return {"return": episodes.mean_return(), "success": episodes.success_rate()}

@@ -1,20 +1,22 @@
 """The controls: a step on shuffled advantages, and an unrelated network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from maml_analysis.instruments.analysed_run import Step
+from maml_analysis.instruments.analysed_run import AnalysedRun, Step
 from maml_analysis.learning.parameters import Params, distance, joined, select
 from maml_analysis.learning.sampling import TaskGroup
 
 
-def shuffled_path(group: TaskGroup, start: Params, steps: Sequence[Step]) -> list[Params]:
-    """For each real step, where its shuffled advantages lead from the same point, just as far."""
+def shuffled_path(
+    analysed: AnalysedRun[Any], group: TaskGroup, start: Params, steps: Sequence[Step]
+) -> list[Params]:
+    """For each real step, where its control leads from the same point, just as far."""
     ends, origin = [], start
     for number, step in enumerate(steps):
-        batch = step.batch.shuffled(group.generators("shuffle", number))
-        end = group.method.adapt(origin, batch, step_scale=step.scale)
+        end = analysed.control(group, origin, step, number)
         ends.append(_as_far_as(group, origin, end, step.params))
         origin = step.params
     return ends

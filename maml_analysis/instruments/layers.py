@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from maml_analysis.config.analyses import LayerSettings
-from maml_analysis.envs.episodes import Episodes
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row
 from maml_analysis.learning.parameters import Params, of_tasks
 from maml_analysis.learning.policy import Policy
+from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.catalogue import Measure, value_columns
 from maml_analysis.measures.representation import Representation
 
@@ -47,11 +47,12 @@ class ProbeStates(NamedTuple):
         return {name: Representation(x[0, self.which], name) for name, x in activations.items()}
 
 
-def visited(task: int, *sources: Episodes) -> np.ndarray:
-    """[state, :]: every state of one task in these episodes."""
-    return np.concatenate(
-        [episodes.observations[task][episodes.mask[task]] for episodes in sources]
-    )
+def probe_states(
+    analysed: AnalysedRun[LayerSettings], group: TaskGroup, *sources: Sequence[np.ndarray]
+) -> Iterator[ProbeStates]:
+    """For each task, a draw from its `probe_inputs` in all these sources."""
+    for rng, *inputs in zip(group.generators("states"), *sources, strict=True):
+        yield ProbeStates.draw(np.concatenate(inputs), analysed.settings.n_states, rng)
 
 
 def chosen_layers(analysed: AnalysedRun[LayerSettings]) -> Sequence[str]:

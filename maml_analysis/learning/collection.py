@@ -10,6 +10,7 @@ from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.parameters import Params, distance, select
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.learning.trajectories import Trajectories
+from maml_analysis.scores import improvement
 from maml_analysis.workers.pool import Workers
 
 
@@ -42,14 +43,13 @@ def _explore(group: TaskGroup, meta_params: Params, episodes: Sequence[int]) -> 
         old, params = params, method.adapt(params, rollouts[-1].batch)
         moves.append({k: params[k] - old[k] for k in select(params, method.groups)})
         rollouts.append(group.explore(params, count, step))
-    before, after = rollouts[0].episodes, rollouts[-1].episodes
+    declared = group.family.scores
+    before, after = (rollouts[end].episodes.mean_scores(declared) for end in (0, -1))
     scores = {
-        "pre_return": before.mean_return(),
-        "post_return": after.mean_return(),
-        "pre_success": before.success_rate(),
-        "post_success": after.success_rate(),
-        "gain": after.mean_return() - before.mean_return(),
-        "episode_length": after.mean_length(),
+        **{f"pre_{name}": values for name, values in before.items()},
+        **{f"post_{name}": values for name, values in after.items()},
+        "gain": improvement(declared.first, before, after),
+        "episode_length": rollouts[-1].episodes.mean_length(),
         "inner_step_size": distance(start, params).numpy(),
     }
     for_critic = rollouts if method.critic else []

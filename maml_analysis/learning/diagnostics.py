@@ -6,13 +6,14 @@ import numpy as np
 
 from maml_analysis.learning.loop import Metrics
 from maml_analysis.learning.phases import Phase
+from maml_analysis.scores import Scores
 
 _WINDOW = 10
 _CHECK_GAIN_EVERY = 50
 _FAILED_SEARCHES = 5
 
 
-def complaints(phase: Phase, history: Sequence[Metrics]) -> Iterator[str]:
+def complaints(phase: Phase, history: Sequence[Metrics], scores: Scores) -> Iterator[str]:
     """What has just become worth saying, given the metrics of all iterations so far."""
     schedule, iteration = phase.schedule, int(history[-1]["iteration"])
     history = [row for row in history if row["iteration"] > phase.begins]
@@ -22,13 +23,13 @@ def complaints(phase: Phase, history: Sequence[Metrics]) -> Iterator[str]:
         gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
         if gain <= 2 * error or not history[-1]["inner_step_size"]:
             yield (
-                f"no gain from adapting at iteration {iteration}: the return changed by "
+                f"no gain from adapting at iteration {iteration}: the {scores.first} gained "
                 f"{gain:+.3g} (standard error {error:.2g}) over the last {len(gains)} iterations. "
                 "Train for longer, or try another inner_lr or a larger adapt_batch_size."
             )
     failed = [row.get("line_search_accepted") == 0 for row in history[-_FAILED_SEARCHES - 1 :]]
     is_stuck = failed[-_FAILED_SEARCHES:] == [True] * _FAILED_SEARCHES
-    is_solved = history[-1].get("post_success") == 1
+    is_solved = any(history[-1].get(f"post_{score.name}") == score.best for score in scores)
     if is_stuck and sum(failed) == _FAILED_SEARCHES and not is_solved:
         yield (
             f"the line search failed {_FAILED_SEARCHES} times in a row at iteration {iteration}, "

@@ -52,6 +52,15 @@ class InnerStep(Part):
         """
         return {}
 
+    def describe_meta_gradient(self) -> str:
+        """How it passes through this step, for the report."""
+        if not self.differentiable:
+            return "first-order: it takes the inner step's update as a constant"
+        if getattr(self, "first_order", False):
+            return "first-order: it takes the inner step's gradient as a constant"
+        estimator = ", with the low-variance curvature estimator"
+        return "second-order" + (estimator if getattr(self, "curvature", False) else "")
+
     @staticmethod
     def gradients(
         loss: Callable[[Params], Tensor],
@@ -100,7 +109,7 @@ class _GradientStep(InnerStep):
         rate = "learned rates that start at" if self.learn_rates else "rate"
         if self.learn_tensor_rates:
             rate = "a learned rate for each tensor, starting at"
-        return f"at {rate} {self.inner_lr:g}{', first-order' if self.first_order else ''}"
+        return f"at {rate} {self.inner_lr:g}"
 
 
 @dataclass(frozen=True)
@@ -113,8 +122,7 @@ class VpgInnerStep(_GradientStep):
         return (ratio_loss if self.curvature else score_loss)(log_probs, batch)
 
     def describe(self) -> str:
-        estimator = ", with the low-variance curvature estimator" if self.curvature else ""
-        return f"the policy gradient {super().describe()}{estimator}"
+        return f"the policy gradient {super().describe()}"
 
 
 @dataclass(frozen=True)

@@ -139,5 +139,5 @@ def _meta_test(
     tasks = family.sample_tasks(schedule.eval_tasks, seed, "test")
     groups = group_tasks(replace(method, critic=None), family, tasks, episodes, seed)
     scores = collect(groups, params, [episodes] * (schedule.adapt_steps + 1), workers).scores
-    names = ("pre_return", "post_return", "pre_success", "post_success")
+    names = (f"{when}_{name}" for name in family.scores.names for when in ("pre", "post"))
     return {f"test_{name}": float(scores[name].mean()) for name in names}

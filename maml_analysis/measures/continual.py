@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, unknown_name
 
 
 def continual_metrics(
-    matrix: Any, baseline: Any = None, curves: Any = None, alone: Any = None
+    matrix: Any, baseline: Any = None, curves: Any = None, alone: Any = None, better: str = "higher"
 ) -> dict[str, float]:
     """Metrics of R[i][j], the score on task j after training through task i.
 
@@ -21,42 +21,50 @@ def continual_metrics(
     `curves[j]` are the scores on task j at even intervals of its own training, from its start to
     its end, and `alone[j]` those of a learner that meets only that task. With them come `learned`,
     `auc`, `auc_alone` and, for scores from 0 to 1, `transfer_auc` (Wolczyk et al. 2021).
+
+    Where `better` is "lower", forgetting is still a loss and a transfer still a gain.
     """
-    scores = _square(matrix)
+    if better not in ("higher", "lower"):
+        raise unknown_name("direction of a score", better, ("higher", "lower"))
+    scores, sign = _square(matrix), 1 if better == "higher" else -1
     tasks = len(scores)
     before = np.full(tasks, np.nan) if baseline is None else _numbers(baseline, "baseline")
     if before.shape != (tasks,):
         raise InputError(f"baseline must hold {tasks} scores, not have shape {before.shape}")
     learned, final = scores.diagonal(), scores[-1]
-    dr_bwt = _mean((scores - learned)[np.tril_indices(tasks, -1)])
+    merits = sign * scores
+    dr_bwt = sign * _mean((scores - learned)[np.tril_indices(tasks, -1)])
     in_unit_range = np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1
     metrics = {
         "acc": _mean(final),
-        "bwt": _mean((final - learned)[:-1]),
-        "fwt": _mean(scores.diagonal(1) - before[1:]),
+        "bwt": sign * _mean((final - learned)[:-1]),
+        "fwt": sign * _mean(scores.diagonal(1) - before[1:]),
         "dr_accuracy": _mean(scores[np.tril_indices(tasks)]),
         "dr_bwt": dr_bwt,
         "dr_rem": float(1 + np.minimum(dr_bwt, 0)) if in_unit_range else math.nan,
         "dr_bwt_plus": float(np.maximum(dr_bwt, 0)),
         "dr_fwt": _mean(scores[np.triu_indices(tasks, 1)]),
-        "forgetting": _mean([scores[j:-1, j].max() - final[j] for j in range(tasks - 1)]),
-        "forgetting_all_rows": _mean([scores[:-1, j].max() - final[j] for j in range(tasks - 1)]),
+        "forgetting": _mean([merits[j:-1, j].max() - merits[-1, j] for j in range(tasks - 1)]),
+        "forgetting_all_rows": _mean(
+            [merits[:-1, j].max() - merits[-1, j] for j in range(tasks - 1)]
+        ),
     }
     if curves is None and alone is None:
         return metrics
-    return {"learned": _mean(learned)} | metrics | _transfer(curves, alone, tasks)
+    return {"learned": _mean(learned)} | metrics | _transfer(curves, alone, tasks, sign)
 
 
-def _transfer(curves: Any, alone: Any, tasks: int) -> dict[str, float]:
+def _transfer(curves: Any, alone: Any, tasks: int, sign: int) -> dict[str, float]:
     """A task that is solved alone from the very start leaves no room, and is left out."""
     both = [_curves(each, name, tasks) for each, name in ((curves, "curves"), (alone, "alone"))]
     ours, theirs = (np.trapezoid(each, axis=1) / (each.shape[1] - 1) for each in both)
     in_unit_range = all(((each >= 0) & (each <= 1)).all() for each in both)
-    has_room = (theirs < 1) & in_unit_range
+    room = (sign > 0) - theirs
+    has_room = (room != 0) & in_unit_range
     return {
         "auc": _mean(ours),
         "auc_alone": _mean(theirs),
-        "transfer_auc": _mean((ours - theirs)[has_room] / (1 - theirs[has_room])),
+        "transfer_auc": _mean((ours - theirs)[has_room] / room[has_room]),
     }
 
 

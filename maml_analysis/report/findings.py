@@ -1,147 +1,136 @@
-"""The pieces of a finding: an effect, whether it is clear, and what would make it so."""
+"""A finding, and the words that all questions share. The claims are made in `statistics`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from maml_analysis.figures.names import in_words
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.report.markup import spelled
-from maml_analysis.statistics.estimation import difference, estimates, seeds_needed, unit_of
-from maml_analysis.statistics.grouping import by, ranked
+from maml_analysis.statistics.claims import differs_from_zero
+from maml_analysis.statistics.samples import Estimate
 
-Namer = Callable[[object], str]
-"""From a method's label or a layer's name to what the reader calls it."""
-_MOST_SPELT_OUT = 4
-_MOST_SENTENCES, _MOST_SEEDS = 2, 100
+Claim = Literal["not zero", "a lead", "a match"]
+Details = Mapping[tuple[str, str], Estimate]
+"""By the method's label and what was measured, in the reader's words."""
+
+ENOUGH_SEEDS = 5
+SECOND_CHANCE_ERROR = 0.01
+"""For a second claim where the first has failed, as under another score."""
+_MOST_NAMED, _MOST_NUMBERS = 3, 2
 
 
 class Answer(NamedTuple):
-    text: str
+    verdict: str
+    sentences: Sequence[str]
+    """The number with its interval, and what is needed to read it. Empty ones are left out."""
+    claims: Collection[Claim]
+    """The kinds that its words make."""
+    details: Details
+    by_method: Mapping[str, str | None]
+    """What is shown of each, for the table."""
     cautions: Sequence[str] = ()
+    """The weightiest first."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, [self.verdict, *self.sentences]))
 
 
 class Finding(NamedTuple):
     family: str
     split: str
     question: str
-    answer: str
-    cautions: Sequence[str]
+    answer: Answer
     figure: str
+    table: pd.DataFrame
+    """The answer's details, as text."""
 
 
-class Effect(NamedTuple):
-    """A mean that is asked to differ from zero."""
-
-    value: float
-    low: float
-    high: float
-    would_tell: str
-    """What it would take, if it is not clear."""
-
-    @property
-    def is_positive(self) -> bool:
-        return self.low > 0
-
-    @property
-    def is_negative(self) -> bool:
-        return self.high < 0
-
-    @property
-    def is_zero(self) -> bool:
-        return self.value == 0 and not self.high > 0
-
-    def __str__(self) -> str:
-        return spelled(self._asdict())
+def detail_table(evidence: Evidence, answer: Answer) -> pd.DataFrame:
+    rows, verdicts = [], dict(answer.by_method)
+    methods = [method for method, _ in answer.details]
+    for method, what in sorted(answer.details, key=lambda key: methods.index(key[0])):
+        each = answer.details[method, what]
+        seeds = ", ".join(f"{value:z.3g}" for value in each.by_seed)
+        rows.append(
+            [evidence.name(method), what, said(each), seeds, verdicts.pop(method, "") or ""]
+        )
+    return pd.DataFrame(rows, columns=["method", "what", "estimate", "each seed", "shown"])
 
 
-def effect(table: pd.DataFrame, value: str) -> Effect:
-    mean, low, high = estimates(table, [], value).iloc[0][["value", "low", "high"]]
-    return Effect(mean, low, high, _what_would_tell([table], value))
+def note_on_seeds(findings: Iterable[Finding]) -> str:
+    """Said once for all the findings of a family, if their seeds are few."""
+    counts = {each.seeds for finding in findings for each in finding.answer.details.values()}
+    if not (few := sorted(count for count in counts if count < ENOUGH_SEEDS)):
+        return ""
+    if counts == {1}:
+        return f"One seed says nothing about a method. Use {ENOUGH_SEEDS} or more."
+    which = "These rest" if len(few) == len(counts) else "Some of these rest"
+    risk = "So few can miss a seed that collapses, and then give too narrow an interval."
+    return f"{which} on {' or '.join(map(str, few))} seed{'s' * (few != [1])}. {risk}"
 
 
-def lead(first: pd.DataFrame, second: pd.DataFrame, value: str) -> Effect:
-    """Of one table's `value` over another's, on the same tasks."""
-    row = difference(first, second, value)
-    return Effect(row["value"], row["low"], row["high"], _what_would_tell([first, second], value))
+def said(estimate: Estimate) -> str:
+    return spelled(estimate.usual._asdict())
 
 
-def _what_would_tell(tables: Sequence[pd.DataFrame], value: str) -> str:
-    present = min(table.dropna(subset=value)["seed"].nunique() for table in tables)
-    if present < 2:
-        return "one seed cannot say how many would tell, so start with 5"
-    seeds, more_tasks = seeds_needed(tables, value, _MOST_SEEDS)
-    if seeds <= present:
-        return f"it would take more {unit_of(tables[0])}s to tell"
-    if seeds > _MOST_SEEDS:
-        return f"it would take over {_MOST_SEEDS} seeds to tell"
-    return f"about {seeds} seeds would tell" + (
-        f", on more {unit_of(tables[0])}s" if more_tasks else ""
+def sentence(text: str) -> str:
+    """Of words that begin with our own, and not with a user's name for something."""
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def cannot_tell(details: Details) -> str:
+    is_lone = all(each.seeds == 1 and not each.sample.is_one_run for each in details.values())
+    return "cannot tell from one seed" if is_lone and details else "cannot tell"
+
+
+def by_chance(estimates: Iterable[Estimate], methods: int) -> str:
+    """Why nothing is claimed of these, if the interval of one excludes zero all the same."""
+    is_clear = any(differs_from_zero({0: each}) for each in estimates)
+    return f"Among {methods} methods, chance could give that." if is_clear and methods > 1 else ""
+
+
+def named(evidence: Evidence, methods: Collection[str], among: int) -> str:
+    """Their names; or of many, their number."""
+    if len(methods) == among > 1:
+        return "both methods" if among == 2 else f"all {among} methods"
+    if len(methods) > _MOST_NAMED:
+        return f"{len(methods)} of the {among} methods"
+    return in_words(map(evidence.name, methods))
+
+
+def verdict_by_method(
+    evidence: Evidence, verdicts: Mapping[str, str | None], details: Details
+) -> str:
+    """One sentence from each method's words. None is one for which nothing is shown."""
+    alike: dict[str | None, list[str]] = {}
+    for method in sorted(verdicts, key=lambda method: verdicts[method] is None):
+        alike.setdefault(verdicts[method], []).append(method)
+    if list(alike) == [None] or len(verdicts) == 1:
+        return sentence(next(iter(alike)) or cannot_tell(details))
+    parts = (
+        f"{words or 'cannot tell'} for {named(evidence, methods, len(verdicts))}"
+        for words, methods in alike.items()
     )
+    return sentence("; ".join(parts))
 
 
-def for_each(effects: dict[str, Effect], name: Namer) -> str:
+def for_each(evidence: Evidence, estimates: Mapping[str, Estimate]) -> str:
     """`1.0 [0.5, 1.5] for A and ...`; of many, only the two ends."""
-    spelt = {key: f"{each} for {name(key)}" for key, each in effects.items()}
-    if len(spelt) <= _MOST_SPELT_OUT:
+    spelt = {key: f"{said(each)} for {evidence.name(key)}" for key, each in estimates.items()}
+    if len(spelt) <= _MOST_NUMBERS:
         return in_words(spelt.values())
-    first, *_, last = sorted(effects, key=lambda key: effects[key].value)
-    return f"between {spelt[first]} and {spelt[last]} ({len(spelt)} methods)"
+    first, *_, last = sorted(estimates, key=lambda key: estimates[key].value)
+    return f"between {spelt[first]} and {spelt[last]}"
 
 
-def each_method(
-    table: pd.DataFrame, name: Namer, answer: Callable[[pd.DataFrame], Answer]
-) -> Answer:
-    """A sentence for each of the first few methods. A caution that all share is given once."""
-    answers = {name(method): answer(rows) for method, rows in by(table, "method").items()}
-    shown = dict(list(answers.items())[:_MOST_SENTENCES])
-    texts = [f"{method}: {each.text}" for method, each in shown.items()]
-    if more := len(answers) - len(shown):
-        texts.append(f"The figure has the other {more if more > 1 else 'one'}.")
-    return Answer(
-        " ".join(texts), attributed({key: each.cautions for key, each in answers.items()})
-    )
-
-
-def attributed(cautions: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each caution once, with the methods that it is about, unless it is about all."""
-
-    def about(caution: str) -> Iterable[str]:
-        return [method for method, own in cautions.items() if caution in own]
-
-    distinct = dict.fromkeys(caution for own in cautions.values() for caution in own)
-    return [
-        text if len([*about(text)]) == len(cautions) else f"{in_words(about(text))}: {text}"
-        for text in distinct
-    ]
-
-
-def top_layer(table: pd.DataFrame, value: str, name: Namer, verb: str) -> tuple[str, str]:
-    """The layer with the largest mean, and `<layer> <verb> most`, or why that cannot be said."""
-    (first, rows), *others = ranked(table, "layer", value).items()
-    if not others or (margin := lead(rows, others[0][1], value)).is_positive:
-        return first, f"{name(first)} {verb} most"
-    rivals = f"{name(first)} or {name(others[0][0])}"
-    return (
-        first,
-        f"cannot tell whether {rivals} {verb} more ({margin.would_tell}); {name(first)} leads",
-    )
-
-
-def best_of(best: str, leads: Mapping[str, Effect], name: Namer, when: str, score: str) -> Answer:
-    """`leads` are those of `best` over each other method, from the second best down."""
-    second, margin = next(iter(leads.items()))
-    ahead = f"{when.capitalize()}, {name(best)} leads {name(second)} by {margin} in {score}"
-    if margin.is_zero:
-        text = f"Neither: {when}, {name(best)} and {name(second)} score exactly the same."
-    elif margin.is_positive:
-        text = f"{name(best)}. {ahead}."
-    else:
-        text = f"Cannot tell. {ahead}: {margin.would_tell}."
-    if len(leads) == 1:
-        return Answer(text)
-    clear = sum(each.is_positive for each in leads.values()) or "none"
-    picked = (
-        f"the best of {len(leads) + 1} was picked by these same scores, which flatters its lead"
-    )
-    return Answer(f"{text} It is clearly ahead of {clear} of the {len(leads)} others.", [picked])
+def moved(
+    gains: Mapping[str, Estimate], signs: Mapping[str, int], sign: int
+) -> tuple[int, dict[str, Estimate]]:
+    """Gains as changes of a score whose direction is `sign`: which way all are shown to go, with
+    their sizes; or else 0, with their signs."""
+    ways = {signs.get(key, 0) * sign for key in gains}
+    way = ways.pop() if len(ways) == 1 else 0
+    return way, {key: gain if (way or 1) * sign > 0 else -gain for key, gain in gains.items()}

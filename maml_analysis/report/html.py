@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from maml_analysis.report.findings import Finding
+from maml_analysis.report.findings import Finding, note_on_seeds
 from maml_analysis.report.methods_text import training_paragraph
 from maml_analysis.report.paper_tables import Summary
 from maml_analysis.store.record import RunRecord
@@ -49,6 +49,7 @@ def page(
         failures=manifest["failures"],
         cautions=cautions,
         heading=heading,
+        note_on_seeds=note_on_seeds,
         sections=dict(sorted(sections.items(), key=lambda pair: not pair[1].findings)),
         captions=captions,
         paragraphs=[

@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from maml_analysis.report.markup import spelled
-from maml_analysis.statistics.estimation import estimates, unit_of
+from maml_analysis.report.evidence import Evidence
+from maml_analysis.report.findings import said
+from maml_analysis.statistics.estimation import unit_of
 
-Tables = dict[str, pd.DataFrame]
 Lines = Iterator[str]
 
 
-def summary_lines(lines: Callable[[Tables], Lines], tables: Tables) -> list[str]:
-    tables = {name: table.assign(method="", seed=0) for name, table in tables.items()}
-    main = next(iter(tables.values()))
+def summary_lines(lines: Callable[[Evidence], Lines], evidence: Evidence) -> list[str]:
+    main = next(iter(evidence.tables.values()))
     classes = main["task_class" if "task_class" in main else "eval_class"].unique()
     count = main["task" if "task" in main else "eval_task"].nunique()
     of_classes = f" of {', '.join(classes)}" if len(classes) > 1 else ""
@@ -25,22 +24,23 @@ def summary_lines(lines: Callable[[Tables], Lines], tables: Tables) -> list[str]
         footer += " A class has only one task, so they also count the spread between classes."
     if main[unit].nunique() == 1:
         footer = f"There are no intervals: they need two or more {unit}s."
-    return [header, *lines(tables), footer]
+    return [header, *lines(evidence), footer]
 
 
 def _fewest_in_a_class(table: pd.DataFrame) -> int:
     return int(table.groupby("task_class")["task"].nunique().min())
 
 
-def spelled_by(table: pd.DataFrame, key: str, value: str) -> dict[object, str]:
-    return {row[key]: spelled(row) for _, row in estimates(table, [key], value).iterrows()}
+def spelled_by(evidence: Evidence, table: pd.DataFrame, key: str, value: str) -> dict[object, str]:
+    return {label: said(each) for label, each in evidence.means(table, key, value).items()}
 
 
-def listed(table: pd.DataFrame, key: str, value: str = "value") -> str:
-    return "; ".join(f"{name} {text}" for name, text in spelled_by(table, key, value).items())
+def listed(evidence: Evidence, table: pd.DataFrame, key: str) -> str:
+    spelt = spelled_by(evidence, table, key, "value")
+    return "; ".join(f"{name} {text}" for name, text in spelt.items())
 
 
-def by_measure(table: pd.DataFrame, title: str) -> Lines:
+def by_measure(evidence: Evidence, table: pd.DataFrame, title: str) -> Lines:
     for measure, rows in table.groupby("measure", sort=False):
-        values = listed(rows, "layer") or f"undefined: {rows['reason'].iloc[0]}"
+        values = listed(evidence, rows, "layer") or f"undefined: {rows['reason'].iloc[0]}"
         yield f"  {measure}, {title}: {values}"

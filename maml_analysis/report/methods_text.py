@@ -21,6 +21,7 @@ _OPTIONS = {
     "reveal_task": "the task shown to the policy",
     "init_from": "a start from another run's parameters",
 }
+_OF_THE_META_LOSS = ("kl_penalty", "unadapted_weight", "unadapted_entropy")
 
 
 def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
@@ -43,7 +44,10 @@ def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
         training = "left untrained"
     steps = "1 step" if config.adapt_steps == 1 else f"{config.adapt_steps} steps"
     groups = " and ".join(_GROUPS.get(name, name) for name in config.adapt_layers)
-    options = [text.format(v) for key, text in _OPTIONS.items() if (v := getattr(config, key))]
+    is_meta_trained = config.training_steps and config.num_iterations and not run.imported
+    used = {k: v for k, v in _OPTIONS.items() if is_meta_trained or k not in _OF_THE_META_LOSS}
+    options = [text.format(v) for key, text in used.items() if (v := getattr(config, key))]
+    order = words["meta_gradient"] if is_meta_trained else ""
     if config.search_inner_lr and "inner_lr" in run.measured:
         options.append("an inner rate that was searched for on training tasks")
     options = list(filter(None, [words["inputs"], *options]))
@@ -52,6 +56,7 @@ def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
         f"{config.max_path_length} steps): a policy with {words['network']}, {training}.",
         f"Adaptation changes {groups}, in {steps} on {config.adapt_batch_size} episodes each, "
         f"by {words['inner']}.",
+        f"The meta-gradient is {order}." if order else "",
         f"Advantages use {words['baseline']} and {words['advantages']}.",
         f"It uses {', '.join(options)}." if options else "",
         f"Seeds: {', '.join(map(str, seeds))}.",

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.report.markup import spelled
-from maml_analysis.statistics.estimation import basis_of, estimates
+from maml_analysis.statistics.estimation import basis_of
 
 
 class Summary(NamedTuple):
@@ -23,15 +24,19 @@ def laid_out(
     if numbers.empty:
         return Summary(caption, numbers, numbers)
     *index, across = keys
+    has_notes = "note" in numbers and bool(numbers["note"].any())
     # The cells go by position, since a label may be the name of a column.
     headings, rows = list(map(str, numbers[across].unique())), []
     for key, group in numbers.groupby(index, sort=False):
         cells = {str(row[across]): spelled(row) for _, row in group.iterrows()}
         seeds, kinds = basis_of(group)
         rows.append([*key, *(cells.get(name, "") for name in headings), seeds, ", or ".join(kinds)])
-    columns = [*index, *headings, "seeds", "interval over"]
+        rows[-1] += [group["note"].iloc[0]] if has_notes else []
+    columns = [*index, *headings, "seeds", "interval over", *["note"] * has_notes]
     return Summary(caption, numbers, pd.DataFrame(rows, columns=columns).astype(str))
 
 
-def mean_table(caption: str, table: pd.DataFrame, keys: Sequence[str], value: str) -> Summary:
-    return laid_out(caption, estimates(table, keys, value), keys)
+def mean_table(
+    caption: str, evidence: Evidence, table: pd.DataFrame, keys: Sequence[str], value: str
+) -> Summary:
+    return laid_out(caption, evidence.estimates(table, keys, value), keys)

@@ -131,7 +131,8 @@ class RunJournal(Journal):
         words = own_descriptions(config, analysed.method)
         words["outer"] = f"PPO on one task after another ({', '.join(self.task_names)})"
         start = checkpoint_key(analysed.run.record, analysed.checkpoint)
-        RunWriter(self.folder).create(RunRecord(config, code=code, start=start, descriptions=words))
+        record = RunRecord(config, code=code, start=start, descriptions=words, scores=family.scores)
+        RunWriter(self.folder).create(record)
 
     def _load(self) -> PassState:
         try:

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from maml_analysis.envs.episodes import Episodes
 from maml_analysis.envs.tasks import Task
+from maml_analysis.instruments.analysed_policy import scored_rollout, visited
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row
-from maml_analysis.instruments.layers import visited
 from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.learners import Learner, Stream
 from maml_analysis.learning.parameters import Params, as_one_task, copied
 from maml_analysis.learning.remedies.remedy import Remedy
 from maml_analysis.learning.sampling import Rollout, TaskGroup
+from maml_analysis.scores import Scores
 from maml_analysis.seeding import derive_seed
 from maml_analysis.sequences.sequence import SequenceTask
 from maml_analysis.sequences.setup import Setup
@@ -47,14 +48,14 @@ class SeededTask(NamedTuple):
         return self.scoring.tasks[0]
 
 
-def numbers_of(episodes: Episodes) -> Row:
-    returns = episodes.returns()[0]
-    error = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else math.nan
-    return {
-        "return": episodes.mean_return().item(),
-        "success": episodes.success_rate().item(),
-        "return_error": float(error),
-    }
+def numbers_of(episodes: Episodes, scores: Scores) -> Row:
+    """Each score, and then the standard error of those that are no rate."""
+    row = {name: values.item() for name, values in episodes.mean_scores(scores).items()}
+    for score in (score for score in scores if not score.is_rate):
+        values = episodes.scored(score)[0]
+        error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+        row[f"{score.name}_error"] = float(error)
+    return row
 
 
 class Scorer:
@@ -70,8 +71,8 @@ class Scorer:
         return self._known[key]
 
     def rollout(self, seeded: SeededTask, params: Params) -> Rollout:
-        rollout = self._analysed.scored_rollout(seeded.scoring, as_one_task(params))
-        self._known[_key(seeded, params)] = numbers_of(rollout.episodes)
+        rollout = scored_rollout(self._analysed, seeded.scoring, as_one_task(params))
+        self._known[_key(seeded, params)] = numbers_of(rollout.episodes, self._analysed.declared)
         return rollout
 
 
@@ -106,10 +107,10 @@ def learn(
     params = remedy.before_task(params)
     (rng,) = seeded.learning.generators("remembered", *stream)
     recent: deque[np.ndarray] = deque(maxlen=_UPDATES_REMEMBERED)
-    curve, env_steps = [], 0
+    curve, env_steps, declared = [], 0, seeded.learning.family.scores
     for update in learner.learn(seeded.learning, params, critic, remedy, stream):
         check_cancelled()
-        curve.append(score(seeded, params) if score else numbers_of(update.episodes))
+        curve.append(score(seeded, params) if score else numbers_of(update.episodes, declared))
         params, critic, states = update.params, update.critic, visited(0, update.episodes)
         count = min(_STATES_OF_AN_UPDATE, _NUMBERS_OF_AN_UPDATE // states.shape[1] + 1)
         recent.append(states[rng.permutation(len(states))[:count]])

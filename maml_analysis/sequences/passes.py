@@ -7,13 +7,15 @@ from functools import partial
 
 import numpy as np
 
+from maml_analysis.instruments.analysed_policy import visited
 from maml_analysis.instruments.analysed_run import Row
-from maml_analysis.instruments.layers import ProbeStates, measured, visited
+from maml_analysis.instruments.layers import ProbeStates, measured
 from maml_analysis.learning.learners import Learner, Stream
 from maml_analysis.learning.parameters import Params, as_one_task, copied, select
 from maml_analysis.learning.remedies.remedy import Remedy
 from maml_analysis.measures.catalogue import chosen_measures
 from maml_analysis.measures.shapley import shares
+from maml_analysis.scores import improvement
 from maml_analysis.seeding import generator
 from maml_analysis.sequences.journal import Journal, PassState
 from maml_analysis.sequences.one_task import Learned, Scorer, SeededTask, learn
@@ -22,7 +24,6 @@ from maml_analysis.sequences.setup import Setup
 
 _PROBE_STATES = 256
 _DRIFT_MEASURES = chosen_measures(["cka_linear", "relative_change"])
-_SCORES = ("return", "success")
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Pass:
     _state: PassState = field(init=False)
 
     def __post_init__(self) -> None:
-        self.score = Scorer(self.setup.analysed)
+        self.score, self._declared = Scorer(self.setup.analysed), self.setup.analysed.declared
 
     def __call__(self) -> dict[str, list[Row]]:
         with self.journal.opened() as self._state:
@@ -120,7 +121,9 @@ class Pass:
         if update in setup.scored_updates:
             moment = {"env_steps": round(share * setup.steps_of(setup.learner))}
             for task, scores in enumerate(self._all_scores(stage, copied(params))):
-                own = self._task_columns(task) | {name: scores[name] for name in _SCORES}
+                own = self._task_columns(task) | {
+                    name: scores[name] for name in self._declared.names
+                }
                 self._add("curve", **moment, **_stage_columns(stage), **own)
 
     def _progress(self, stage: int, learned: Learned) -> None:
@@ -128,11 +131,17 @@ class Pass:
         last = self.score(seeded, learned.params)
         for step, scores in enumerate([*learned.curve, last]):
             labels = {"stage": stage, **self._task_columns(stage - 1), "step": step}
-            own = {name: scores[name] for name in _SCORES} | {"task_id": seeded.scoring.first}
+            own = {name: scores[name] for name in self._declared.names} | {
+                "task_id": seeded.scoring.first
+            }
             self._add("progress", **labels, **own)
         training = self._state.rows.setdefault("training", [])
         steps = learned.env_steps + (training[-1]["env_steps"] if training else 0)
-        own = {f"{when}_{name}": last[name] for when in ("pre", "post") for name in _SCORES}
+        own = {
+            f"{when}_{name}": last[name]
+            for when in ("pre", "post")
+            for name in self._declared.names
+        }
         training.append({"iteration": stage, "env_steps": steps, **own})
 
     def _measure(self, stage: int) -> None:
@@ -156,7 +165,7 @@ class Pass:
 
     def _drift(self, stage: int, task: int) -> None:
         then, now = (self.score(self.sequence[task], each) for each in self._then_and_now(task))
-        lost = then["return"] - now["return"]
+        lost = improvement(self._declared.first, now, then)
         labels = {"stage": stage, **self._task_columns(task), "forgetting": lost}
         for layer, rows in self._layer_changes(task).items():
             for row in rows:
@@ -176,14 +185,15 @@ class Pass:
         rollout = self.score.rollout(self.fresh, params)
         before = self.score(self.fresh, params)
         after = self._trial(setup.probe, self.fresh, params, self._remedy(stage), ())
-        gain = after["return"] - before["return"]
+        gains = self._declared.gains(before, after)
+        gain = gains.pop("gain")
         self._add(
             "plasticity",
             stage=stage,
-            **{name: after[name] for name in _SCORES},
+            **{name: after[name] for name in self._declared.names},
             gain=gain,
             meta_gain=self._state.rows["plasticity"][0]["gain"] if stage else gain,
-            success_gain=after["success"] - before["success"],
+            **gains,
             **plasticity_measures(setup.learner, params, self._state.states[0], rollout),
         )
 
@@ -193,15 +203,15 @@ class Pass:
         stream, no_remedy = (self.order_id, "recovery"), self._remedy(task, on=False)
         learned, final = self.score(seeded, then), self.score(seeded, now)
         recovered = self._trial(self.setup.refresher, seeded, now, no_remedy, stream)
-        for score in _SCORES:
-            lost, regained = learned[score] - final[score], recovered[score] - final[score]
+        for score in self._declared:
+            lost, regained = (improvement(score, final, each) for each in (learned, recovered))
             self._add(
                 "recovery",
                 **self._task_columns(task),
-                score=score,
-                learned=learned[score],
-                final=final[score],
-                recovered=recovered[score],
+                score=score.name,
+                learned=learned[score.name],
+                final=final[score.name],
+                recovered=recovered[score.name],
                 recovery=regained / lost if lost > 0 else math.nan,
             )
 
@@ -213,7 +223,7 @@ class Pass:
 
         def coalition_value(put_back: frozenset[str]) -> np.ndarray:
             scores = self.score(seeded, now | select(then, put_back))
-            return np.array([scores[name] for name in _SCORES])
+            return np.array([score.sign * scores[score.name] for score in self._declared])
 
         found = shares(moved, coalition_value, generator(self.order_id))
         changes = self._layer_changes(task)
@@ -222,7 +232,9 @@ class Pass:
         for group in groups:
             values, errors = by_group.get(group, (lost - lost, lost - lost))
             drift = {row["measure"]: row["value"] for row in changes.get(group, ())}
-            for score, value, error, total in zip(_SCORES, values, errors, lost, strict=True):
+            for score, value, error, total in zip(
+                self._declared.names, values, errors, lost, strict=True
+            ):
                 if not math.isnan(total):
                     own = {"value": float(value), "error": float(error), "lost": float(total)}
                     labels = self._task_columns(task) | {"layer": group, "score": score}

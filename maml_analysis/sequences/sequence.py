@@ -1,6 +1,9 @@
 """Which tasks a continual analysis meets, and in which orders."""
 
 import json
+from collections import Counter
+from collections.abc import Sequence
+from math import factorial, prod
 from typing import Any, NamedTuple
 
 from maml_analysis.config.base import LIMITS
@@ -49,19 +52,23 @@ def _whole_class(analysed: _Run, name: Any) -> SequenceTask | None:
     return SequenceTask(*(family.whole_class(name, split) for split in ("train", "test")))
 
 
-def orders(analysed: _Run, tasks: int) -> dict[int, list[int]]:
-    """Each order under its id, which seeds its episodes. No two training seeds share an id.
+def orders(analysed: _Run, tasks: Sequence[SequenceTask]) -> dict[int, list[int]]:
+    """Distinct orders, and so fewer than were asked for if the tasks have no more.
 
+    Each is under an id, which seeds its episodes. No two training seeds share one.
     The orders are drawn afresh for each training seed, so that the seeds' spread covers theirs too.
     A sequence that the user listed comes first as it is, and so does the drawn one for seed 0.
     """
-    settings, run_seed = analysed.settings, analysed.config.seed
+    settings, run_seed, names = analysed.settings, analysed.config.seed, list(map(repr, tasks))
     usual = 2 if analysed.family.costly else 3
     count = settings.orders or (1 if settings.tasks or settings.learner == "ppo" else usual)
+    possible = factorial(len(names)) // prod(map(factorial, Counter(names).values()))
     rng = generator(settings.seed, "orders", *([run_seed] if run_seed else []))
-    found = [list(range(tasks))] if settings.tasks or not run_seed else []
-    found += [rng.permutation(tasks).tolist() for _ in range(count - len(found))]
-    return dict(enumerate(found, start=run_seed * count))
+    found = {tuple(names): list(range(len(names)))} if settings.tasks or not run_seed else {}
+    while len(found) < min(count, possible):
+        order = rng.permutation(len(names)).tolist()
+        found.setdefault(tuple(names[index] for index in order), order)
+    return dict(enumerate(found.values(), start=run_seed * count))
 
 
 def fresh_task(analysed: _Run, order_id: int, sequence: list[SequenceTask]) -> SequenceTask:

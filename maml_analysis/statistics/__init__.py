@@ -1,4 +1,4 @@
-"""Estimates and comparisons: numbers in, and numbers out.
+"""Estimates, and the claims that they allow: numbers in, and numbers out.
 
 `__init__.pyi` lists the names. They load on first use, so that `--help` does not wait for pandas.
 """

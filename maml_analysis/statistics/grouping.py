@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 
@@ -9,15 +10,21 @@ def by(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:
     return {str(name): rows for name, rows in table.groupby(key, sort=False)}
 
 
-def ranked(table: pd.DataFrame, key: str, value: str) -> dict[str, pd.DataFrame]:
-    """`by`, from the largest mean `value` down."""
-    parts = by(table.dropna(subset=value), key)
-    return dict(sorted(parts.items(), key=lambda pair: -pair[1][value].mean()))
+def best_first(table: pd.DataFrame, key: str, value: str, sign: int = 1) -> list[str]:
+    """The labels in the column `key`, by their mean `value`."""
+    means = sign * table.groupby(key, sort=False)[value].mean().dropna()
+    return list(means.sort_values(ascending=False, kind="stable").index)
+
+
+def rows_where(table: pd.DataFrame, **labels: object) -> pd.DataFrame:
+    return table[
+        np.all([(table[key] == label).to_numpy() for key, label in labels.items()], axis=0)
+    ]
 
 
 def filled(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     """Those of `columns` that hold a value: most families have no success."""
-    return [name for name in columns if table[name].notna().any()]
+    return [name for name in columns if name in table and table[name].notna().any()]
 
 
 def last_step(table: pd.DataFrame) -> pd.DataFrame:

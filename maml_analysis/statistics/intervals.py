@@ -1,4 +1,4 @@
-"""Estimates with 95% intervals, for scores [seed, task]. NaN is a missing score.
+"""Means with their uncertainty, for scores [seed, task]. NaN is a missing score.
 
 Seeds and tasks are both samples, and the tasks' classes are fixed. docs/statistics.md gives the
 formulas and their coverage.
@@ -6,125 +6,134 @@ formulas and their coverage.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-Classes = Sequence[object] | None
+Classes = Sequence[object] | np.ndarray | None
 Statistic = Callable[..., np.ndarray]
 """Maps each group's scores [resample, seed, task] to one value for each resample."""
+Source = Sequence[tuple[float, float]]
+"""Of variation: the variances that it adds, each with its degrees of freedom."""
 
+ERROR = 0.05
+"""How often an interval may miss."""
 _RESAMPLES = 400
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
     """NaN, as is `low`, where nothing was sampled twice."""
 
 
-def mean(scores: np.ndarray, classes: Classes = None) -> Estimate:
+class Uncertain(NamedTuple):
+    value: float
+    sources: Sequence[Source]
+
+    def interval(self, error: float = ERROR) -> Interval:
+        """Each variance gets its own t (Banerjee 1961), which is safe whichever is the largest."""
+        squares = [
+            max(sum(_student(freedom, error) ** 2 * variance for variance, freedom in source), 0)
+            for source in self.sources
+            if source
+        ]
+        half = math.sqrt(sum(squares)) if squares else math.nan
+        return Interval(self.value, self.value - half, self.value + half)
+
+
+@cache
+def _student(freedom: float, error: float) -> float:
+    return float(stdtrit(freedom, 1 - error / 2))
+
+
+def mean(scores: np.ndarray, classes: Classes = None, dependence: float = 1.0) -> Uncertain:
     """The mean over S seeds and T tasks in K classes, by the two-way analysis of variance.
 
-    half^2 = t[S-1]^2 var(seed means) / S + t[T-K]^2 max(MS_task - MS_residual, 0) / (S T)
+    half^2 = (t_seed^2 MS_seed + max(t_task^2 MS_task - t_residual^2 MS_residual, 0)) / (S T)
 
     The seeds' spread already holds the residual, so the tasks add only what all seeds share.
+    Each task weighs the same, however many seeds met it. Where the tasks' scores are not
+    independent, the variance is `dependence` times as large.
     """
-    means = np.nanmean(scores, axis=1)
-    return _around(means.mean(), _seed_term(means), _task_term(scores, classes))
+    value, seeds = _mean_over_seeds(scores, classes)
+    sources = seeds, _task_source(scores, classes)
+    return Uncertain(value, [[(dependence * v, f) for v, f in source] for source in sources])
 
 
-class Need(NamedTuple):
-    seeds: int
-    more_tasks: bool
-
-
-def seeds_needed(scores: np.ndarray, classes: Classes, most: int) -> Need:
-    """How many would give `mean` an interval clear of 0 in four studies of five, if the mean and
-    the spread of two or more seeds are as they seem. Over `most` is `most + 1`.
-
-    The least n with |mean| - z[0.8] sd / sqrt(n) > the half-width at n seeds. If the tasks' term
-    alone reaches 0, it takes more tasks too, and the count is for plenty of them.
-    """
-    means, of_tasks = np.nanmean(scores, axis=1), math.sqrt(_task_term(scores, classes) or 0.0)
-    more_tasks = bool(of_tasks and of_tasks >= abs(means.mean()))
-    for seeds in range(len(means) + (not more_tasks), most + 1):
-        error = means.std(ddof=1) / math.sqrt(seeds)
-        half = math.hypot(_student(seeds - 1) * error, 0 if more_tasks else of_tasks)
-        if abs(means.mean()) - 0.8416 * error > half:
-            return Need(seeds, more_tasks)
-    return Need(most + 1, more_tasks)
-
-
-def unpaired_difference(first: np.ndarray, second: np.ndarray, classes: Classes = None) -> Estimate:
-    """mean(first) - mean(second), for unrelated seeds on the same tasks.
-
-    Each side's seeds get their own t (Banerjee 1961), which is safe for any two variances.
-    """
-    ours, theirs = np.nanmean(first, axis=1), np.nanmean(second, axis=1)
+def unpaired_difference(
+    first: np.ndarray, second: np.ndarray, classes: Classes = None
+) -> Uncertain:
+    """mean(first) - mean(second), for unrelated seeds on the same tasks."""
+    (ours, our_seeds), (theirs, their_seeds) = (
+        _mean_over_seeds(each, classes) for each in (first, second)
+    )
     # Any pairing keeps what all seeds share, which is all that the tasks add.
     fewer = min(len(first), len(second))
     paired = first[:fewer] - second[:fewer]
     if fewer == 1:
-        paired = (_column_means(first) - _column_means(second))[None]
-    terms = _seed_term(ours), _seed_term(theirs), _task_term(paired, classes)
-    return _around(ours.mean() - theirs.mean(), *terms)
+        paired = (np.nanmean(first, axis=0) - np.nanmean(second, axis=0))[None]
+    return Uncertain(ours - theirs, [our_seeds, their_seeds, _task_source(paired, classes)])
 
 
-def _column_means(scores: np.ndarray) -> np.ndarray:
-    return np.ma.masked_invalid(scores).mean(axis=0).filled(np.nan)
+def _weights(met: np.ndarray) -> np.ndarray:
+    """[seed, task]: they sum to 1, and to as much for each task that was met."""
+    return np.asarray(met / np.maximum(met.sum(axis=0), 1) / max(met.any(axis=0).sum(), 1))
 
 
-def _around(value: float, *squared_halves: float | None) -> Estimate:
-    known = [term for term in squared_halves if term is not None]
-    half = math.sqrt(sum(known)) if known else math.nan
-    return Estimate(float(value), float(value - half), float(value + half))
+def _mean_over_seeds(scores: np.ndarray, classes: Classes) -> tuple[float, Source]:
+    """Where none is missing, the variance is that of the seeds' means, over their number.
+
+    Otherwise some seeds weigh more. They draw the mean towards themselves, which hides part of
+    their departure from it, and the seeds count as fewer (after Bell and McCaffrey 2002).
+    """
+    met, labels = np.isfinite(scores), strata_of(scores.shape[1], classes)
+    weights, known = _weights(met), np.where(met, scores, 0)
+    of_tasks = (weights * known).sum(axis=0)
+    centres = np.bincount(labels, of_tasks) / np.bincount(labels, weights.sum(axis=0)).clip(1e-300)
+    pulls, shares = (weights * (known - centres[labels])).sum(axis=1), weights.sum(axis=1)
+    if np.count_nonzero(shares) < 2:
+        return float(of_tasks.sum()), []
+    variance = float(np.sum(pulls**2 / (1 - 2 * shares + shares @ shares)))
+    return float(of_tasks.sum()), [(variance, max(round(1 / float(shares @ shares) - 1, 2), 1))]
 
 
-def _student(freedom: int) -> float:
-    return float(stdtrit(freedom, 0.975))
-
-
-def _seed_term(means: np.ndarray) -> float | None:
-    seeds = len(means)
-    return _student(seeds - 1) ** 2 * float(means.var(ddof=1)) / seeds if seeds > 1 else None
-
-
-def _task_term(scores: np.ndarray, classes: Classes) -> float | None:
+def _task_source(scores: np.ndarray, classes: Classes) -> Source:
     """(MS_task - MS_residual) / S is the mean covariance, over tasks, of two seeds' scores.
 
     In that form it allows missing scores, and is 0 where no two seeds met the same task. A lone
     seed's own variance stands in for it.
     """
-    met = np.isfinite(scores)
-    strata = [stratum for stratum in strata_of(scores.shape[1], classes) if met[:, stratum].any()]
-    tasks = int(met.any(axis=0).sum())
-    freedom = tasks - len(strata)
-    if freedom < 1:
-        return None
-    deviations = np.zeros(scores.shape)
-    for stratum in strata:
-        own = np.ma.masked_invalid(scores[:, stratum])
-        deviations[:, stratum] = (own - own.mean(axis=1, keepdims=True)).filled(0)
-    shares = deviations[met.any(axis=1)] / met.sum(axis=1, keepdims=True)[met.any(axis=1)]
-    seeds, variance = len(shares), np.sum(shares**2)
-    if seeds > 1:
-        variance = (np.sum(shares.sum(axis=0) ** 2) - variance) / (seeds * (seeds - 1))
-    return _student(freedom) ** 2 * max(float(variance), 0.0) * tasks / freedom
+    met, labels = np.isfinite(scores), strata_of(scores.shape[1], classes)
+    counts, seeds = met.sum(axis=0), int(met.any(axis=1).sum())
+    tasks = int(np.count_nonzero(counts))
+    if (freedom := tasks - len(set(labels[counts > 0]))) < 1:
+        return []
+    known, members = np.where(met, scores, 0), np.eye(labels.max() + 1)[labels]
+    centres = (known @ members) / np.maximum(met @ members, 1)
+    pulls = _weights(met) * (known - centres[:, labels]) * math.sqrt(tasks / freedom)
+    own = float(np.sum(pulls**2))
+    if seeds == 1:
+        return [(own, freedom)]
+    shared = (float(np.sum(pulls.sum(axis=0) ** 2)) - own) * seeds / (seeds - 1)
+    overlap = float(counts @ (counts - 1)) / (counts.sum() * (seeds - 1))
+    residual = overlap * max(own - shared / seeds, 0)
+    return [(shared + residual, freedom), (-residual, (seeds - 1) * freedom)]
 
 
-def strata_of(tasks: int, classes: Classes) -> list[np.ndarray]:
-    """Tasks by class. A class of one task shows no spread, so then all are pooled."""
+def strata_of(tasks: int, classes: Classes) -> np.ndarray:
+    """[task]: the number of its class. A class of one task shows no spread, so then all are one."""
     if classes is not None:
         _, labels, counts = np.unique(np.asarray(classes), return_inverse=True, return_counts=True)
         if counts.min() > 1:
-            return [np.flatnonzero(labels == label) for label in range(len(counts))]
-    return [np.arange(tasks)]
+            return labels
+    return np.zeros(tasks, dtype=int)
 
 
-def interquartile_mean(scores: np.ndarray, classes: Classes = None) -> Estimate:
+def interquartile_mean(scores: np.ndarray, classes: Classes = None) -> Uncertain:
     """The mean of the middle half of all scores (Agarwal et al. 2021)."""
 
     def statistic(resamples: np.ndarray) -> np.ndarray:
@@ -139,7 +148,7 @@ def interquartile_mean(scores: np.ndarray, classes: Classes = None) -> Estimate:
 
 def probability_of_improvement(
     first: np.ndarray, second: np.ndarray, classes: Classes = None, paired: bool = False
-) -> Estimate:
+) -> Uncertain:
     """P(a seed of `first` beats one of `second` on a task), ties half (Agarwal et al. 2021).
 
     If `paired`, row k of both is the same seed, and they are resampled together.
@@ -154,20 +163,20 @@ def probability_of_improvement(
 
 def _bootstrap(
     statistic: Statistic, groups: Sequence[np.ndarray], classes: Classes, paired: bool = False
-) -> Estimate:
+) -> Uncertain:
     """A resample draws seeds, and one set of tasks for all of them, within classes (Owen 2007).
 
     With few seeds the percentile interval is too narrow, so this is Student's t times the standard
     error, corrected for the bootstrap's (n - 1) / n shrinkage of the variance.
     """
     value = float(statistic(*(group[None] for group in groups))[0])
-    tasks = groups[0].shape[1]
-    strata = strata_of(tasks, classes)
+    labels = strata_of(tasks := groups[0].shape[1], classes)
+    strata = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
     # (units, degrees of freedom) of each source of variation that has more than one unit.
     sources = [(len(group), len(group) - 1) for group in groups] + [(tasks, tasks - len(strata))]
     sources = [source for source in sources if source[1] > 0]
     if not sources:
-        return _around(value)
+        return Uncertain(value, [])
     rng = np.random.default_rng(0)
     columns = np.hstack([rng.choice(stratum, (_RESAMPLES, len(stratum))) for stratum in strata])
     rows = [rng.integers(len(group), size=(_RESAMPLES, len(group), 1)) for group in groups]
@@ -176,6 +185,6 @@ def _bootstrap(
         for group, own in zip(groups, rows, strict=True)
     ]
     usable = np.all([np.isfinite(group).any(axis=(1, 2)) for group in resampled], axis=0)
-    error = np.std(statistic(*(group[usable] for group in resampled)), ddof=1)
-    error *= max(math.sqrt(units / freedom) for units, freedom in sources)
-    return _around(value, (_student(min(freedom for _, freedom in sources)) * error) ** 2)
+    variance = np.var(statistic(*(group[usable] for group in resampled)), ddof=1)
+    variance *= max(units / freedom for units, freedom in sources)
+    return Uncertain(value, [[(float(variance), min(freedom for _, freedom in sources))]])

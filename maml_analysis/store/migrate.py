@@ -20,6 +20,7 @@ from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.config.presets import settings_of_presets
 from maml_analysis.config.training import PARTS, UNITS, TrainConfig
 from maml_analysis.errors import InputError
+from maml_analysis.scores import BY_RETURN, BY_SUCCESS
 from maml_analysis.store.checkpoints import (
     checkpoint_path,
     load_checkpoint,
@@ -40,6 +41,15 @@ _UNSAID: dict[str, _Json] = {
     "attribution": {"controls": True, "sufficiency": True},
     "continual": {"learner": "inner", "heads": "shared", "reveal_task": False, "ppo_settings": {}},
 }
+STUDY_DEFAULTS = {"seeds_to_compare": 1, "began_in_format": 1}
+"""Those that a study of format 1 goes on under."""
+
+
+def once_implied(defaults: Mapping[str, Any], analysis: str, given: Mapping[str, Any]) -> _Json:
+    """The settings that an entry of a study's file stood for, if the study began in format 1."""
+    if defaults.get("began_in_format") != 1 or analysis != "adaptation":
+        return {}
+    return {"tune_on": "return"} if given.get("step_scales") else {"step_scale": 1.0}
 
 
 def is_old(values: Mapping[str, Any], path: Path) -> bool:
@@ -54,7 +64,7 @@ def run_record(values: Mapping[str, Any], folder: Path) -> _Json:
     """The content of a config.json."""
     if not is_old(values, folder):
         return dict(values)
-    new = {**values, "format_version": FORMAT_VERSION, "revisions": [1]}
+    new = {**values, "format_version": FORMAT_VERSION, "revisions": [1], **_scores(values)}
     new["measured"] = {key: values.get(key) for key in _measured(values)}
     unhashed = {k: [unknown_key(values[k])] for k in PARTS if names_code(str(values.get(k)))}
     new["code"] = unhashed | values.get("code", {})
@@ -65,6 +75,11 @@ def run_record(values: Mapping[str, Any], folder: Path) -> _Json:
     if values.get("descriptions", {}).get("outer", "").startswith("PPO on one task after another"):
         new |= {"algo": SEQUENCE, "init_from": None}
     return new
+
+
+def _scores(values: Mapping[str, Any]) -> _Json:
+    is_metaworld = re.fullmatch(r"ml10|ml45|ml1-[\w-]+", str(values.get("env")))
+    return {"scores": (BY_SUCCESS if is_metaworld else BY_RETURN).as_json()}
 
 
 def _measured(settings: Mapping[str, Any]) -> list[str]:
@@ -101,7 +116,9 @@ def table_record(record: Record, path: Path, run: RunRecord, is_in_the_run: bool
 
 
 def _analysis_record(record: Record) -> _Json:
-    new = _UNSAID["all"] | _UNSAID.get(record["analysis"], {}) | dict(record)
+    new = _UNSAID["all"] | _UNSAID.get(record["analysis"], {}) | _scores(record) | dict(record)
+    if "tune_on" in new and not new.get("step_scales"):
+        new["tune_on"] = None
     if new.get("remedy") == "none":
         new["penalty"] = None
     elif "remedy" in record and "learner" not in record:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.learning.loop import REVISION
+from maml_analysis.scores import BY_RETURN, Scores
 
 FORMAT_VERSION = 2
 
@@ -27,12 +28,15 @@ class RunRecord:
     imported: Mapping[str, Any] | None = None
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """The words of a user's parts, for the report."""
+    scores: Scores = BY_RETURN
+    """As its family declares them."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         config = TrainConfig.parse({k: v for k, v in values.items() if k not in NOT_SETTINGS})
         facts = {key: values[key] for key in _FACTS if key in values}
         facts["measured"] = frozenset(values.get("measured", ()))
+        facts["scores"] = Scores.parse(values["scores"]) if "scores" in values else BY_RETURN
         return cls(config, **facts)
 
     def as_json(self) -> dict[str, Any]:
@@ -41,6 +45,7 @@ class RunRecord:
         first = {"format_version": FORMAT_VERSION, "kind": kind, "env": None, "algo": None}
         facts = {key: getattr(self, key) for key in _FACTS}
         facts["measured"] = {key: settings[key] for key in sorted(self.measured)}
+        facts["scores"] = self.scores.as_json()
         return first | settings | {key: value for key, value in facts.items() if value}
 
 

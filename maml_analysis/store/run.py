@@ -150,7 +150,11 @@ def run_of(source: Path) -> Path:
 
 def whole_metrics(run: RunFolder) -> pd.DataFrame:
     """Our columns of a run's metrics, which must reach its last checkpoint."""
-    metrics, last = run.metrics[list(COLUMNS)], max(run.checkpoints, default=0)
+    stages = [f"{split}{when}_" for split in ("", "test_") for when in ("pre", "post")]
+    ours = dict.fromkeys(
+        [*COLUMNS, *(s + name for s in stages for name in run.record.scores.names)]
+    )
+    metrics, last = run.metrics.reindex(columns=list(ours)), max(run.checkpoints, default=0)
     if last and last not in set(metrics["iteration"]) and not run.record.imported:
         cause = f"it has no row for iteration {last}, which has a checkpoint"
         raise DamagedTableError(f"{run.path / 'metrics.csv'} is damaged: {cause}")

@@ -13,6 +13,7 @@ from maml_analysis.analyses.drawing import (
 from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.scores import Scores
 from maml_analysis.store.keys import Record, result_changes, result_key
 from maml_analysis.store.study_folder import REPORT, StudyFolder
 from maml_analysis.study.drawings import study_place
@@ -22,7 +23,7 @@ from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant
 
 _POOLED = "study.json, report.html, tables/, summary/ and figures/"
-_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", *PARTS}
+_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "score", *PARTS}
 
 
 def check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) -> None:
@@ -57,10 +58,14 @@ def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory)
         for run in runs
         for each in run.analyses
     }
+    records = [each.record for run in runs for each in run.analyses]
+    scores = {*(run.record.scores for run in runs), *(Scores.parse(r["scores"]) for r in records)}
     for name in spec.figures:
-        if name not in (known := ["all", *all_figures()]):
+        if name not in (known := ["all", *all_figures(*scores)]):
             raise unknown_name("figure", name, known)
-        check_methods(look_of(name, spec.figures), methods)
+        check_methods(look := look_of(name, spec.figures), methods)
+        for each in scores:
+            each.choosing(look.score)
     stored.folder.check_free(_planned_files(stored.folder, runs))
     _check_makers(runs, stored)
     for result in dropped_results(runs, stored):
@@ -107,13 +112,17 @@ def dropped_results(runs: Sequence[PlannedRun], stored: Inventory) -> list[HeldR
 
 
 def _planned_files(folder: StudyFolder, runs: Sequence[PlannedRun]) -> Iterator[Path]:
-    parts: set[tuple[str, str, tuple[str, ...]]]
-    parts = {(run.config.env, "test", ("metrics",)) for run in runs if run.config.num_iterations}
+    parts: set[tuple[str, str, tuple[str, ...], Scores]] = {
+        (run.config.env, "test", ("metrics",), run.record.scores)
+        for run in runs
+        if run.config.num_iterations
+    }
     for each in (each for run in runs for each in run.analyses):
-        parts.add((family_of(each.record), each.record["split"], analysis_named(each.name).tables))
+        tables, scores = analysis_named(each.name).tables, Scores.parse(each.record["scores"])
+        parts.add((family_of(each.record), each.record["split"], tables, scores))
     yield folder.path / REPORT
-    for family, split, tables in parts:
+    for family, split, tables, scores in parts:
         yield from map(folder.table_path, tables)
-        yield from figure_paths(study_place(folder.path, "figures", family, split), tables)
+        yield from figure_paths(study_place(folder.path, "figures", family, split), tables, scores)
         summaries = study_place(folder.path, "summary", family, split)
-        yield from summaries.paths(summaries_of(tables), "csv", "md", "tex")
+        yield from summaries.paths(summaries_of(tables, scores), "csv", "md", "tex")

@@ -54,13 +54,13 @@ def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
         return [key for key in keys if len({repr(each.get(key)) for each in among}) > 1]
 
     if keys := differing(_DECIDE_THE_SCALE):
-        yield f"the returns of {what} are not on one scale: they differ in {', '.join(keys)}"
+        yield f"the scores of {what} are not on one scale: they differ in {', '.join(keys)}"
     # How a method would adapt does not matter if it takes no step, as an oracle need not.
     adapting = [each for each in records if each.get("adapt_steps") != 0]
     if keys := differing(_DECIDE_THE_STEPS, adapting) + differing(["actions"]):
         yield f"the protocols in {what} differ in {', '.join(keys)}"
     if len(records) > 1 and any(each.get("normalize") for each in records):
-        yield f"the normalized returns of {what} are not on one scale: each run has its own divisor"
+        yield f"the normalized scores of {what} are not on one scale: each run has its own divisor"
 
 
 def origin_cautions(runs: Sequence[tuple[str, RunRecord]]) -> Iterator[str]:

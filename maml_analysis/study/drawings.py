@@ -1,7 +1,6 @@
 """A study's figures, summary tables and report, as files, from its tables alone."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from maml_analysis.errors import RunWarning, unknown_name
 from maml_analysis.figures.names import with_methods, written
 from maml_analysis.figures.style import encoded
 from maml_analysis.report import html
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.report.markup import to_latex, to_markdown
 from maml_analysis.report.methods_text import analysis_sentence
 from maml_analysis.report.paper_tables import Summary
@@ -21,8 +21,8 @@ from maml_analysis.store.csv_tables import as_csv
 from maml_analysis.store.files import Content, safe_name
 from maml_analysis.store.study_folder import REPORT
 from maml_analysis.store.tables import Destination
+from maml_analysis.study.evidence import Part, study_evidence
 from maml_analysis.study.findings import study_findings
-from maml_analysis.study.pooling import parts_of_table
 
 
 def _warn_of_idle_labels(manifest: Mapping[str, Any], tables: Iterable[pd.DataFrame]) -> None:
@@ -39,9 +39,12 @@ def _warn_of_idle_labels(manifest: Mapping[str, Any], tables: Iterable[pd.DataFr
             warnings.warn(f"a figure's label renames nothing: {error}", RunWarning, stacklevel=1)
 
 
-def _summaries(table: str, rows: pd.DataFrame) -> dict[str, Summary]:
-    every = all_summaries()
-    found = {name: every[name].summarise(rows) for name in summaries_of([table])}
+def _summaries(evidence: Evidence) -> dict[str, Summary]:
+    every = all_summaries(evidence.scores)
+    found = {
+        name: every[name].make(evidence.tables[every[name].table], evidence)
+        for name in summaries_of(evidence.tables, evidence.scores)
+    }
     return {name: each for name, each in found.items() if each and len(each.numbers)}
 
 
@@ -55,29 +58,30 @@ def study_drawings(
 ) -> dict[Path, Content]:
     """The contents of a study's figures/, summary/ and report. Nothing is written."""
     _warn_of_idle_labels(manifest, tables.values())
-    sections: dict[tuple[str, str], html.Section] = defaultdict(lambda: html.Section({}, {}, []))
+    sections: dict[Part, html.Section] = {}
     files: dict[Path, Content] = {}
-    known = [each.table for each in all_figures().values()]
-    known += [each.table for each in all_summaries().values()]
-    for name in (name for name in dict.fromkeys(known) if name in tables):
-        for part, rows in parts_of_table(tables[name]).items():
-            drawn = draw_figures(
-                figures_of([name]), rows, manifest["methods"], manifest.get("figures", {})
+    parts, looks = study_evidence(manifest, tables), manifest.get("figures", {})
+    for part, evidence in parts.items():
+        drawn = draw_figures(
+            figures_of(evidence.tables, evidence.scores), evidence, manifest["methods"], looks
+        )
+        figures = {key: encoded(figure) for key, figure in drawn.items()}
+        summaries = _summaries(evidence)
+        if figures or summaries:
+            sections[part] = html.Section(
+                {k: own["png"] for k, own in figures.items()}, summaries, []
             )
-            figures = {key: encoded(figure) for key, figure in drawn.items()}
-            summaries = _summaries(name, rows)
-            sections[part].figures.update({key: own["png"] for key, own in figures.items()})
-            sections[part].tables.update(summaries)
-            texts = {
-                key: {"csv": as_csv(numbers), "md": to_markdown(cells), "tex": to_latex(cells)}
-                for key, (_, numbers, cells) in summaries.items()
-            }
-            files |= files_at(study_place(folder, "figures", *part), figures)
-            files |= files_at(study_place(folder, "summary", *part), texts)
-    findings, general = study_findings(manifest, tables)
+        texts = {
+            key: {"csv": as_csv(numbers), "md": to_markdown(cells), "tex": to_latex(cells)}
+            for key, (_, numbers, cells) in summaries.items()
+        }
+        files |= files_at(study_place(folder, "figures", *part), figures)
+        files |= files_at(study_place(folder, "summary", *part), texts)
+    findings, general = study_findings(manifest, parts)
     for finding in findings:
         sections[finding.family, finding.split].findings.append(finding)
-    captions = {name: drawing.caption for name, drawing in all_figures().items()}
+    every = all_figures(*(evidence.scores for evidence in parts.values()))
+    captions = {name: drawing.caption for name, drawing in every.items()}
     sentences = [
         analysis_sentence(record, analysis_named(record["analysis"]).procedure(record))
         for record in manifest["analyses"]

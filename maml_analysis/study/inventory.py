@@ -49,7 +49,12 @@ class HeldResult(NamedTuple):
 def training_record(run: RunRecord) -> dict[str, Any]:
     """The history of training is a result like any other."""
     where = {"env": run.config.env, "split": "test", "checkpoint": run.config.num_iterations}
-    return {"analysis": "training", "run_key": run_key(run), **where}
+    return {
+        "analysis": "training",
+        "run_key": run_key(run),
+        **where,
+        "scores": run.scores.as_json(),
+    }
 
 
 def runs_on_disk(out: Path) -> dict[Path, RunRecord]:

@@ -46,6 +46,8 @@ class Origin:
     def recovered(self) -> Iterator[str]:
         """In words, the presets that were just taken from the runs of a folder that kept none."""
         for name, values in self.presets.items() if not self.is_kept else ():
+            if name == "study":
+                continue
             kept = ", ".join(f"{key} {value}" for key, value in values.items())
             others = "A method that it has not run gets today's presets"
             yield f"From its runs, the study keeps these settings for {name}: {kept}. {others}."

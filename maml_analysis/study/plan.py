@@ -7,13 +7,15 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from maml_analysis.analyses.catalogue import analysis_named
 from maml_analysis.api.analyses import planned
 from maml_analysis.api.records import check_destination, destination_of
-from maml_analysis.config.presets import exact_name
+from maml_analysis.config.presets import exact_name, study_defaults
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.instruments.analysed_run import Snapshot, open_analysed, stored_snapshot
+from maml_analysis.instruments.analysed_run import Snapshot, stored_snapshot
+from maml_analysis.instruments.opening import open_analysed
 from maml_analysis.seeding import generator
 from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path
@@ -28,7 +30,7 @@ from maml_analysis.study.placing import Slot, placed, slots, usual_folders
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun, sound_result
 from maml_analysis.study.shared_starts import shared_starts
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
-from maml_analysis.study.variants import variants, warn_of_idle_settings
+from maml_analysis.study.variants import Variant, variants, warn_of_idle_settings
 from maml_analysis.workers.isolation import isolated
 
 _MOST_CHECKPOINTS = 1_000_000
@@ -54,8 +56,9 @@ def plan(spec: StudySpec, origin: Origin, stored: Inventory) -> list[PlannedRun]
 
 def _recover_presets(spec: StudySpec, origin: Origin, stored: Inventory) -> None:
     """From the runs of a folder that keeps none, each known by its label or its folder."""
+    origin.presets["study"] = migrate.STUDY_DEFAULTS
     with warnings.catch_warnings(action="ignore", category=RunWarning):  # They come again.
-        every = variants(spec, {})
+        every = variants(spec, origin.presets)
     listed = {(run.label, run.record.config.env): run.record for run in stored.listed}
     for folder, (each, _) in usual_folders(every, origin.out).items():
         named = listed.get((each.label, each.env)) or listed.get((each.folder_name, each.env))
@@ -93,13 +96,14 @@ class _Planner:
             raise InputError(f"{run.title} would be {limit}")
         if not self._stored.held([training_record(run.record)]):
             self._check_history(run)
+        run = replace(run, chosen=variant.chosen)
         if start and run.needs_training and not run.iterations_done:
             source = self._folder_of(run_of(start.path))
             self._require(source, [start.iteration], f"starting {run.title}")
             path = source / "checkpoints" / start.path.name
             run = replace(run, start=path, needs=frozenset([source]))
         own = [
-            entry
+            entry._replace(settings=self._settings(entry, variant))
             for entry in entries
             if entry.covers_method(variant.names) and entry.covers_seed(run.config.seed)
         ]
@@ -109,6 +113,11 @@ class _Planner:
             for entry in own:
                 run = self._with_analysis(run, entry, can_redo, on_disk)
         return run
+
+    def _settings(self, entry: AnalysisEntry, variant: Variant) -> dict[str, Any]:
+        given = {key: value for key, value in entry.settings.items() if value is not None}
+        kept = migrate.once_implied(study_defaults(self._origin.presets), entry.name, given)
+        return kept | given | {"score": variant.chosen.get("score")}
 
     def _check_history(self, run: PlannedRun) -> None:
         """A run that the tables hold is never trained again: it would give other numbers."""

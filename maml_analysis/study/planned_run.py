@@ -1,8 +1,8 @@
 """One run of a study, and what it still lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +50,8 @@ class PlannedRun:
     """The study's other runs that this one starts from or is compared with."""
     analyses: Sequence[PlannedAnalysis] = ()
     missing: Sequence[PlannedAnalysis] = ()
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+    """The `score` and `margin` that the study gives its family."""
 
     @property
     def config(self) -> TrainConfig:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from maml_analysis.analyses.drawing import draw_run_table
+from maml_analysis.analyses.drawing import draw_run_tables
 from maml_analysis.config.labels import method_label
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.store.files import locked
@@ -112,10 +112,9 @@ def _at_last_checkpoint(run: RunFolder) -> Iterator[Result]:
 
 def _redraw_run(run: RunFolder) -> list[Path]:
     place = Destination(run.path / "analysis")
-    files = draw_run_table(run, "metrics", run.metrics, place, {"env": run.config.env})
+    files = draw_run_tables(run, {"metrics": run.metrics}, place, {})
     for result in stored_results(run):
-        for name, table in result.tables().items():
-            files += draw_run_table(run, name, table, result.place, result.record)
+        files += draw_run_tables(run, result.tables(), result.place, result.record)
     return files
 
 

@@ -1,22 +1,23 @@
 """A study, as users hold it in Python."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from maml_analysis.analyses.catalogue import all_figures, all_summaries
+from maml_analysis.analyses.catalogue import all_figures, all_summaries, shown_with
 from maml_analysis.analyses.drawing import check_methods, draw_figures, look_of
 from maml_analysis.api.runs import Run, facts_as_html, load_run
 from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.store.study_folder import StudyFolder, holds_study
 from maml_analysis.store.trust import is_same
+from maml_analysis.study.evidence import scores_by_family, study_evidence
 from maml_analysis.study.findings import as_text, study_findings
 from maml_analysis.study.inventory import listed_runs, runs_on_disk
-from maml_analysis.study.pooling import parts_of_table
 from maml_analysis.user_code.reference import as_named
 
 if TYPE_CHECKING:
@@ -65,16 +66,17 @@ class Study:
         self, name: str, family: str | None = None, split: str | None = None
     ) -> pd.DataFrame:
         """Estimates with their intervals, as in summary/, such as "return" or "attribution"."""
-        summaries = self._available("summary", name, all_summaries())
-        summary = summaries[name].summarise(self._part(summaries[name].table, family, split))
+        evidence = self._evidence("summary", name, all_summaries, family, split)
+        table, make = all_summaries(evidence.scores)[name]
+        summary = make(evidence.tables[table], evidence)
         if summary is None or summary.numbers.empty:
             raise InputError(f"the summary {name} does not apply to this study")
         return summary.numbers
 
     def findings(self) -> str:
         """The study's questions and their answers, as the command prints them."""
-        tables = self._folder.tables()
-        return as_text(study_findings(self._folder.manifest, tables)[0])
+        tables, manifest = self._folder.tables(), self._folder.manifest
+        return as_text(study_findings(manifest, study_evidence(manifest, tables))[0])
 
     def figure(
         self,
@@ -84,32 +86,44 @@ class Study:
         *,
         methods: Sequence[str] | None = None,
         labels: Mapping[str, str] | None = None,
+        score: str | None = None,
         size: Any = None,
         ax: Any = None,
     ) -> "Figure":
         """As in figures/, such as "adaptation". `split` is by default the test split.
 
         `methods` are those to show, in order. `labels` maps a method, layer or measure to your own
-        name for it. `size` is "column", "page", or (width, height) in inches. `ax` is matplotlib
-        axes to draw in: one for each panel, or one that is divided among them.
+        name for it. `score` takes the main score's place. `size` is "column", "page", or (width,
+        height) in inches. `ax` is matplotlib axes to draw in: one for each panel, or one that is
+        divided among them.
         """
-        rows = self._part(self._available("figure", name, all_figures())[name].table, family, split)
+        evidence = self._evidence("figure", name, all_figures, family, split)
         stored = look_of(name, self._folder.manifest.get("figures", {})).model_dump()
-        looks = {"all": stored, name: {"methods": methods, "labels": labels, "size": size}}
+        looks = {
+            "all": stored,
+            name: {"methods": methods, "labels": labels, "score": score, "size": size},
+        }
         check_methods(look_of(name, looks if methods else {}), self._folder.manifest["methods"])
-        if drawn := draw_figures([name], rows, self._folder.manifest["methods"], looks, ax):
+        if drawn := draw_figures([name], evidence, self._folder.manifest["methods"], looks, ax):
             return drawn[name]
         raise InputError(f"the figure {name} does not apply to this study")
 
-    def _available(self, kind: str, name: str, every: Mapping[str, Any]) -> dict[str, Any]:
-        self._folder.refresh()
+    def _evidence(
+        self,
+        kind: str,
+        name: str,
+        catalogue: Callable[..., Mapping[str, Any]],
+        family: str | None,
+        split: str | None,
+    ) -> Evidence:
+        """For the figure or summary of that name."""
+        every = catalogue(*scores_by_family(self._manifest).values())
         own = {key: each for key, each in every.items() if each.table in self._folder.table_names}
         if name not in own:
             raise unknown_name(f"{kind} of {self.path}", name, own)
-        return own
-
-    def _part(self, table: str, family: str | None, split: str | None) -> pd.DataFrame:
-        parts = parts_of_table(self.table(table))
+        tables = self._folder.tables(*shown_with(table := own[name].table))
+        every_part = study_evidence(self._folder.manifest, tables, self._folder.read).items()
+        parts = {k: v for k, v in every_part if table in v.tables and name in catalogue(v.scores)}
         family = _only("family", family, list(dict.fromkeys(name for name, _ in parts)))
         splits = [own for name, own in parts if name == family]
         return parts[

@@ -90,6 +90,8 @@ class PlannedStudy:
             for title, run in failed.items()
         ]
         manifest |= {"figures": self.spec.figures} if self.spec.figures else {}
+        if chosen := {run.config.env: dict(run.chosen) for run in self.runs if run.chosen}:
+            manifest["chosen_scores"] = chosen
         folder = self.stored.folder
         reason = (
             None if all(map(_is_in_its_run, dropped)) else "has rows that their runs do not keep"

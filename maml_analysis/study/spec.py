@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from maml_analysis.config.base import Index, Settings, as_list, with_underscores
+from maml_analysis.config.base import Index, Positive, Settings, as_list, with_underscores
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.presets import FOLDER
@@ -144,11 +144,20 @@ _Values = Annotated[list[Any], BeforeValidator(_items), Field(min_length=1)]
 
 
 class _Seeded(Settings):
-    seeds: Annotated[tuple[Index, ...], BeforeValidator(_seed_list), Field(min_length=1)] = (0,)
+    seeds: Annotated[tuple[Index, ...], BeforeValidator(_seed_list), Field(min_length=1)] = ()
     """A method's own seeds come before its family's, and those before the study's."""
 
 
-class StudySpec(_Seeded):
+class ScoreChoice(Settings):
+    """A family's own comes before the study's."""
+
+    score: str | None = None
+    """The one that findings are about, in place of the family's main one."""
+    margin: Positive | None = None
+    """Two methods match if they are shown to differ by less than this."""
+
+
+class StudySpec(_Seeded, ScoreChoice):
     name: Annotated[str, BeforeValidator(str)]
     methods: Annotated[_Entries, _entries("algo"), Field(min_length=1)]
     families: Annotated[_Entries, _entries("env"), Field(min_length=1)] = [{}]  # noqa: RUF012
@@ -160,6 +169,13 @@ class StudySpec(_Seeded):
     ]
     figures: Annotated[dict[str, dict[str, Any]], BeforeValidator(_looks)] = {}  # noqa: RUF012
     """By a figure's name, or `all`."""
+
+    @property
+    def compares(self) -> bool:
+        """Whether it has several methods, or several variants of one."""
+        kinds = {(entry.name, entry.settings.get("tag")) for entry in self.analyses}
+        has_variants = len(kinds) > len(dict(kinds))
+        return has_variants or len(self.methods) * math.prod(map(len, self.sweep.values())) > 1
 
 
 def study_file(source: str | os.PathLike[str]) -> Path:

@@ -10,12 +10,12 @@ from maml_analysis.api.request import inspect_and_resolve, settings_read
 from maml_analysis.assembly import make_method
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.methods import algo_name
-from maml_analysis.config.presets import Presets
+from maml_analysis.config.presets import Presets, study_defaults
 from maml_analysis.config.resolve import Resolved
 from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.study.spec import MAX_RUNS, StudySpec
+from maml_analysis.study.spec import MAX_RUNS, ScoreChoice, StudySpec
 
 _Levels = dict[str, dict[str, Any]]
 """The settings that each part of the file gives one variant. A later part overrides an earlier."""
@@ -33,6 +33,8 @@ class Variant(NamedTuple):
     resolved: Resolved
     family: Family
     seeds: tuple[int, ...]
+    chosen: dict[str, Any]
+    """The `score` and `margin` that the study or the family gives."""
 
     @property
     def env(self) -> str:
@@ -40,6 +42,8 @@ class Variant(NamedTuple):
 
 
 def variants(spec: StudySpec, presets: Presets) -> list[Variant]:
+    usual = study_defaults(presets)["seeds_to_compare"] if spec.compares else 1
+    spec = spec.model_copy(update={"seeds": spec.seeds or tuple(range(usual))})
     count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
     count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
@@ -57,9 +61,10 @@ def _variant(
     swept: dict[str, Any],
     presets: Presets,
 ) -> Variant:
+    choice = ScoreChoice.model_fields.keys()
     levels = {
         "settings": spec.settings,
-        "families": {k: v for k, v in family.items() if k != "seeds"},
+        "families": {k: v for k, v in family.items() if k not in ("seeds", *choice)},
         "methods": {k: v for k, v in method.items() if k not in ("seeds", "label")},
         "sweep": swept,
     }
@@ -75,7 +80,10 @@ def _variant(
     typed, label = own or algo_name(method["algo"]), method_label(config, own, swept)
     folder_name = " ".join([typed, *(f"{key}={value}" for key, value in swept.items())])
     names, seeds = (typed, label, method_label(config, own)), _seeds(spec, family, method)
-    return Variant(label, names, folder_name, levels, Resolved(config, auto), opened, seeds)
+    own_choice = ScoreChoice.parse({key: family.get(key, getattr(spec, key)) for key in choice})
+    opened.score_named(own_choice.score or opened.scores.main.name)
+    chosen = own_choice.model_dump(exclude_none=True)
+    return Variant(label, names, folder_name, levels, Resolved(config, auto), opened, seeds, chosen)
 
 
 def _seeds(spec: StudySpec, family: dict[str, Any], method: dict[str, Any]) -> tuple[int, ...]:

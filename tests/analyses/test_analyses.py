@@ -16,6 +16,7 @@ from maml_analysis.analyses.probe import held_out_scores
 from maml_analysis.api.analyses import analyse, analysed_for
 from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.errors import RunWarning
+from maml_analysis.instruments.analysed_policy import scored_rollout
 from maml_analysis.instruments.controls import shuffled_path, shuffled_total
 from maml_analysis.learning.parameters import distance, select
 from maml_analysis.report.lines import summary_lines
@@ -71,14 +72,14 @@ def test_every_method_goes_through_every_analysis(settings, tiny):
     }
     for name in ANALYSES:
         options = SMALL | {"n_tasks": 2, "adapt_steps": 1} | extras.get(name, {})
-        outcome = analyse(name, run, options)
-        table = outcome.main_table
+        shown = []
+        table = analyse(name, run, options, show=shown.append).main_table
         assert {*COLUMNS[name].split(), "split", "checkpoint"} <= set(table.columns)
         assert not np.isinf(table.select_dtypes(float)).any(axis=None)
         if "reason" in table:
             assert (table["value"].isna() == table["reason"].notna()).all()
         assert not re.search(
-            r"\bnan\b", " ".join(summary_lines(analysis_named(name).lines, outcome.tables))
+            r"\bnan\b", " ".join(summary_lines(analysis_named(name).lines, *shown))
         )
 
 
@@ -91,7 +92,9 @@ def test_scored_episodes_are_not_those_adapted_on(run):
     (group,) = analysed.groups(analysed.draw_tasks(2))
     start = group.start(analysed.params)
     adapted_on = next(analysed.adapting(group, start)).batch.actions.view(2, 20, -1, 2)[:, :, 0]
-    assert not np.isin(analysed.score(group, start).actions[:, :, 0], adapted_on).any()
+    assert not np.isin(
+        scored_rollout(analysed, group, start).episodes.actions[:, :, 0], adapted_on
+    ).any()
 
 
 def test_step_scale_zero_changes_nothing(run):
@@ -176,7 +179,7 @@ def test_shuffled_control_has_the_real_updates_size_in_each_layer(run):
     start = group.start(analysed.params)
     steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
-    fake = shuffled_total(group, path, shuffled_path(group, start, steps), 3)
+    fake = shuffled_total(group, path, shuffled_path(analysed, group, start, steps), 3)
     for layer in run.config.layers:
         own = select(start, [layer])
         torch.testing.assert_close(distance(own, fake), distance(own, path[3]))
@@ -298,7 +301,11 @@ def test_a_sweep_warns_when_its_largest_scale_wins(run):
         ("adaptation", {"env": "cheetah-dir"}, "does not fit"),
         ("adaptation", {"n_task": 3}, "Did you mean 'n_tasks'"),
         ("adaptation", {"metaworld_protocol": True}, "does not apply"),
-        ("adaptation", {"step_scales": [1, 2], "tune_on": "success"}, "navigation has none"),
+        (
+            "adaptation",
+            {"step_scales": [1, 2], "tune_on": "success"},
+            "score of navigation 'success'",
+        ),
         ("rep_change", {"layers": ["hiden1"]}, "Did you mean 'hidden1'"),
         ("rep_change", {"measures": ["pwca"]}, "Did you mean 'pwcca'"),
         ("between_runs", {}, "--other"),

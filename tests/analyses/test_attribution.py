@@ -96,7 +96,7 @@ def test_grounding_ranks_a_measure_that_is_the_kl_first(run):
     options = SMALL | {"layers": "head", "measures": [noise, distance], "n_checkpoints": 2}
     table = ma.grounding(run, **options).assign(method="m", seed=0)
     assert set(table["iteration"]) == {10, 20}
-    found = correlations(table).query("behaviour == 'kl' and over == 'all step sizes'")
+    found = correlations(table, ["kl"]).query("over == 'all step sizes'")
     means = found.groupby("measure")["rank_correlation"].mean()
     assert means["distance"] > 0.9 > 0.6 > abs(means["noise"])
     own = table.query("task == 0")

@@ -20,7 +20,7 @@ def episodes(run, **settings):
 
 
 def test_one_episode_of_mean_actions_stands_for_the_protocols_three(run):
-    settings = SHORT | {"metaworld_protocol": True, "n_tasks": 2}
+    settings = SHORT | {"metaworld_protocol": True, "n_tasks": 2, "step_scale": 1}
     scores = ma.adaptation(run, **settings).query("step == 0")["return"]
     analysed = analysed_for("adaptation", run, settings)
     played = analysed.family.rollout(analysed.draw_tasks(), run.policy().act, episodes=3).returns()
@@ -32,7 +32,7 @@ def test_one_episode_of_mean_actions_stands_for_the_protocols_three(run):
 def test_a_rate_is_tuned_on_its_own_number_of_tasks(run):
     settings = {"goals_per_class": 3, "step_scales": [0, 1], "tuning_tasks": 2, "eval_episodes": 1}
     with pytest.warns(RunWarning, match="tuning_tasks has no effect"):
-        episodes(run, tuning_tasks=2)
+        episodes(run, tuning_tasks=2, step_scale=1)
     table = ma.adaptation(run, **SHORT | settings)
     assert (table["task"].nunique(), run.table("step_scale")["task"].nunique()) == (3, 2)
     assert episodes(run, **settings) == 3 * (2 + 2) + 2 * (2 + 2)

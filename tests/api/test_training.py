@@ -149,7 +149,9 @@ def test_it_warns_of_no_gain_and_only_then(tiny, trained):
     with pytest.warns(RunWarning, match="no gain from adapting"):
         tiny(inner_lr=0, num_iterations=4)
     phase = Phase(0, None, build(Schedule, trained().config))
-    assert not list(complaints(phase, trained().metrics.to_dict("records")))
+    assert not list(
+        complaints(phase, trained().metrics.to_dict("records"), trained().record.scores)
+    )
 
 
 def test_it_warns_once_of_a_failing_line_search(tiny):

@@ -57,7 +57,7 @@ def other_values(key):
 
 def test_every_preset_is_among_those_tried():
     tried = {preset or family_name(env).preset for env, preset in PRESETS}
-    assert tried | {"defaults"} == {path.stem for path in FOLDER.glob("*.yaml")}
+    assert tried | {"defaults", "study"} == {path.stem for path in FOLDER.glob("*.yaml")}
 
 
 @given(CHOICES)

@@ -18,14 +18,16 @@ from maml_analysis.analyses.drawing import draw_figures
 from maml_analysis.api.analyses import analyse
 from maml_analysis.figures.canvas import Canvas
 from maml_analysis.figures.style import colours_for, encoded, own_style
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.report.markup import spelled, to_latex, to_markdown
+from maml_analysis.scores import BY_RETURN, BY_SUCCESS
 from maml_analysis.store.csv_tables import as_csv, read_table
 from maml_analysis.store.files import safe_name
 from maml_analysis.study import drawings
 from maml_analysis.study.redrawing import labels_for
 from tests.builders import ROOT, SMALL, flags, methods_named
 
-FIGURES = all_figures()
+FIGURES = all_figures(BY_RETURN)
 HOSTILE = [
     "a_b & <i>50%</i> $x$",
     "=1+1",
@@ -40,7 +42,7 @@ HOSTILE = [
 
 
 def drawn(name, table, **look):
-    return FIGURES[name].draw(table, Canvas(colours_for(methods_named(table["method"])), **look))
+    return FIGURES[name].make(table, Canvas(colours_for(methods_named(table["method"])), **look))
 
 
 @pytest.mark.slow
@@ -56,6 +58,7 @@ def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, com
         path.unlink()
     assert command("figures", run.path)[0] == 0
     assert {path.stem for path in run.path.glob("analysis/*.png")} == set(FIGURES) - {
+        "return_by_class",
         "success_by_class",
         "methods",
     }
@@ -326,7 +329,8 @@ def legend_of(figure):
 def test_the_drifts_interval_is_cut_at_zero_and_a_shares_is_not():
     values = {"value": [0.0, 0.4], "cka_linear": [0.99, 0.9], "seed": [0, 1]}
     rows = pd.DataFrame(values | {"method": "m", "layer": "hidden1", "score": "success", "lost": 1})
-    (figure,) = draw_figures(["continual_attribution"], rows, methods_named("m")).values()
+    evidence = Evidence({"continual_attribution": rows}, BY_SUCCESS)
+    (figure,) = draw_figures(["continual_attribution"], evidence, methods_named("m")).values()
     share, drift = (min(min(line.get_ydata()) for line in panel.lines) for panel in figure.axes)
     assert share < 0 and drift == 0
 

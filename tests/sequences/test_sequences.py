@@ -165,7 +165,7 @@ def test_a_killed_command_goes_on_and_its_checkpoints_can_be_analysed(blank, tmp
         assert status == 0
     assert contents(tmp_path / "killed") == contents(tmp_path / "whole")
 
-    stages = ma.load_run(printed.splitlines()[-1].rpartition(": ")[2])
+    stages = ma.load_run(printed.partition("as a run folder: ")[2].splitlines()[0])
     assert stages.checkpoints == [0, 1, 2, 3, 4]
     assert stages.metrics["env_steps"].diff().dropna().between(3100, 3300).all()
     similarity = ma.between_runs(stages, other_checkpoint=2, n_tasks=2, workers=1)
@@ -290,6 +290,7 @@ def test_bad_input_is_refused_before_any_work(settings, cause, blank):
 def test_a_study_spreads_remedies_over_workers(tmp_path, no_comparison_figures):
     own = {key: value for key, value in THREE.items() if key != "workers"}
     spec = {"methods": ["untrained"], "settings": {"max_path_length": TINY["max_path_length"]}}
+    spec["seeds"] = 1
     spec["analyses"] = {"continual": own | {"sweep": {"remedy": ["none", "packnet", HOMEWARD]}}}
     one, two = (ma.run_study(spec, tmp_path / str(count), workers=count) for count in (1, 2))
     table = one.table("continual_curve")

@@ -6,8 +6,10 @@ import pytest
 from scipy import stats
 
 import maml_analysis as ma
+from maml_analysis.analyses.probe import held_out_scores
 from maml_analysis.statistics import intervals
-from maml_analysis.statistics.estimation import comparison
+from maml_analysis.statistics.estimation import samples
+from maml_analysis.statistics.samples import lead, probability_of_improvement
 from tests.builders import ROOT
 
 # Standard deviations between seeds, between tasks, and of the residual.
@@ -25,12 +27,21 @@ def simulated(rng, seeds, tasks, spreads):
 
 
 def coverage(found, truth=0):
-    return np.mean([low <= truth <= high for _, low, high in found])
+    return np.mean([low <= truth <= high for _, low, high in (each.interval() for each in found)])
 
 
 def tidy(scores, **columns):
     seeds, tasks = np.indices(scores.shape).reshape(2, -1)
     return pd.DataFrame({"seed": seeds, "task": tasks, "x": scores.ravel()} | columns)
+
+
+def pair(first, second, value="x"):
+    both = pd.concat([first.assign(method="a"), second.assign(method="b")])
+    return samples(both, "method", value).values()
+
+
+def difference(first, second, value="x"):
+    return lead(*pair(first, second, value)).as_row()
 
 
 def half_width(row):
@@ -48,7 +59,11 @@ def test_the_half_width_is_that_of_the_analysis_of_variance(classes):
     residual = ((within - within.mean(axis=0)) ** 2).sum() / ((seeds - 1) * (tasks - classes))
     expected = np.hypot(
         stats.t.ppf(0.975, seeds - 1) * stats.sem(scores.mean(axis=1)),
-        stats.t.ppf(0.975, tasks - classes) * np.sqrt((of_tasks - residual) / scores.size),
+        np.sqrt(
+            stats.t.ppf(0.975, tasks - classes) ** 2 * of_tasks
+            - stats.t.ppf(0.975, (seeds - 1) * (tasks - classes)) ** 2 * residual
+        )
+        / np.sqrt(scores.size),
     )
     table = tidy(scores).assign(task_class=lambda rows: rows["task"] // (tasks // classes))
     # Tasks may also be numbered within their class.
@@ -58,15 +73,18 @@ def test_the_half_width_is_that_of_the_analysis_of_variance(classes):
 
 
 @pytest.mark.parametrize("spreads", SPREADS.values(), ids=SPREADS)
-@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
-def test_a_mean_is_covered(seeds, spreads):
+@pytest.mark.parametrize(
+    ("seeds", "tasks"), [(2, 30), (3, 30), (5, 30), (10, 30), (10, 2), (10, 3)]
+)
+def test_a_mean_is_covered(seeds, tasks, spreads):
     rng = np.random.default_rng(seeds)
-    assert coverage(intervals.mean(simulated(rng, seeds, 30, spreads)) for _ in range(1000)) >= 0.93
+    draws = (simulated(rng, seeds, tasks, spreads) for _ in range(1000))
+    assert coverage(map(intervals.mean, draws)) >= 0.935
 
 
 def test_three_seeds_that_agree_are_near_the_ideal_width():
     rng, spreads = np.random.default_rng(0), SPREADS["seeds agree"]
-    found = [intervals.mean(simulated(rng, 3, 30, spreads)) for _ in range(1000)]
+    found = [intervals.mean(simulated(rng, 3, 30, spreads)).interval() for _ in range(1000)]
     ideal = 1.96 * np.sqrt(np.square(spreads) @ [1 / 3, 1 / 30, 1 / 90])
     assert np.mean([high - value for value, _, high in found]) <= 1.3 * ideal
 
@@ -118,9 +136,9 @@ def test_classes_are_fixed_unless_one_has_a_single_task():
 def test_methods_are_paired_by_seed_only_where_their_seeds_match():
     scores = simulated(np.random.default_rng(0), 3, 10, (5, 5, 1))
     better, worse = tidy(scores + 1), tidy(scores)
-    paired = comparison(better, worse.iloc[::-1], "x")["difference"]
+    paired = difference(better, worse.iloc[::-1], "x")
     assert [paired[key] for key in ("value", "low", "high")] == pytest.approx([1, 1, 1])
-    apart = comparison(better, worse.assign(seed=worse["seed"] + 3), "x")["difference"]
+    apart = difference(better, worse.assign(seed=worse["seed"] + 3), "x")
     assert (apart["value"], half_width(apart) > 1) == (pytest.approx(1), True)
     assert (paired["interval_over"], apart["interval_over"]) == (
         "paired seeds and tasks",
@@ -133,10 +151,10 @@ def test_methods_are_paired_by_seed_only_where_their_seeds_match():
 def test_pairing_narrows_maml_against_anil_on_the_stored_cheetah():
     table = pd.read_csv(ROOT / "results/locomotion/tables/adaptation.csv")
     methods = dict(list(table.query("family == 'cheetah-dir' and step == 1").groupby("method")))
-    found = comparison(methods["maml-trpo"], methods["anil-trpo"], "return")["difference"]
+    found = difference(methods["maml-trpo"], methods["anil-trpo"], "return")
     assert 70 < half_width(found) < 80  # Student's t on the five seeds' differences gives 75.
     others = methods["anil-trpo"].assign(seed=lambda rows: rows["seed"] + 5)
-    apart = comparison(methods["maml-trpo"], others, "return")["difference"]
+    apart = difference(methods["maml-trpo"], others, "return")
     assert half_width(found) < half_width(apart)
 
 
@@ -171,3 +189,73 @@ def test_any_tidy_table_will_do():
 def test_a_table_that_cannot_be_estimated_is_refused(change, by, message):
     with pytest.raises(ma.InputError, match=message):
         ma.estimate(change(tidy(np.ones((2, 2)))), "x", by)
+
+
+def test_a_method_that_lacks_a_seed_is_paired_on_the_others():
+    scores = simulated(np.random.default_rng(0), 5, 1, (5, 0, 0))
+    shift = np.array([[1.0], [1.2], [0.9], [1.1], [50]])
+    found = difference(tidy(scores + shift), tidy(scores[:4]))
+    expected = stats.ttest_1samp(shift[:4, 0], 0).confidence_interval()
+    assert (found["low"], found["high"]) == pytest.approx(expected)
+    assert (found["seeds"], found["interval_over"]) == (4, "paired seeds")
+
+
+def test_the_probability_of_improvement_follows_the_scores_direction():
+    scores = simulated(np.random.default_rng(0), 3, 40, (0, 0, 1))
+    higher, lower = pair(tidy(scores + 99), tidy(scores))
+    certain = probability_of_improvement(higher, lower).usual
+    assert certain == pytest.approx((1, stats.binomtest(40, 40).proportion_ci().low, 1))
+    assert probability_of_improvement(higher, lower, sign=-1).value == 0
+
+
+@pytest.mark.parametrize("rate", [0, 1])
+def test_a_rate_that_never_varied_leaves_the_room_of_its_tasks(rate):
+    table = tidy(np.full((3, 20), rate)).rename(columns={"x": "success"})
+    exact = stats.binomtest(20 * rate, 20).proportion_ci()
+    found = ma.estimate(table, "success").iloc[0]
+    assert (found["low"], found["high"]) == pytest.approx(exact)
+    assert half_width(difference(table, table, "success")) == pytest.approx(exact.high - exact.low)
+
+
+def test_the_caller_names_the_columns_of_seeds_and_tasks():
+    table = tidy(np.arange(3)[:, None] + simulated(np.random.default_rng(0), 3, 50, (0, 0, 0.01)))
+    own = table.rename(columns={"seed": "run", "task": "episode"})
+    found = ma.estimate(own, "x", seed="run", task="episode")
+    assert found.equals(ma.estimate(table, "x"))
+    assert half_width(found.iloc[0]) == pytest.approx(stats.t.ppf(0.975, 2) / 3**0.5, rel=0.01)
+    assert ma.estimate(own.assign(seed=0, task=0), "x", seed="run", task="episode").equals(found)
+    with pytest.raises(ma.InputError, match=r'several rows, which differ in run\. .* seed="run"'):
+        ma.estimate(table.rename(columns={"seed": "run"}), "x")
+    with pytest.raises(ma.InputError, match="Did you mean 'run'"):
+        ma.estimate(own, "x", seed="runs")
+
+
+def test_each_task_weighs_the_same_however_many_seeds_met_it():
+    table = pd.DataFrame(
+        {"seed": [0, 1, 2, 3, 4, 0], "task": list("aaaaab"), "x": [3000] * 5 + [1000]}
+    )
+    assert ma.estimate(table, "x")["value"].item() == pytest.approx(2000)
+    rng, found = np.random.default_rng(0), []
+    for spreads in SPREADS.values():
+        is_met = np.arange(6)[:, None] < [6, 6, 3, 3, 2, 1, 1, 1]
+        draws = (np.where(is_met, simulated(rng, 6, 8, spreads), np.nan) for _ in range(500))
+        found.append(coverage(map(intervals.mean, draws)))
+    assert min(found) >= 0.93
+
+
+@pytest.mark.slow
+def test_a_probes_accuracy_on_noise_is_covered():
+    rng, classes, covered = np.random.default_rng(0), np.repeat(list("abcde"), 10), []
+    labels = {
+        "task_class": classes,
+        "task": range(50),
+        "measure": "accuracy",
+        "condition": "adapted",
+    }
+    for _ in range(300):
+        table = pd.DataFrame(
+            labels | {"value": held_out_scores(rng.normal(size=(50, 30)), classes)}
+        )
+        found = ma.estimate(table, "value").iloc[0]
+        covered.append(found["low"] <= 0.2 <= found["high"])
+    assert 0.93 <= np.mean(covered) < 1

@@ -12,9 +12,11 @@ from hypothesis.extra.numpy import arrays
 import maml_analysis as ma
 from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.measures.shapley import coalitions, shapley_values
+from maml_analysis.scores import BY_RETURN
 from maml_analysis.statistics import intervals
-from maml_analysis.statistics.estimation import difference, estimates
-from maml_analysis.statistics.ranges import range_of
+from maml_analysis.statistics.estimation import estimates, samples
+from maml_analysis.statistics.quantities import quantity_of
+from maml_analysis.statistics.samples import lead
 from tests.builders import DATA
 
 CASES = json.loads((DATA / "continual.json").read_text())["cases"]
@@ -143,7 +145,7 @@ def test_a_single_seed_is_never_an_interval_over_seeds():
 def test_an_interval_is_cut_at_the_range_of_its_quantity(column, labels, limits):
     table = pd.DataFrame({"method": "m", "seed": [0, 1], column: [0.1, 0.9]} | labels)
     (found,) = estimates(table, ["method"], column)[["value", "low", "high"]].to_numpy()
-    uncut = intervals.mean(np.array([[0.1], [0.9]]))
+    uncut = intervals.mean(np.array([[0.1], [0.9]])).interval()
     assert found == pytest.approx(np.clip(uncut, *limits))
 
 
@@ -151,14 +153,15 @@ def test_an_interval_is_cut_at_the_range_of_its_quantity(column, labels, limits)
 def test_a_difference_of_success_rates_stays_within_one(seeds):
     ours = pd.DataFrame({"seed": [0, 1], "success": [0.1, 0.9], "return": [0.1, 0.9]})
     theirs = pd.DataFrame({"seed": seeds, "success": 0.2, "return": 0.2})
-    cut, uncut = (difference(ours, theirs, score) for score in ("success", "return"))
-    assert (cut["value"], cut["low"], cut["high"]) == pytest.approx((0.3, -1, 1))
-    assert uncut["low"] < -1 < 1 < uncut["high"]
+    both = pd.concat([ours.assign(method="a"), theirs.assign(method="b")])
+    cut, uncut = (lead(*samples(both, "method", k).values()).usual for k in ("success", "return"))
+    assert cut == pytest.approx((0.3, -1, 1))
+    assert uncut.low < -1 < 1 < uncut.high
 
 
 @pytest.mark.parametrize("name", MEASURES)
 def test_every_measure_has_a_range_and_stays_in_it(name):
-    low, high = range_of(pd.Series({"measure": name}), "value")
+    low, high, *_ = quantity_of({"measure": name}, "value", BY_RETURN)
     assert np.isfinite(low)
     rng = np.random.default_rng(0)
     for likeness in np.linspace(-3, 3, 31):

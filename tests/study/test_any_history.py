@@ -190,7 +190,7 @@ class StudyHistory(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("histories", [6, pytest.param(60, marks=pytest.mark.slow)])
 def test_any_history_ends_in_the_tables_of_a_fresh_study(histories, monkeypatch):
-    monkeypatch.setattr(analyses, "draw_run_table", lambda *_: [])
+    monkeypatch.setattr(analyses, "draw_run_tables", lambda *_: [])
     monkeypatch.setattr(running, "study_drawings", lambda *_: {})
     with warnings.catch_warnings(action="ignore"):
         options = settings(max_examples=histories, stateful_step_count=10)

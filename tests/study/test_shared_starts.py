@@ -21,7 +21,7 @@ TIMES = ["seconds", "sampling_seconds", "update_seconds"]
 
 
 def spec(*methods, **entries):
-    return {"methods": list(methods), "settings": COMMON, "analyses": [], **entries}
+    return {"methods": list(methods), "settings": COMMON, "analyses": [], "seeds": 1, **entries}
 
 
 def sources(folder, *methods, **entries):

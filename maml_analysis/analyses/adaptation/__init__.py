@@ -1,18 +1,19 @@
-"""Return and success after 0..k inner steps."""
+"""The scores after 0..k inner steps."""
 
 from __future__ import annotations
 
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, model_validator
 
 from maml_analysis import instruments
 from maml_analysis.analyses.adaptation import figures, findings, summaries
-from maml_analysis.analyses.adaptation.tuning import best_scale
+from maml_analysis.analyses.adaptation.tuning import SEARCH, best_scale, doubts
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
 from maml_analysis.config.analyses import AnalysisSettings
 from maml_analysis.config.base import Count, Index, NonNegative, Several
@@ -24,22 +25,25 @@ if TYPE_CHECKING:
     from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.sampling import TaskGroup
+    from maml_analysis.scores import Score
     from maml_analysis.workers.pool import Workers
+
+_SEARCHED, _MOST_TASKS_IN_A_SEARCH = "searched", 100
 
 
 class AdaptationSettings(AnalysisSettings):
-    """Return and success after 0..k inner steps on held-out tasks."""
+    """The scores after 0..k inner steps on held-out tasks."""
 
     n_tasks: Count | None = None
     """Tasks to draw, spread evenly over the classes; by default 40 (20 in Meta-World)."""
     adapt_steps: Index | None = 3
     """Inner steps on each task."""
     step_scales: Several[NonNegative] | None = None
-    """Try these step scales on training tasks, and use the best after one step."""
+    """Try these step scales on training tasks, and use the best. A baseline searches by default."""
     tuning_tasks: Count | None = None
-    """Training tasks to try them on; by default as many as are scored."""
-    tune_on: Literal["return", "success"] = "return"
-    """The score by which a step scale is best. Return breaks a tie in success."""
+    """Training tasks to try them on; by default as many as are scored (in a search, up to 100)."""
+    tune_on: str | None = None
+    """The score by which a step scale is best; by default the main one."""
     metaworld_protocol: bool = False
     """As Meta-World scores: 40 goals a class, a step on 10 whole episodes, 3 with mean actions."""
 
@@ -64,15 +68,27 @@ def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
     if settings.metaworld_protocol and not analysed.family.is_metaworld:
         raise InputError(f"metaworld_protocol does not apply to {analysed.family.name}")
     episodes = tasks * (analysed.episodes_to_adapt + (analysed.steps + 1) * settings.eval_episodes)
-    if settings.step_scales:
-        if settings.tune_on == "success" and not analysed.family.has_success:
-            raise InputError(f"tune_on cannot be success: {analysed.family.name} has none")
-        settings.warn_if_given(["step_scale"], "a sweep over step_scales")
-        each = analysed.episodes_per_step + len(set(settings.step_scales)) * settings.eval_episodes
-        episodes += len(_tuning(analysed).draw_tasks(40)) * each
-    else:
+    if not (rounds := _rounds(analysed)):
         settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
-    return Work(tasks, episodes)
+        return Work(tasks, episodes, {"tune_on": None})
+    settings.warn_if_given(["step_scale"], "a sweep over step_scales")
+    each = sum(analysed.episodes_per_step + len(own) * settings.eval_episodes for own in rounds)
+    episodes += len(_tuning(analysed).draw_tasks(40)) * each
+    scales = list(settings.step_scales or ()) or _SEARCHED
+    return Work(tasks, episodes, {"step_scales": scales, "tune_on": _criterion(analysed).name})
+
+
+def _rounds(analysed: AnalysedRun[AdaptationSettings]) -> Sequence[Sequence[float]]:
+    """Of tuning. A baseline was trained for no inner rate, so by default it searches."""
+    settings = analysed.settings
+    if settings.step_scales:
+        return [list(dict.fromkeys(settings.step_scales))]
+    is_open = analysed.steps and "step_scale" not in settings.model_fields_set
+    return SEARCH if is_open and not analysed.config.training_steps else ()
+
+
+def _criterion(analysed: AnalysedRun[AdaptationSettings]) -> Score:
+    return analysed.family.score_named(analysed.settings.tune_on or analysed.declared.main.name)
 
 
 def _without_copies(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[AdaptationSettings]:
@@ -83,17 +99,26 @@ def _without_copies(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[Ad
 
 def _tuning(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[AdaptationSettings]:
     tuning, count = analysed.for_tuning(), analysed.settings.tuning_tasks
+    if not count and not analysed.settings.step_scales:
+        count = min(len(tuning.draw_tasks(40)), _MOST_TASKS_IN_A_SEARCH)
     return tuning.with_settings(n_tasks=count) if count else tuning
 
 
 def compute(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tables:
     analysed = _without_copies(analysed)
-    if not analysed.settings.step_scales:
+    if not (rounds := _rounds(analysed)):
         return {"adaptation": _curves(analysed, workers)}
-    sweep = _sweep(analysed, analysed.settings.step_scales, workers)
-    best, doubts = best_scale(sweep, analysed.settings.step_scales, analysed.settings.tune_on)
-    for doubt in doubts:
-        warnings.warn(f"the best step scale, {best:g}, {doubt}", RunWarning, stacklevel=1)
+    tuning, score, best = _tuning(analysed), _criterion(analysed), 1.0
+    tried: list[float] = []
+    rows: list[Row] = []
+    for factors in rounds:
+        tried += (scales := [best * factor for factor in factors])
+        if not (rows := rows + _sweep(tuning, scales, workers)):
+            raise NumericalError("every one of step_scales made the policy non-finite")
+        sweep = tuning.table([rows]).sort_values(["step_scale", "task"], ignore_index=True)
+        best = best_scale(sweep, score, analysed.declared)
+    for doubt in doubts(sweep, tried, score, analysed.declared):
+        warnings.warn(f"the best step scale, {best:.3g}, {doubt}", RunWarning, stacklevel=1)
     sweep["chosen"] = sweep["step_scale"] == best
     return {
         "adaptation": _curves(analysed.with_settings(step_scale=best), workers),
@@ -118,24 +143,20 @@ def _score_steps(analysed: AnalysedRun[AdaptationSettings], group: TaskGroup) ->
 
 
 def _sweep(
-    analysed: AnalysedRun[AdaptationSettings], scales: tuple[float, ...], workers: Workers
-) -> pd.DataFrame:
-    """One step at each scale."""
-    tuning = _tuning(analysed)
-    job = partial(_score_scales, scales=list(dict.fromkeys(scales)))
-    tasks = tuning.draw_tasks(40)
+    tuning: AnalysedRun[AdaptationSettings], scales: list[float], workers: Workers
+) -> list[Row]:
+    """One step at each scale, but for those that blew the policy up in any task."""
+    job, tasks = partial(_score_scales, scales=scales), tuning.draw_tasks(40)
     rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]
     scored = Counter(row["step_scale"] for row in rows)
-    if not (whole := [row for row in rows if scored[row["step_scale"]] == len(tasks)]):
-        raise NumericalError("every one of step_scales made the policy non-finite")
-    return tuning.table([whole]).sort_values(["step_scale", "task"], ignore_index=True)
+    return [row for row in rows if scored[row["step_scale"]] == len(tasks)]
 
 
 def _score_scales(
     analysed: AnalysedRun[AdaptationSettings], group: TaskGroup, scales: list[float]
 ) -> list[Row]:
     start = group.start(analysed.params)
-    batch, rows = analysed.explore(group, start, 0), []
+    batch, rows = analysed.support(group, start, 0), []
     for scale in scales:
         with suppress(NumericalError):  # A scale that blows the policy up is not the best.
             params = analysed.method.adapt(start, batch, step_scale=scale)
@@ -146,16 +167,15 @@ def _score_scales(
 def _scored(
     analysed: AnalysedRun[AdaptationSettings], group: TaskGroup, params: Params, **labels: float
 ) -> list[Row]:
-    episodes = analysed.score(group, params)
-    values = instruments.scores_of(episodes) | {"episode_length": episodes.mean_length()}
-    return instruments.task_rows(group, values, **labels)
+    return instruments.task_rows(group, analysed.scores(group, params), **labels)
 
 
 def _procedure(record: Record) -> str:
-    tried = ", ".join(f"{scale:g}" for scale in record.get("step_scales") or ())
-    score = record["tune_on"]
-    tuning = f" Each run's steps were scaled by the best of {tried} on training tasks, by {score}."
-    return adapted_and_scored(record) + (tuning if tried else "")
+    if not (scales := record.get("step_scales")):
+        return adapted_and_scored(record)
+    tried = "a search" if scales == _SEARCHED else ", ".join(f"{scale:g}" for scale in scales)
+    tuning = f"the best of {tried} on training tasks, by {record['tune_on']}"
+    return f"{adapted_and_scored(record)} Each run's steps were scaled by {tuning}."
 
 
 ANALYSIS = Analysis(

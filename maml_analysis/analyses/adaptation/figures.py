@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
+    from maml_analysis.scores import Score
 
 _THRESHOLDS = 41
 
 
 def _curves(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    means = table.groupby(["step", "method", "seed"])["return"].mean()
-    worst = means.loc[0].min()
-    floor = worst - 0.15 * (means.max() - worst)
-    floors = {"return": floor} if means.min() < floor < worst else None
-    summary = figures.method_curves(table, canvas, "step", "inner steps", floors=floors)[1]
+    cut: dict[str, float] = {}
+    for score in (score for score in canvas.scores if not score.is_rate):
+        merits = score.sign * table.groupby(["step", "method", "seed"])[score.name].mean()
+        worst = merits.loc[0].min()
+        floor = worst - 0.15 * (merits.max() - worst)
+        cut |= {score.name: score.sign * floor} if merits.min() < floor < worst else {}
+    labels = figures.score_labels(canvas)
+    summary = figures.method_curves(table, canvas, "step", "inner steps", *labels, cut)[1]
     return canvas.finish(summary, seeds_shown=True)
 
 
@@ -32,36 +36,42 @@ def _methods(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """Best first."""
     if table["method"].nunique() < 2 or table["step"].max() < 1:
         return None
-    score, rows = figures.main_score(table), table[table["step"] <= 1]
-    order = list(statistics.ranked(rows[rows["step"] == 1], "method", score))
+    score, rows = canvas.scores.main, table[table["step"] <= 1]
+    order = statistics.best_first(rows[rows["step"] == 1], "method", score.name, score.sign)
     order += [name for name in rows["method"].unique() if name not in order]
     (panel,) = canvas.panels(1, height=0.6 + 0.24 * len(order))
-    summary = figures.dots(panel, canvas, rows, "method", score, rows["step"] == 0, order)
+    summary = figures.dots(panel, canvas, rows, "method", score.name, rows["step"] == 0, order)
     figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
     figures.key(panel, "after one step", marker="o")
-    panel.set_xlabel(figures.SCORES[score])
+    panel.set_xlabel(str(score))
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _profile(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """The performance profile (Agarwal et al. 2021): higher is better."""
-    score, rows = figures.main_score(table), table[table["step"] == 1]
+    score, rows = canvas.scores.main, table[table["step"] == 1]
     if rows.empty:
         return None
-    # The lowest scores can be far off, and would leave no room for the others.
-    low = rows[score].quantile(0.02) if score == "return" else 0.0
-    thresholds = np.linspace(low, rows[score].max(), _THRESHOLDS)
-    each = rows.loc[rows.index.repeat(_THRESHOLDS)].assign(threshold=np.tile(thresholds, len(rows)))
-    each = each.assign(share=(each[score] > each["threshold"]).astype(float)).reset_index(drop=True)
-    label, values = f"{figures.SCORES[score]} after one step", {"share": "share of tasks above it"}
-    panels, summary = figures.method_curves(each, canvas, "threshold", label, values)
+    # The worst scores can be far off, and would leave no room for the others.
+    merits = score.sign * rows[score.name]
+    worst = score.sign * (1 - score.best) if score.is_rate else merits.quantile(0.02)
+    bars = np.tile(np.linspace(worst, merits.max(), _THRESHOLDS), len(rows))
+    each = rows.iloc[np.arange(len(rows)).repeat(_THRESHOLDS)].reset_index(drop=True)
+    each = each.assign(
+        threshold=score.sign * bars, share=1.0 * (score.sign * each[score.name] > bars)
+    )
+    values = {"share": f"share of tasks {'above' if score.sign > 0 else 'below'} it"}
+    label = f"{score} after one step"
+    panels, summary = figures.method_curves(each, canvas, "threshold", label, values, "share")
     for panel in panels:
         panel.set_ylim(-0.02, 1.02)
     return canvas.finish(summary)
 
 
-def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
-    if table["success"].isna().all() or table["task_class"].nunique() < 2:
+def _classes(table: pd.DataFrame, canvas: Canvas, score: Score) -> Figure | None:
+    if score != canvas.scores.main and not score.is_rate:
+        return None
+    if table[score.name].isna().all() or table["task_class"].nunique() < 2:
         return None
     is_last = table["step"] == table.groupby("method")["step"].transform("max")
     parts = statistics.by(table[is_last | (table["step"] == 0)], "method")
@@ -73,19 +83,23 @@ def _classes(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     panels = canvas.panels(len(parts), columns, height, sharex=True, sharey=True)
     for panel, (method, rows) in zip(panels, parts.items(), strict=True):
         figures.dots(
-            panel, canvas, rows, "task_class", "success", rows["step"] == 0, is_titled=True
+            panel, canvas, rows, "task_class", score.name, rows["step"] == 0, is_titled=True
         )
-        panel.set(title=canvas.name(method, 44), ylim=(-0.05, 1.05))
+        panel.set(title=canvas.name(method, 44), ylim=(-0.05, 1.05) if score.is_rate else None)
     figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
     if table["step"].any():
         figures.key(panel, "after the last step", marker="o")
-    canvas.label_edges(y="success rate")
-    return canvas.finish(statistics.estimates(table, ["method"], "success"), seeds_shown=True)
+    canvas.label_edges(y=str(score))
+    return canvas.finish(statistics.estimates(table, ["method"], score.name), seeds_shown=True)
 
 
 def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """In a search each seed goes on around its own best, so only what all tried is shown."""
+    seeds = table.groupby("method")["seed"].transform("nunique")
+    is_shared = table.groupby(["method", "step_scale"])["seed"].transform("nunique") == seeds
+    table, label = table[is_shared | ~is_shared.any()], "step scale, on training tasks"
     panels, summary = figures.method_curves(
-        table, canvas, "step_scale", "step scale, on training tasks"
+        table, canvas, "step_scale", label, *figures.score_labels(canvas)
     )
     scales = np.sort(table["step_scale"].unique())
     for panel in panels:
@@ -95,7 +109,7 @@ def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
         labels, last = [], -np.inf
         for scale, place in zip(scales, places, strict=True):
             has_room = place - last >= np.ptp(places) / 10
-            labels.append(f"{scale:g}" if has_room else "")
+            labels.append(f"{scale:.{4 if scale > 99 else 3}g}" if has_room else "")
             last = place if has_room else last
         panel.set_xticks(scales, labels)
         panel.minorticks_off()
@@ -108,7 +122,7 @@ FIGURES = {
         ("adaptation", "adaptation", _curves, "The score on fresh episodes after each inner step."),
         ("methods", "adaptation", _methods, "Each method before and after one step, best first."),
         ("performance_profile", "adaptation", _profile, "The share of tasks that beat each score."),
-        ("success_by_class", "adaptation", _classes, "Each class before and after adapting."),
+        ("{score}_by_class", "adaptation", _classes, "Each class before and after adapting."),
         ("step_scale", "step_scale", _sweep, "Tuning the size of the step."),
     )
 }

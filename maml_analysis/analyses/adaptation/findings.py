@@ -2,69 +2,102 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from maml_analysis import figures, report, statistics
-from maml_analysis.analyses.adaptation.summaries import with_gains
+from maml_analysis import report, statistics
 from maml_analysis.analyses.analysis import Question
 from maml_analysis.config.methods import method_of
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from maml_analysis.report import Answer, Claim, Evidence
+    from maml_analysis.scores import Score
+    from maml_analysis.statistics import Estimate
 
-    from maml_analysis.instruments.analysed_run import Tables
-    from maml_analysis.report import Answer, Effect, Namer
-
-
-def _after_one_step(tables: Tables) -> tuple[pd.DataFrame, str]:
-    table = with_gains(tables["adaptation"])
-    return table[table["step"] == 1], figures.main_score(table)
+_VERDICTS = {1: "yes, for", -1: "it harms", 0: "cannot tell for"}
+_VERBS = {1: "raises", 0: "changes", -1: "lowers"}
 
 
-def gains(tables: Tables) -> dict[str, Effect]:
-    """Each method's, from one step, in the main score."""
-    rows, score = _after_one_step(tables)
-    column = "gain" if score == "return" else "success_gain"
-    return {name: report.effect(own, column) for name, own in statistics.by(rows, "method").items()}
+def gains(evidence: Evidence, score: Score) -> dict[str, Estimate]:
+    """Each method's, from one step."""
+    steps = evidence.by_method(evidence.tables["adaptation"].query("step <= 1"), "step", score.name)
+    found = {k: statistics.lead(own[1], own[0], score.sign) for k, own in steps.items() if 1 in own}
+    return {method: gain for method, gain in found.items() if gain}
 
 
-def _does_adapting_help(tables: Tables, name: Namer) -> Answer | None:
-    if not (every := gains(tables)):
+def without_a_gain(evidence: Evidence) -> list[str]:
+    """The methods whose gain could be tested, and is not shown."""
+    every = gains(evidence, evidence.scores.main) if "adaptation" in evidence.tables else {}
+    signs = statistics.differs_from_zero(every)
+    return [key for key, gain in every.items() if gain.can_be_tested and signs.get(key) != 1]
+
+
+def _does_adapting_help(evidence: Evidence) -> Answer | None:
+    score = evidence.scores.main
+    if not (every := gains(evidence, score)):
         return None
-    score = figures.SCORES[figures.main_score(tables["adaptation"])]
-    helped = {method: gain for method, gain in every.items() if gain.is_positive}
-    hurt = {method: gain for method, gain in every.items() if gain.is_negative}
-    unmoved = [method for method, gain in every.items() if gain.is_zero]
-    unclear = {k: gain for k, gain in every.items() if k not in (*helped, *hurt, *unmoved)}
-    if helped:
-        texts = ["Yes." if len(helped) == len(every) else "For some methods."]
-        texts.append(f"One step raises the {score} by {report.for_each(helped, name)}.")
-    else:
-        texts = ["Cannot tell." if unclear else "No."]
-    if hurt:
-        texts.append(f"One step changes the {score} by {report.for_each(hurt, name)}, a loss.")
-    if unmoved:
-        texts.append(f"It changes nothing for {figures.in_words(map(name, unmoved))}.")
-    if unclear:
-        largest = max(unclear, key=lambda method: abs(unclear[method].value))
-        needs = (f"for {name(largest)}, " if len(unclear) > 1 else "") + unclear[largest].would_tell
-        texts.append(
-            f"The change in {score} is unclear at {report.for_each(unclear, name)}: {needs}."
-        )
-    return report.Answer(" ".join(texts))
+    signs = statistics.differs_from_zero(every)
+    details = {(method, score.gain): gain for method, gain in every.items()}
+    verdict = _verdict(evidence, signs, list(every)) or report.cannot_tell(details)
+    shown = {method: every[method] for method in signs} if signs and len(every) > 2 else every
+    whose = (
+        "One step" if any(gain.seeds > 1 for gain in every.values()) else "In that seed, one step"
+    )
+    sentences = [f"{whose} {_effect(evidence, score, shown, signs)}."]
+    sentences += [] if signs else [report.by_chance(every.values(), len(every))]
+    claims: list[Claim] = ["not zero"] if signs else []
+    stuck = {method for method, gain in every.items() if gain.is_zero}
+    for other in evidence.other_scores(evidence.tables["adaptation"]):
+        theirs = gains(evidence, other)
+        details |= {(method, other.gain): gain for method, gain in theirs.items()}
+        # Where the main score has been decided, or cannot move, this is no second chance.
+        said = {*signs, *stuck, *statistics.differs_from_zero(theirs, report.SECOND_CHANCE_ERROR)}
+        own = {k: sign for k, sign in statistics.differs_from_zero(theirs).items() if k in said}
+        apart = {k: gain for k, gain in theirs.items() if k in stuck or own.get(k) != signs.get(k)}
+        if not signs and (second := _verdict(evidence, own, list(every))):
+            verdict, claims = f"{verdict} in {score}; in {other}, {second}", ["not zero"]
+        if apart:
+            opening = "It" if apart.keys() <= stuck else "The scores disagree: it"
+            opening = opening if apart.keys() & {*own, *stuck} else "Less clearly, it"
+            sentences.append(f"{opening} {_effect(evidence, other, apart, own)}.")
+    words = {method: "helps" if sign > 0 else "harms" for method, sign in signs.items()}
+    return report.Answer(report.sentence(verdict), sentences, claims, details, words)
 
 
-def _which_method_is_better(tables: Tables, name: Namer) -> Answer | None:
-    rows, score = _after_one_step(tables)
+def _verdict(evidence: Evidence, signs: Mapping[str, int], methods: Sequence[str]) -> str | None:
+    alike = {sign: [k for k in methods if signs.get(k, 0) == sign] for sign in _VERDICTS}
+    if len(methods) in (len(alike[1]), len(alike[-1])):
+        return "yes" if alike[1] else "no, it does harm"
+    parts = (
+        f"{_VERDICTS[k]} {report.named(evidence, own, len(methods))}"
+        for k, own in alike.items()
+        if own
+    )
+    return "; ".join(parts) if signs else None
+
+
+def _effect(
+    evidence: Evidence, score: Score, every: Mapping[str, Estimate], signs: Mapping[str, int]
+) -> str:
+    if all(gain.is_zero and not gain.room() for gain in every.values()):
+        return f"was not seen to change the {score}"
+    way, changes = report.moved(every, signs, score.sign)
+    return f"{_VERBS[way]} the {score} by {report.for_each(evidence, changes)}"
+
+
+def _which_method_is_better(evidence: Evidence) -> Answer | None:
+    rows, main = statistics.rows_where(evidence.tables["adaptation"], step=1), evidence.scores.main
     # An oracle is told the task, and so is no rival.
-    is_oracle = rows["algo"].map(method_of) == "oracle"
-    rivals = rows[~is_oracle]
-    if rivals["method"].nunique() < 2:
+    oracles = [algo for algo in rows["algo"].unique() if method_of(algo) == "oracle"]
+    rivals = rows[~rows["algo"].isin(oracles)]
+    scores = (main, *evidence.other_scores(rivals))
+    fields = {score: evidence.samples(rivals, "method", score.name) for score in scores}
+    if len(fields[main]) < 2:
         return None
-    (best, own), *others = statistics.ranked(rivals, "method", score).items()
-    leads = {method: report.lead(own, theirs, score) for method, theirs in others}
-    text, cautions = report.best_of(best, leads, name, "after one step", figures.SCORES[score])
-    return report.Answer(text, [*cautions, "oracles are left out"] if is_oracle.any() else cautions)
+    every, nearest = gains(evidence, main), list(statistics.ranked(fields[main], main.sign))[:2]
+    margin = report.margin_of(main, [every[method] for method in nearest])
+    answer = report.best_method(evidence, "adaptation", fields, "after one step", margin)
+    return answer and answer._replace(cautions=["oracles are left out"] if oracles else [])
 
 
 QUESTIONS = (

@@ -2,102 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
+from maml_analysis.analyses.adaptation.findings import gains
 from maml_analysis.analyses.analysis import Tabulation
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from maml_analysis.instruments.analysed_run import Tables
-    from maml_analysis.report import Summary
+    from maml_analysis.report import Evidence, Summary
+    from maml_analysis.scores import Score, Scores
+
+_KEYS = ["method", "after"]
 
 
-def with_gains(adaptation: pd.DataFrame) -> pd.DataFrame:
-    """Add each task's `gain` and `success_gain` over its own step 0."""
+def with_gains(adaptation: pd.DataFrame, scores: Scores) -> pd.DataFrame:
+    """Add each task's gain in each score, over its own step 0."""
     first = adaptation.sort_values("step").groupby(["method", "seed", "task"])
-    before = first[["return", "success"]].transform("first")
-    return adaptation.assign(
-        gain=adaptation["return"] - before["return"],
-        success_gain=adaptation["success"] - before["success"],
-    )
+    before = first[scores.names].transform("first").reindex(adaptation.index)
+    return adaptation.assign(**scores.gains(before, adaptation))
 
 
-def lines(tables: Tables) -> Iterator[str]:
-    table = with_gains(tables["adaptation"])
-    if "step_scale" in tables:
-        yield f"Step scale {table['step_scale'].iloc[0]:g} was best on training tasks."
-    returns, successes = (
-        report.spelled_by(table, "step", score) for score in ("return", "success")
-    )
-    for step, text in returns.items():
-        yield f"  step {step}: return {text}" + (
-            f", success {successes[step]}" if successes else ""
-        )
+def lines(evidence: Evidence) -> Iterator[str]:
+    table, main = evidence.tables["adaptation"], evidence.scores.main
+    if "step_scale" in evidence.tables:
+        yield f"Step scale {table['step_scale'].iloc[0]:.3g} was best on training tasks."
+    spelt = {k: report.spelled_by(evidence, table, "step", k) for k in evidence.scores.names}
+    for step in spelt[main.name]:
+        yield f"  step {step}: " + ", ".join(f"{k} {own[step]}" for k, own in spelt.items() if own)
     if table["task_class"].nunique() > 1:
-        score = "success" if successes else "return"
-        means = table.groupby(["task_class", "step"], sort=False)[score].mean()
+        means = table.groupby(["task_class", "step"], sort=False)[main.name].mean()
         for name in table["task_class"].unique():
-            yield f"  {name}: {score} {means[name].iloc[0]:.3g} -> {means[name].iloc[-1]:.3g}"
-    for _, gain in statistics.estimates(table[table["step"] == 1], ["step"], "gain").iterrows():
-        verdict = "" if gain["low"] > 0 else " This is no clear gain from adapting."
-        yield f"One step changes the return by {report.spelled(gain)}.{verdict}"
+            yield f"  {name}: {main.name} {means[name].iloc[0]:.3g} -> {means[name].iloc[-1]:.3g}"
+    for score in (main, *evidence.other_scores(table)):
+        for method, gain in (every := gains(evidence, score)).items():
+            is_clear = statistics.differs_from_zero(every).get(method) == 1
+            doubt = (
+                " This is no clear gain from adapting."
+                if score == main
+                else " That is no clear gain."
+            )
+            change = report.said(gain if score.sign > 0 else -gain)
+            yield f"One step changes the {score} by {change}.{'' if is_clear else doubt}"
 
 
 def _by_step(table: pd.DataFrame) -> pd.DataFrame:
-    return with_gains(table).assign(after="step " + table["step"].astype(str))
+    return table.assign(after="step " + table["step"].astype(str))
 
 
-def _means(table: pd.DataFrame, score: str) -> Summary:
-    return report.mean_table(f"Mean {score}.", _by_step(table), ["method", "after"], score)
+def _means(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:
+    return report.mean_table(f"Mean {score}.", evidence, _by_step(table), _KEYS, score.name)
 
 
-def _gains(table: pd.DataFrame, score: str, column: str) -> Summary:
-    caption = f"Gain in {score} over step 0, task by task."
-    return report.mean_table(
-        caption, _by_step(table).query("step > 0"), ["method", "after"], column
+def _gains(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:
+    rows = _by_step(with_gains(table, evidence.scores)).query("step > 0")
+    caption = report.sentence(f"{score.gain} over step 0, task by task")
+    return report.mean_table(caption, evidence, rows, _KEYS, evidence.scores.gain(score))
+
+
+def _interquartile_means(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary | None:
+    if score.is_rate:  # Tasks are mostly solved or not, so the middle half says little.
+        return None
+    middle = statistics.estimates(
+        _by_step(table), _KEYS, score.name, evidence.scores, statistics.interquartile_mean
     )
+    return report.laid_out(f"Interquartile mean of the {score}.", middle, _KEYS)
 
 
-def _interquartile_means(table: pd.DataFrame) -> Summary:
-    keys = ["method", "after"]
-    middle = statistics.estimates(_by_step(table), keys, "return", robust=True)
-    return report.laid_out("Interquartile mean of the return.", middle, keys)
-
-
-def _class_means(table: pd.DataFrame, score: str) -> Summary | None:
+def _class_means(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary | None:
     if table["task_class"].nunique() < 2:
         return None
     keys = ["method", "task_class", "after"]
-    return report.mean_table(f"Mean {score} of each class.", _by_step(table), keys, score)
-
-
-def _comparisons(table: pd.DataFrame, score: str) -> Summary:
-    methods = dict(
-        list(table.dropna(subset=score).query("step == 1").groupby("method", sort=False))
+    return report.mean_table(
+        f"Mean {score} of each class.", evidence, _by_step(table), keys, score.name
     )
-    rows = [
-        {"method": first, "other": second, "statistic": name} | found
-        for first, second in combinations(methods, 2)
-        for name, found in statistics.comparison(methods[first], methods[second], score).items()
-    ]
+
+
+def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:
+    methods, rows = evidence.samples(statistics.rows_where(table, step=1), "method", score.name), []
+    every = gains(evidence, score)
+    for first, second in combinations(methods, 2):
+        pair = methods[first], methods[second]
+        found = {
+            "difference": statistics.lead(*pair),
+            "probability of improvement": statistics.probability_of_improvement(*pair, score.sign),
+        }
+        notes = report.context_of(evidence, "adaptation", [first, second])
+        margin = report.margin_of(score, [every[first], every[second]])
+        is_moved = not report.is_stuck(score, {key: methods[key] for key in (first, second)})
+        if margin and is_moved and statistics.is_equivalent({0: found["difference"]}, margin.size):
+            notes.insert(0, f"They match {margin.words}.")
+        note = " ".join(notes)
+        labels = {"method": first, "other": second}
+        rows += [
+            labels | {"statistic": name} | each.as_row() | {"note": note}
+            for name, each in found.items()
+            if each
+        ]
     caption = f"One method against another in {score} after one step, on the same tasks."
     return report.laid_out(caption, rows, ["method", "other", "statistic"])
 
 
-_SUMMARIES: dict[str, Any] = {
-    "return": partial(_means, score="return"),
-    "gain": partial(_gains, score="return", column="gain"),
-    "return_comparison": partial(_comparisons, score="return"),
-    "success": partial(_means, score="success"),
-    "success_gain": partial(_gains, score="success", column="success_gain"),
-    "success_comparison": partial(_comparisons, score="success"),
-    "return_iqm": _interquartile_means,
-    "return_by_class": partial(_class_means, score="return"),
-    "success_by_class": partial(_class_means, score="success"),
+_SUMMARIES: dict[str, Callable[..., Summary | None]] = {
+    "{score}": _means,
+    "{prefix}gain": _gains,
+    "{score}_comparison": _comparisons,
+    "{score}_iqm": _interquartile_means,
+    "{score}_by_class": _class_means,
 }
 SUMMARIES = {name: Tabulation("adaptation", each) for name, each in _SUMMARIES.items()}

@@ -9,20 +9,36 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
+    from maml_analysis.scores import Score, Scores
 
-def best_scale(sweep: pd.DataFrame, tried: Iterable[float], score: str) -> tuple[float, list[str]]:
-    """The scale with the best mean `score`, and the reasons to doubt it.
+SEARCH = (tuple(4.0**power for power in range(-3, 6)), (0.5, 2.0), (0.5**0.5, 2**0.5))
+"""The rounds of a search. Each tries these multiples of the best scale so far, from 1."""
+
+
+def best_scale(sweep: pd.DataFrame, score: Score, scores: Scores) -> float:
+    """The scale with the best mean `score`. The family's first score breaks a tie.
 
     `sweep` has a row for each task and scale, but none for a scale that blew the policy up.
     """
-    means = sweep.astype({"success": float}).groupby("step_scale")[["success", "return"]].mean()
-    best = float(means.sort_values([score, "return"], ascending=False).index[0])
-    scores = {scale: means[score].get(scale, -math.inf) for scale in tried}
-    doubts = [doubt] if (doubt := _grid_doubt(scores, best)) else []
-    if means["success"].max() > means["success"][best]:
-        other = means["success"].idxmax()
-        doubts.append(f"has less success than {other:g}; to compare success, set tune_on to it")
-    return best, doubts
+    merits = _merits(sweep, scores)
+    return float(merits.sort_values([score.name, scores.first.name], ascending=False).index[0])
+
+
+def doubts(sweep: pd.DataFrame, tried: Iterable[float], score: Score, scores: Scores) -> list[str]:
+    """The reasons to doubt the best scale."""
+    merits, best, main = _merits(sweep, scores), best_scale(sweep, score, scores), scores.main
+    by_scale = {scale: merits[score.name].get(scale, -math.inf) for scale in tried}
+    found = [doubt] if (doubt := _grid_doubt(by_scale, best)) else []
+    if merits[main.name].max() > merits[main.name][best]:
+        other = merits[main.name].idxmax()
+        found.append(f"has a worse {main} than {other:g}; to compare that, set tune_on to it")
+    return found
+
+
+def _merits(sweep: pd.DataFrame, scores: Scores) -> pd.DataFrame:
+    """Each scale's means, with their signs such that more is better."""
+    means = sweep.groupby("step_scale")[scores.names].mean()
+    return means * [score.sign for score in scores]
 
 
 def _grid_doubt(scores: Mapping[float, float], best: float) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
-from maml_analysis.analyses.attribution import presentation
+from maml_analysis.analyses.attribution import findings, presentation
 from maml_analysis.analyses.attribution.settings import AttributionSettings
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ ANALYSIS = Analysis(
     lines=presentation.lines,
     figures=presentation.FIGURES,
     summaries=presentation.SUMMARIES,
-    questions=presentation.QUESTIONS,
+    questions=findings.QUESTIONS,
     procedure=_procedure,
+    needs=lambda settings: (
+        ["a gradient", "a distribution of actions"] if settings.sufficiency else ["a gradient"]
+    ),
 )

@@ -1,4 +1,4 @@
-"""Attribution and sufficiency as figures, lines, tables and findings."""
+"""Attribution and sufficiency as figures, lines and tables."""
 
 from __future__ import annotations
 
@@ -7,26 +7,23 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from maml_analysis import figures, report, statistics
-from maml_analysis.analyses.analysis import Drawing, Question, Tabulation
+from maml_analysis.analyses.analysis import Drawing, Tabulation
+from maml_analysis.analyses.attribution.findings import which_earn
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
-    from maml_analysis.instruments.analysed_run import Tables
-    from maml_analysis.report import Answer, Namer, Summary
-
-_ENOUGH = 0.8
-"""A layer suffices if it gains this share of what all layers gain."""
-_SCALING = "these shares depend on how the layers are scaled, and say nothing of which could adapt"
+    from maml_analysis.report import Evidence, Summary
+    from maml_analysis.scores import Score
 
 
 def _draw_shares(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    gain = figures.main_score(table, figures.GAINS)
+    gains, gain = figures.gain_labels(canvas)
     has_control = "gradient_share" in table and table["gradient_share"].notna().any()
     panels = canvas.panels(2 if has_control else 1, 2)
-    labels = {gain: f"{figures.GAINS[gain]} (Shapley)"}
+    labels = {gain: f"{gains[gain]} (Shapley)"}
     labels |= {"gradient_share": "share of the squared gradient"} if has_control else {}
     for panel, (name, label) in zip(panels, labels.items(), strict=True):
         columns = table.columns.intersection([name, f"untrained_{name}"], sort=False)
@@ -43,115 +40,75 @@ def _draw_shares(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _draw_sufficiency(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    gain = figures.main_score(table, figures.GAINS)
+    gains, gain = figures.gain_labels(canvas)
     (panel,) = canvas.panels(1)
     summary = figures.dots(panel, canvas, table, "layer", gain)
     figures.zero_line(panel)
     panel.axvline(table["layer"].nunique() - 1.5, color="0.75", linewidth=0.6, linestyle=":")
-    panel.set(xlabel="what adapts, by a step tuned for it", ylabel=figures.GAINS[gain])
+    panel.set(xlabel="what adapts, by a step tuned for it", ylabel=gains[gain])
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _draw_freezing(table: pd.DataFrame, canvas: Canvas) -> Figure:
     label = "layers frozen, from the input up"
-    return figures.by_method(table, canvas, "frozen_layers", label, figures.GAINS)
+    return figures.by_method(table, canvas, "frozen_layers", label, *figures.gain_labels(canvas))
 
 
-def _totals(table: pd.DataFrame, gain: str) -> pd.DataFrame:
-    """Each task's whole gain."""
-    return table.groupby(["method", "seed", "task", "task_class"], as_index=False)[gain].sum()
-
-
-def _gain_lines(table: pd.DataFrame) -> dict[object, str]:
-    successes = report.spelled_by(table, "layer", "success_gain")
+def _gain_lines(evidence: Evidence, table: pd.DataFrame, key: str) -> dict[object, str]:
+    """The main score's gain, and then any other's by name."""
+    scores = evidence.scores
+    spelt = {s: report.spelled_by(evidence, table, key, scores.gain(s)) for s in scores}
     return {
-        layer: f"  {layer}: {gain}" + (f", success {successes[layer]}" if successes else "")
-        for layer, gain in report.spelled_by(table, "layer", "gain").items()
+        label: gain
+        + "".join(
+            f", {s.name} {own[label]}" for s, own in spelt.items() if own and s != scores.main
+        )
+        for label, gain in spelt[scores.main].items()
     }
 
 
-def lines(tables: Tables) -> Iterator[str]:
-    table = tables["attribution"]
-    total = report.effect(_totals(table, "gain"), "gain")
+def lines(evidence: Evidence) -> Iterator[str]:
+    tables, score, answer = evidence.tables, evidence.scores.main, which_earn(evidence)
+    table, total = tables["attribution"], next(iter(answer.details.values()))
     means = table.groupby("layer").mean(numeric_only=True)
-    yield f"Where did this step's gain go? It changes the return by {total}. Each layer's share:"
-    for layer, line in _gain_lines(table).items():
+    yield f"Where did the step's {score.gain} of {report.said(total)} go? Each layer's share:"
+    for layer, gains in _gain_lines(evidence, table, "layer").items():
         own = means.loc[layer].dropna()
-        controls = [f"{own[key]:{form}} {words}" for key, form, words in _CONTROLS if key in own]
-        yield line + (f"  ({'; '.join(controls)})" if controls else "")
+        keys = ((key.format(gain=evidence.scores.gain(score)), *rest) for key, *rest in _CONTROLS)
+        controls = [f"{own[key]:{form}} {words}" for key, form, words in keys if key in own]
+        yield f"  {layer}: {gains}" + (f"  ({'; '.join(controls)})" if controls else "")
     if table["gain_error"].any():
         yield "The shares are sampled. The column gain_error has each task's standard error."
-    if total.is_positive:
-        best = means["gain"].idxmax()
-        yield f"{best} earns the most: {means['gain'][best] / total.value:.0%} of the gain."
-        yield f"But {_SCALING}."
-    else:
+    if statistics.differs_from_zero({score: total}).get(score) != 1:
         yield "There is no clear gain to share out."
+    else:
+        yield answer.verdict if answer.claims else "No layer clearly earns more than every other."
+        yield from (f"But {caution}." for caution in answer.cautions)
     if "sufficiency" in tables:
         yield "Which layers could earn it alone? The gain from a step that is tuned for each:"
-        yield from _gain_lines(tables["sufficiency"]).values()
+        yield from (
+            f"  {k}: {v}" for k, v in _gain_lines(evidence, tables["sufficiency"], "layer").items()
+        )
     yield "The gain when adapting again with the first layers frozen:"
-    for frozen, gain in report.spelled_by(tables["freezing"], "frozen_layers", "gain").items():
-        yield f"  {frozen} frozen: {gain}"
+    for frozen, gains in _gain_lines(evidence, tables["freezing"], "frozen_layers").items():
+        yield f"  {frozen} frozen: {gains}"
 
 
 _CONTROLS = (
     ("gradient_share", ".0%", "of the squared gradient"),
-    ("untrained_gain", ".3g", "before training"),
+    ("untrained_{gain}", ".3g", "before training"),
     ("untrained_gradient_share", ".0%", "of the gradient then"),
 )
 
 
-def _by_layer(table: pd.DataFrame, caption: str, column: str) -> Summary | None:
-    return (
-        report.mean_table(caption, table, ["method", "layer"], column) if column in table else None
-    )
-
-
-def _which_earn(tables: Tables, name: Namer) -> Answer:
-    gain = figures.main_score(tables["attribution"], figures.GAINS)
-
-    def answer(rows: pd.DataFrame) -> Answer:
-        total, words = report.effect(_totals(rows, gain), gain), figures.GAINS[gain]
-        if not total.is_positive:
-            return report.Answer(f"there is no clear {words} to share out, at {total}.")
-        adapting = rows.loc[rows["adapts"], "layer"].unique()
-        if len(adapting) == 1:
-            return report.Answer(f"only {name(adapting[0])} adapts, for a {words} of {total}.")
-        layer, verdict = report.top_layer(rows, gain, name, "earns")
-        share = report.effect(rows[rows["layer"] == layer], gain)
-        text = f"{verdict}, with {share}, or {share.value / total.value:.0%} of the {words}."
-        return report.Answer(text, [_SCALING])
-
-    return report.each_method(tables["attribution"], name, answer)
-
-
-def _which_suffice(tables: Tables, name: Namer) -> Answer:
-    gain = figures.main_score(tables["sufficiency"], figures.GAINS)
-
-    def answer(rows: pd.DataFrame) -> Answer:
-        layers, words = statistics.by(rows, "layer"), figures.GAINS[gain]
-        together = layers.pop("all")
-        if not (total := report.effect(together, gain)).is_positive:
-            return report.Answer(f"even all layers together have no clear {words}, at {total}.")
-        bar = together.assign(**{gain: _ENOUGH * together[gain]})
-        margins = {layer: report.lead(own, bar, gain) for layer, own in layers.items()}
-        shares = {
-            k: f"{name(k)} ({own[gain].mean() / total.value:.0%})" for k, own in layers.items()
-        }
-        enough = [shares[layer] for layer, margin in margins.items() if margin.is_positive]
-        short = [shares[layer] for layer, margin in margins.items() if margin.is_negative]
-        parts = [f"yes for {figures.in_words(enough)}"] if enough else []
-        parts += [f"no for {figures.in_words(short)}"] if short else []
-        if unclear := [k for k in margins if shares[k] not in (*enough, *short)]:
-            hardest = min(unclear, key=lambda layer: abs(margins[layer].value))
-            listed = figures.in_words(shares[layer] for layer in unclear)
-            parts.append(f"cannot tell for {listed}, where {margins[hardest].would_tell}")
-        return report.Answer(f"{'; '.join(parts)}. Together they have a {words} of {total}.")
-
-    found = report.each_method(tables["sufficiency"], name, answer)
-    return found._replace(
-        text=f"A layer suffices if alone it gains {_ENOUGH:.0%} of what all do. {found.text}"
+def _by_layer(
+    table: pd.DataFrame, evidence: Evidence, caption: str, column: str, score: Score | None = None
+) -> Summary | None:
+    score = score or evidence.scores.first
+    if (column := column.format(gain=evidence.scores.gain(score))) not in table:
+        return None
+    return report.mean_table(
+        caption.format(score.gain), evidence, table, ["method", "layer"], column
     )
 
 
@@ -165,13 +122,7 @@ FIGURES = {
 SUMMARIES = {
     name: Tabulation(table, partial(_by_layer, caption=caption, column=column))
     for name, table, column, caption in (
-        ("attribution", "attribution", "gain", "Shapley shares of the gain in return."),
-        (
-            "success_attribution",
-            "attribution",
-            "success_gain",
-            "Shapley shares of the gain in success.",
-        ),
+        ("{prefix}attribution", "attribution", "{gain}", "Shapley shares of the {}."),
         ("gradient_share", "attribution", "gradient_share", "Shares of the squared gradient norm."),
         (
             "untrained_attribution",
@@ -179,16 +130,6 @@ SUMMARIES = {
             "untrained_gain",
             "Shapley shares before training.",
         ),
-        ("sufficiency", "sufficiency", "gain", "The gain in return of each layer alone."),
-        (
-            "success_sufficiency",
-            "sufficiency",
-            "success_gain",
-            "The gain in success of each layer alone.",
-        ),
+        ("{prefix}sufficiency", "sufficiency", "{gain}", "The {} of each layer alone."),
     )
 }
-QUESTIONS = (
-    Question("Which layers earn the gain?", "attribution", _which_earn),
-    Question("Which layers suffice?", "sufficiency", _which_suffice),
-)

@@ -35,19 +35,25 @@ def tables(analysed: _Run, workers: Workers) -> Tables:
 
 
 def coalition_value(analysed: _Run, group: TaskGroup, params: Params) -> np.ndarray:
-    """[2, task]: return and success."""
-    scored = analysed.score(group, params)
-    return np.stack([scored.mean_return(), scored.success_rate()])
+    """[score, task], with its sign such that more is better."""
+    scored = analysed.scores(group, params)
+    return np.stack([score.sign * scored[score.name] for score in analysed.declared])
+
+
+def by_gain(analysed: _Run, values: np.ndarray, suffix: str = "") -> dict[str, np.ndarray]:
+    """From [score, task] to the columns of the scores' gains."""
+    columns = (analysed.declared.gain(score) + suffix for score in analysed.declared)
+    return dict(zip(columns, values, strict=True))
 
 
 def _job(analysed: _Run, group: TaskGroup) -> tuple[list[Row], list[Row]]:
     players, start = analysed.method.groups, group.start(analysed.params)
-    columns, worth_of = _game(analysed, group, start)
+    columns, value_of = _game(analysed, group, start)
     if analysed.settings.controls:
         # A run's own first network, unless it started from another run's.
         untrained = analysed.method.initial_params(generator(analysed.config.seed, "init"))
         for name, own in _game(analysed, group, group.start(untrained))[0].items():
-            shown = ("gain", "success_gain", "gradient_share")
+            shown = (*map(analysed.declared.gain, analysed.declared), "gradient_share")
             columns[name] |= {f"untrained_{key}": own[key] for key in shown}
     idle = {key: values - values for key, values in columns[players[0]].items()}
     shares = [
@@ -55,14 +61,14 @@ def _job(analysed: _Run, group: TaskGroup) -> tuple[list[Row], list[Row]]:
         for name in analysed.policy.network.groups
         for row in task_rows(group, columns.get(name, idle), layer=name, adapts=name in players)
     ]
-    before = worth_of(frozenset())
-    by_free_groups, freezing = {players: worth_of(frozenset(players)), (): before}, []
+    before = value_of(frozenset())
+    by_free_groups, freezing = {players: value_of(frozenset(players)), (): before}, []
     for frozen, free in enumerate(_free_groups(analysed)):
         if free not in by_free_groups:
             by_free_groups[free] = coalition_value(
                 analysed, group, analysed.adapted(group, start, groups=free)
             )
-        gains = dict(zip(("gain", "success_gain"), by_free_groups[free] - before, strict=True))
+        gains = by_gain(analysed, by_free_groups[free] - before)
         freezing += task_rows(group, gains, frozen_layers=frozen)
     return shares, freezing
 
@@ -74,11 +80,11 @@ def _game(
     players, steps = analysed.method.groups, list(analysed.adapting(group, start))
 
     @cache
-    def worth_of(updated: frozenset[str]) -> np.ndarray:
+    def value_of(updated: frozenset[str]) -> np.ndarray:
         return coalition_value(analysed, group, start | select(steps[-1].params, updated))
 
     found = shapley.shares(
-        players, worth_of, group.generators("orders")[0], analysed.settings.orders
+        players, value_of, group.generators("orders")[0], analysed.settings.orders
     )
     gradients = policy_gradients(
         analysed.policy, start, steps[0].batch, list(select(start, players))
@@ -88,12 +94,13 @@ def _game(
     )
     total = np.where(squares.sum(axis=0) > 0, squares.sum(axis=0), np.nan)
     return {
-        name: {"gain": values[0], "success_gain": values[1], "gradient_share": square / total}
-        | {"gain_error": errors[0], "success_gain_error": errors[1]}
+        name: by_gain(analysed, values)
+        | {"gradient_share": square / total}
+        | by_gain(analysed, errors, "_error")
         for name, values, errors, square in zip(
             players, found.values, found.errors, squares, strict=True
         )
-    }, worth_of
+    }, value_of
 
 
 def _squared_norms(gradients: Params, tasks: int) -> np.ndarray:

@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 from maml_analysis.analyses.attribution.settings import AttributionSettings
-from maml_analysis.analyses.attribution.shares import coalition_value
+from maml_analysis.analyses.attribution.shares import by_gain, coalition_value
 from maml_analysis.errors import NumericalError
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row, task_rows
 from maml_analysis.learning.batch import Batch
@@ -72,10 +72,10 @@ def _tuned(analysed: _Run, workers: Workers) -> dict[str, _Rates]:
     known: dict[str, float] = {}
 
     def best(tried: Mapping[str, Sequence[_Rates]]) -> dict[str, _Rates]:
-        """Of each list, the first with the highest return."""
+        """Of each list, the first that does best in the first score."""
         new = [step for steps in tried.values() for step in steps if repr(step) not in known]
         pairs = zip(analysed.groups(tasks), gradients, strict=True)
-        totals = workers.run([partial(_summed_returns, analysed, *pair, new) for pair in pairs])
+        totals = workers.run([partial(_summed_scores, analysed, *pair, new) for pair in pairs])
         known.update(zip(map(repr, new), np.sum(totals, axis=0), strict=True))
         return {key: max(steps, key=lambda step: known[repr(step)]) for key, steps in tried.items()}
 
@@ -98,7 +98,7 @@ def _scaled(step: _Rates, factors: Sequence[float]) -> list[_Rates]:
 
 def _gradients(analysed: _Run, group: TaskGroup) -> tuple[Params, Params, Batch]:
     start = group.start(analysed.params)
-    batch = analysed.explore(group, start, 0)
+    batch = analysed.support(group, start, 0)
     return start, policy_gradients(analysed.policy, start, batch, _parts(analysed)["all"]), batch
 
 
@@ -119,14 +119,14 @@ def _stepped(start: Params, gradients: Params, step: _Rates) -> Params:
     return start | {name: start[name] - rate * gradients[name] for name, rate in step.items()}
 
 
-def _summed_returns(
+def _summed_scores(
     analysed: _Run, group: TaskGroup, gradients: Params, steps: Sequence[_Rates]
 ) -> list[float]:
     start, totals = group.start(analysed.params), []
     for step in steps:
         try:
-            scored = analysed.score(group, _stepped(start, gradients, step))
-            totals.append(float(scored.mean_return().sum()))
+            scored = coalition_value(analysed, group, _stepped(start, gradients, step))
+            totals.append(float(scored[0].sum()))
         except NumericalError:  # A step that blows the policy up is not the best.
             totals.append(-math.inf)
     return totals
@@ -137,5 +137,5 @@ def _gains(analysed: _Run, group: TaskGroup, steps: Mapping[str, _Rates]) -> lis
     before, rows = coalition_value(analysed, group, start), []
     for part, step in steps.items():
         gains = coalition_value(analysed, group, _stepped(start, gradients, step)) - before
-        rows += task_rows(group, {"gain": gains[0], "success_gain": gains[1]}, layer=part)
+        rows += task_rows(group, by_gain(analysed, gains), layer=part)
     return rows

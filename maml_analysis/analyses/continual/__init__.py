@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, episodes
-from maml_analysis.analyses.continual import figures, findings
+from maml_analysis.analyses.continual import figures, findings, pooled, summaries
 from maml_analysis.sequences.settings import REVISION, ContinualSettings
 
 if TYPE_CHECKING:
@@ -47,10 +47,12 @@ ANALYSIS = Analysis(
     tables=tuple(dict.fromkeys(figure.table for figure in figures.FIGURES.values())),
     plan=plan,
     compute=compute,
-    lines=findings.lines,
+    lines=summaries.lines,
     figures=figures.FIGURES,
-    summaries=findings.SUMMARIES,
+    summaries=summaries.SUMMARIES,
+    prepare=pooled.prepare,
     questions=findings.QUESTIONS,
     procedure=_procedure,
+    needs=lambda settings: ["episodes", "a gradient"],
     revision=REVISION,
 )

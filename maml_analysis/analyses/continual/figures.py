@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
+    from maml_analysis.scores import Score
 
 _METRICS = {
     "learned": "when just learned",
@@ -30,10 +31,9 @@ def _main_protocol(table: pd.DataFrame) -> pd.DataFrame:
     return table[is_sequential] if is_sequential.any() else table
 
 
-def _main_rows(table: pd.DataFrame, value: str = "value") -> tuple[pd.DataFrame, str]:
-    """Of a table with a `score` column: the rows of success, or without any, those of return."""
-    score = "success" if table.loc[table["score"] == "success", value].fillna(0).any() else "return"
-    return table[table["score"] == score], score
+def _main_rows(table: pd.DataFrame, canvas: Canvas) -> tuple[pd.DataFrame, Score]:
+    """Of a table with a `score` column."""
+    return table[table["score"] == canvas.scores.main.name], canvas.scores.main
 
 
 def _task_names(table: pd.DataFrame) -> list[str]:
@@ -48,18 +48,16 @@ def _task_names(table: pd.DataFrame) -> list[str]:
 
 def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows = _main_protocol(table)
-    score, parts, names = figures.main_score(rows), statistics.by(rows, "method"), _task_names(rows)
+    score, parts, names = canvas.scores.main, statistics.by(rows, "method"), _task_names(rows)
     is_short = len(names) <= 5 and len(parts) > 4
     height = 1.9 if is_short else min(1.5 + 0.14 * len(names), 3.4)
     panels = canvas.panels(len(parts), 4 if is_short else 2, height, sharex=True, sharey=True)
-    means = rows.groupby(["eval_task", "method", "stage"])[score].mean()
-    # Tasks differ in their returns' scale, so each is coloured within its own range.
-    lowest, highest = means.groupby("eval_task").min(), means.groupby("eval_task").max()
+    means = rows.groupby(["eval_task", "method", "stage"])[score.name].mean()
+    # Tasks differ in their scale, so unless it is a rate, each is coloured within its own range.
+    worst, best = (means.groupby("eval_task").agg(end) for end in ("min", "max")[:: score.sign])
     for panel, method in zip(panels, parts, strict=True):
         values = means.xs(method, level="method").unstack("eval_task")
-        shades = (
-            values if score == "success" else ((values - lowest) / (highest - lowest)).fillna(0.5)
-        )
+        shades = values if score.is_rate else ((values - worst) / (best - worst)).fillna(0.5)
         numbers = [str(n + 1) for n in values.columns]
         values = values.set_axis(["none", *names[: len(numbers)]]).set_axis(numbers, axis=1)
         image = figures.heat_map(panel, canvas, values, shades)
@@ -72,29 +70,27 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
             ylim=(len(numbers) + 0.5, -0.5),
         )
     canvas.label_edges("task that is scored", "after learning")
-    bar = panel.figure.colorbar(
-        image, ax=panels, label=figures.SCORES[score], aspect=30, shrink=0.9
-    )
-    if score == "return":
+    bar = panel.figure.colorbar(image, ax=panels, label=str(score), aspect=30, shrink=0.9)
+    if not score.is_rate:
         bar.set_ticks([0, 1], labels=["task's\nworst", "task's\nbest"])
     return canvas.finish()
 
 
 def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows = _main_protocol(table)
-    score = figures.main_score(rows)
-    values = {score: f"{figures.SCORES[score]} over all tasks"}
-    return figures.by_method(rows, canvas, "stage", "tasks learned", values)
+    score = canvas.scores.main
+    values = {score.name: f"{score} over all tasks"}
+    return figures.by_method(rows, canvas, "stage", "tasks learned", values, score.name)
 
 
 def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """Continual World's plot: a strip for each task, shaded while it is being learned."""
     rows = _main_protocol(table)
-    score, names = figures.main_score(rows), _task_names(rows)
+    score, names = canvas.scores.main, _task_names(rows)
     unit, divisor = ("millions", 1e6) if rows["env_steps"].max() >= 1e6 else ("thousands", 1e3)
     rows = rows.assign(steps=rows["env_steps"] / divisor)
     panels = canvas.panels(
-        len(names), 2, 0.8 if len(names) > 6 else 1.05, sharex=True, sharey=score == "success"
+        len(names), 2, 0.8 if len(names) > 6 else 1.05, sharex=True, sharey=score.is_rate
     )
     ends = rows[rows["method"] == rows["method"].iloc[0]].groupby("stage")["steps"].max()
     passes = rows.groupby("method")["order_id"].nunique().max()
@@ -102,16 +98,16 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
     for task, (panel, name) in enumerate(zip(panels, names, strict=True)):
         own = rows[rows["eval_task"] == task]
         if is_traced:
-            figures.traces(panel, canvas, own, "steps", score, "order_id")
+            figures.traces(panel, canvas, own, "steps", score.name, "order_id")
         else:
-            summary = figures.curves(panel, canvas, own, "steps", score)
+            summary = figures.curves(panel, canvas, own, "steps", score.name)
         panel.axvspan(
             *ends.reindex([task, task + 1]), color="0.9", zorder=0, linewidth=0, gid="being learned"
         )
         panel.set_title(name, loc="left", pad=2)
-        if score == "success":
+        if score.is_rate:
             panel.set(ylim=(-0.08, 1.08), yticks=[0, 1])
-    canvas.label_edges(f"environment steps ({unit})", score)
+    canvas.label_edges(f"environment steps ({unit})", score.name.replace("_", " "))
     if is_traced:
         figures.key(panel, "one seed and order", linestyle="-", linewidth=0.5)
         return canvas.finish()
@@ -120,20 +116,20 @@ def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
     rows = _main_protocol(table)
-    score = figures.main_score(rows)
+    score = canvas.scores.main
     (panel,) = canvas.panels(1)
-    summary = figures.curves(panel, canvas, rows, "step", score)
-    if f"{score}_alone" in rows and rows[f"{score}_alone"].notna().any():
+    summary = figures.curves(panel, canvas, rows, "step", score.name)
+    if f"{score.name}_alone" in rows and rows[f"{score.name}_alone"].notna().any():
         for method, own in statistics.by(rows, "method").items():
-            alone = own.groupby("step")[f"{score}_alone"].mean()
+            alone = own.groupby("step")[f"{score.name}_alone"].mean()
             panel.plot(alone.index, alone, ":", color=canvas.colours[method], linewidth=0.9)
         figures.key(panel, "each task alone", linestyle=":")
-    panel.set(xlabel="updates on the current task", ylabel=figures.SCORES[score])
+    panel.set(xlabel="updates on the current task", ylabel=str(score))
     return canvas.finish(summary, summary["is_marked"].any())
 
 
 def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows, score = _main_rows(_main_protocol(table).dropna(subset="value"))
+    rows, score = _main_rows(_main_protocol(table).dropna(subset="value"), canvas)
     parts = {
         name: rows[rows["metric"] == name] for name in _METRICS if (rows["metric"] == name).any()
     }
@@ -144,33 +140,33 @@ def _metrics(table: pd.DataFrame, canvas: Canvas) -> Figure:
     for panel, (metric, own) in zip(panels, parts.items(), strict=True):
         summary = figures.dots(panel, canvas, own, "method", "value", places=methods)
         is_a_score = metric in ("learned", "acc")
-        label = figures.SCORES[score] + ("" if is_a_score else " lost")
+        label = str(score) if is_a_score else score.loss
         panel.set(
             title=_METRICS[metric], xlabel="relative gain" if metric == "transfer_auc" else label
         )
         if not is_a_score:
             figures.zero_line(panel, is_across=True)
-        if score == "success" and metric != "transfer_auc":
+        if score.is_rate and metric != "transfer_auc":
             panel.set_xlim(min(own["value"].min(), 0) - 0.05, 1.05)
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _recovery(table: pd.DataFrame, canvas: Canvas) -> Figure:
     moments = {"learned": "just learned", "final": "at the end", "recovered": "refreshed"}
-    rows, score = _main_rows(table, "learned")
+    rows, score = _main_rows(table, canvas)
     long = rows.melt(list(rows.columns.difference(moments)), list(moments), "moment")
     (panel,) = canvas.panels(1)
     summary = figures.dots(
         panel, canvas, long.assign(moment=long["moment"].map(moments)), "moment", "value"
     )
-    panel.set_ylabel(f"{figures.SCORES[score]} on an earlier task")
+    panel.set_ylabel(f"{score} on an earlier task")
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _plasticity(table: pd.DataFrame, canvas: Canvas) -> Figure:
     values = {
-        "gain": "return gained on a fresh task",
-        "return": "return that it reaches",
+        "gain": f"{canvas.scores.first.gain} on a fresh task",
+        canvas.scores.first.name: f"{canvas.scores.first} that it reaches",
         **{name: canvas.name(name) for name in ("stable_rank", "dormant_units")},
         "weight_norm": "norm of the weights",
         "gradient_norm": "norm of the gradient",
@@ -203,15 +199,18 @@ def _drift(table: pd.DataFrame, canvas: Canvas) -> Figure:
                 **look,
             )
         panel.set_title(canvas.name(layer))
-    canvas.label_edges(f"{canvas.name(measure)} with its earlier self", "return lost on the task")
+    canvas.label_edges(
+        f"{canvas.name(measure)} with its earlier self",
+        f"{canvas.scores.first.loss} on the task",
+    )
     return canvas.finish()
 
 
 def _attribution(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows, score = _main_rows(table, "lost")
+    rows, score = _main_rows(table, canvas)
     rows = rows.assign(cka_drift=1 - rows["cka_linear"])
     values = {
-        "value": f"{figures.SCORES[score]} lost (Shapley)",
+        "value": f"{score.loss} (Shapley)",
         "cka_drift": "drift: 1 - linear CKA",
     }
     summary = figures.by_layer(

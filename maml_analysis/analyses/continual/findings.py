@@ -1,188 +1,185 @@
-"""What is learned and forgotten: printed lines, a paper's tables, and findings."""
+"""What is learned and forgotten, which layers forget, and which method learns fastest?"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from maml_analysis import figures, report, statistics
-from maml_analysis.analyses.analysis import Question, Tabulation
-from maml_analysis.analyses.continual import comparing
+from maml_analysis import report, statistics
+from maml_analysis.analyses.analysis import Question
+from maml_analysis.analyses.continual.learned import (
+    Unlearned,
+    just_learned,
+    unlearned_tasks,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from maml_analysis.instruments.analysed_run import Tables
-    from maml_analysis.report import Answer, Namer, Summary
+    from maml_analysis.report import Answer, Claim, Evidence
+    from maml_analysis.scores import Score
+    from maml_analysis.statistics import Estimate
 
-_HEADLINE_METRICS = ("learned", "acc", "forgetting", "bwt", "fwt", "transfer_auc")
-
-
-def _just_learned(matrix: pd.DataFrame) -> pd.DataFrame:
-    return matrix[matrix["stage"] == matrix["eval_task"] + 1]
-
-
-def nothing_to_forget(matrix: pd.DataFrame) -> str | None:
-    """A caution, if the tasks were no better when just learned than before the sequence.
-
-    Success must rise by 0.1 or end above 0.9. A return must rise by two standard errors.
-    """
-    rows = matrix[matrix["protocol"] == "sequential"]
-    before, learned = rows[rows["stage"] == 0], _just_learned(rows)
-    if rows["eval_task"].nunique() < 2:
-        return None
-    score = statistics.filled(rows, figures.SCORES)[-1]
-    start, end = before[score].mean(), learned[score].mean()
-    if score == "success":
-        is_learned = end - start > 0.1 or end > 0.9
-    else:
-        errors = (each.reindex(columns=["return_error"]) for each in (before, learned))
-        is_learned = end - start > 2 * sum((e**2).sum().item() for e in errors) ** 0.5 / len(before)
-    if is_learned:
-        return None
-    evidence = f"their {score} was {start:.3g} before the sequence, and {end:.3g} when just learned"
-    return f"the tasks were not clearly learned, so there was nothing to forget: {evidence}"
+_WORSE, _BETTER = "earlier tasks get worse", "earlier tasks go on improving"
+_KEPT = "earlier tasks are kept to within"
+_VERBS = {1: "rises", 0: "changes", -1: "falls"}
 
 
-def lines(tables: Tables) -> Iterator[str]:
-    metrics, matrix = tables["continual_metrics"].dropna(subset="value"), tables["continual_matrix"]
-    if (remedy := metrics["remedy"].iloc[0]) != "none":
-        yield f"With the remedy {remedy}:"
-    headline = metrics[metrics["metric"].isin(_HEADLINE_METRICS)]
-    for (protocol, score), rows in headline.groupby(["protocol", "score"], sort=False):
-        yield f"  {protocol}, {score}: {report.listed(rows, 'metric')}"
-    score = figures.main_score(matrix)
-    if score == "success" and "auc_alone" not in set(metrics["metric"]):
-        yield "transfer_auc needs each task learned alone as well: add --transfer."
-    yield from _task_lines(matrix[matrix["protocol"] == "sequential"], score)
-    if "continual_attribution" in tables:
-        rows = tables["continual_attribution"].query("score == @score")
-        yield f"Each layer's share of the {score} that an earlier task lost, and its linear CKA:"
-        similarity = report.spelled_by(rows, "layer", "cka_linear")
-        for layer, share in report.spelled_by(rows, "layer", "value").items():
-            yield f"  {layer}: {share}" + (
-                f"  (CKA {similarity[layer]})" if layer in similarity else ""
-            )
-    if "continual_recovery" in tables:
-        rows = tables["continual_recovery"].query("score == 'return'")
-        lost, regained = ((rows[name] - rows["final"]).mean() for name in ("learned", "recovered"))
-        yield f"An earlier task lost {lost:.3g} in return, and a refresher regained {regained:.3g}."
-    if "continual_plasticity" in tables:
-        gains = list(report.spelled_by(tables["continual_plasticity"], "stage", "gain").values())
-        yield f"A fresh task gains {gains[0]} before the sequence, and {gains[-1]} after it."
+class _Course(NamedTuple):
+    """Of a task's score, through one method's sequence."""
+
+    before: Estimate
+    learned: Estimate
+    gain: Estimate
+    loss: Estimate
+    """From just learned to the end. `forgetting` starts from a maximum, which noise alone lifts."""
 
 
-def _task_lines(matrix: pd.DataFrame, score: str) -> Iterator[str]:
-    if matrix["eval_class"].nunique() < 2:
-        return
-    yield f"Each class's {score} before the sequence, when just learned, and at the end:"
-    ends = (
-        matrix[matrix["stage"] == 0],
-        _just_learned(matrix),
-        matrix[matrix["stage"] == matrix["stage"].max()],
-    )
-    means = [rows.groupby("eval_class", sort=False)[score].mean() for rows in ends]
-    for name in means[0].index:
-        yield f"  {name}: {' -> '.join(f'{each[name]:.3g}' for each in means)}"
+def _courses(evidence: Evidence, matrix: pd.DataFrame, score: Score) -> dict[str, _Course]:
+    import pandas as pd
 
-
-def _summarise_metrics(table: pd.DataFrame) -> Summary:
-    keys = ["protocol", "score", "metric", "method"]
-    return report.mean_table("Continual-learning metrics.", table, keys, "value")
-
-
-def _summarise_recovery(table: pd.DataFrame) -> Summary:
-    changes = table.assign(
-        lost=table["learned"] - table["final"], regained=table["recovered"] - table["final"]
-    )
-    long = changes.melt(list(table.columns), ["lost", "regained"], "change")
-    caption = "Score lost on earlier tasks by the end, and regained by a refresher."
-    return report.mean_table(caption, long, ["method", "protocol", "score", "change"], "value")
-
-
-def _summarise_attribution(table: pd.DataFrame) -> Summary:
-    caption = "Each layer's Shapley share of what an earlier task lost."
-    return report.mean_table(caption, table, ["method", "score", "layer"], "value")
-
-
-def _learned_and_forgotten(tables: Tables, name: Namer) -> Answer | None:
-    matrix = tables["continual_matrix"].query("protocol == 'sequential'")
-    score, metrics = figures.main_score(matrix), tables["continual_metrics"]
-    forgetting = metrics[
-        (metrics[["protocol", "score", "metric"]] == ["sequential", score, "forgetting"]).all(
-            axis=1
-        )
-    ]
-    if not (parts := statistics.ranked(forgetting, "method", "value")):
-        return None
-    matrices, texts = statistics.by(matrix, "method"), []
-    shown = [method for method in matrices if method in parts]
-    if len(shown) > 2:
-        shown = [next(iter(parts)), next(reversed(parts))]
-        texts.append(f"Of {len(parts)} methods, these have the highest and the lowest forgetting.")
-    for method in shown:
-        own, lost = matrices[method], report.effect(parts[method], "value")
-        start = own.loc[own["stage"] == 0, score].mean()
-        learned = report.effect(_just_learned(own), score)
-        if lost.is_zero:
-            fate = "forgets nothing"
-        elif lost.is_positive or np.isnan(lost.low):
-            fate = f"then forgets {lost}"
-        elif lost.is_negative:
-            fate = f"goes on improving (forgetting {lost})"
-        else:
-            fate = f"may or may not forget ({lost}: {lost.would_tell})"
-        rise = f"takes a task's {figures.SCORES[score]} from {start:.3g} to {learned}"
-        texts.append(f"{name(method)} {rise}, and {fate}.")
-    cautions = {
-        name(k): list(filter(None, [nothing_to_forget(own)])) for k, own in matrices.items()
+    last = matrix.groupby("method")["stage"].transform("max")
+    earlier = matrix[matrix["eval_task"] + 1 < last]
+    moments = {
+        "before": matrix[matrix["stage"] == 0],
+        "learned": just_learned(matrix),
+        "then": just_learned(earlier),
+        "final": earlier[earlier["stage"] == last[earlier.index]],
     }
-    return report.Answer(" ".join(texts), report.attributed(cautions))
+    rows = pd.concat(moments, names=["moment"]).reset_index("moment")
+    found = {}
+    for method, own in evidence.by_method(rows, "moment", score.name).items():
+        gain = statistics.lead(own["learned"], own["before"], score.sign)
+        if (
+            gain
+            and "final" in own
+            and (loss := statistics.lead(own["then"], own["final"], score.sign))
+        ):
+            before, learned = (statistics.mean(own[moment]) for moment in ("before", "learned"))
+            found[method] = _Course(before, learned, gain, loss)
+    return found
 
 
-def _which_forget(tables: Tables, name: Namer) -> Answer:
-    score, table = figures.main_score(tables["continual_matrix"]), tables["continual_attribution"]
-    table = table[table["score"] == score]
+def _later(score: Score, loss: Estimate, sign: int = 0) -> str:
+    """`sign` is that of the loss, if it is shown."""
+    if loss.is_zero and not loss.room():
+        return "is not seen to change"
+    way, changes = report.moved({"": loss}, {"": sign}, -score.sign)
+    return f"{_VERBS[way]} by {report.said(changes[''])}"
 
-    def answer(rows: pd.DataFrame) -> Answer:
-        total = report.effect(rows, "lost")
-        # One order of one seed has no interval. Shares that mostly cancel are then taken for noise.
-        sizes = rows.groupby("layer")["value"].mean().abs()
-        if total.low <= 0 or total.value <= sizes.sum() / 2:
-            return report.Answer(f"there is no clear loss to share out, at {total}.")
-        layer, verdict = report.top_layer(
-            rows[rows["layer"].map(sizes) > 0], "value", name, "forgets"
-        )
-        share = report.effect(rows[rows["layer"] == layer], "value")
-        similarity = rows.groupby("layer")["cka_linear"].mean()
-        part = f"{share.value / total.value:.0%} of the {figures.SCORES[score]} lost"
-        text = f"{verdict}, with {share}, or {part}."
-        drifter = similarity.idxmin() if similarity.notna().any() else layer
-        return report.Answer(
-            text + ("" if drifter == layer else f" By CKA, {name(drifter)} drifts most.")
-        )
 
-    # Those that change the most have the most to share out.
-    order = list(statistics.ranked(table.assign(lost=table["lost"].abs()), "method", "lost"))
-    return report.each_method(
-        table.sort_values("method", key=lambda x: x.map(order.index), kind="stable"), name, answer
+def _in_words(score: Score, course: _Course, sign: int = 0) -> str:
+    learned = f"{course.before.value:.3g} to {report.said(course.learned)} as it is learned"
+    return f"a task's {score} goes from {learned}, and later {_later(score, course.loss, sign)}"
+
+
+def _fates(courses: Mapping[str, _Course], score: Score) -> dict[str, list[str]]:
+    """Each thing that can be said of a sequence, with the methods for which it is shown."""
+    learning = statistics.differs_from_zero({k: course.gain for k, course in courses.items()})
+    losses = {method: course.loss for method, course in courses.items()}
+    # Where no learning is shown, a loss is a second chance of a false claim.
+    later = statistics.differs_from_zero(losses, *[] if learning else [report.SECOND_CHANCE_ERROR])
+    unclear = {k: loss for k, loss in losses.items() if learning.get(k) == 1 and k not in later}
+    fates = {
+        "tasks are learned": [k for k in learning if learning[k] > 0],
+        "learning makes tasks worse": [k for k in learning if learning[k] < 0],
+        _WORSE: [k for k in later if later[k] > 0],
+        _BETTER: [k for k in later if later[k] < 0],
+    }
+    if score.margin:
+        fates[f"{_KEPT} {score.margin:g}"] = statistics.is_equivalent(unclear, score.margin)
+    return {words: methods for words, methods in fates.items() if methods}
+
+
+def _learned_and_forgotten(evidence: Evidence) -> Answer | None:
+    matrix = statistics.rows_where(evidence.tables["continual_matrix"], protocol="sequential")
+    score = evidence.scores.main
+    if not (courses := _courses(evidence, matrix, score)):
+        return None
+    fates, count, loss = _fates(courses, score), len(courses), f"{score.loss} by the end"
+    later = dict.fromkeys(courses, 0) | dict.fromkeys(fates.get(_WORSE, ()), 1)
+    later |= dict.fromkeys(fates.get(_BETTER, ()), -1)
+    # Those that lose most and least, unless the same is said of both.
+    order = sorted(courses, key=lambda method: (-later[method], -courses[method].loss.value))
+    shown = [order[0], order[-1]] if later[order[0]] != later[order[-1]] else order[:1]
+    details: dict[tuple[str, str], Estimate] = {}
+    sentences, doubts, matrices = [], defaultdict(list), statistics.by(matrix, "method")
+    for method in order:
+        course, rows = courses[method], matrices[method]
+        details |= {
+            (method, f"{score.gain} by learning"): course.gain,
+            (method, loss): course.loss,
+        }
+        words = [f"For {evidence.name(method)}, {_in_words(score, course, later[method])}."]
+        words += [] if later[method] else [report.by_chance([course.loss], count)]
+        if course.gain.is_zero and course.loss.is_zero:
+            others = ((k, _courses(evidence, rows, k)[method]) for k in evidence.other_scores(rows))
+            words += [report.sentence(_in_words(*pair)) for pair in others]
+        unlearned = unlearned_tasks(rows, score)
+        if rest := _without(evidence, rows, unlearned).get(method):
+            details[method, f"{loss}, without {', '.join(unlearned.names.values())}"] = rest.loss
+        if rest and method == shown[0]:
+            words.append(f"But {unlearned.words}; on the others it {_later(score, rest.loss)}.")
+        elif unlearned.caution:
+            doubts[unlearned.caution].append(method)
+        sentences += words if method in shown else []
+    cautions = [f"for {report.named(evidence, own, count)}, {text}" for text, own in doubts.items()]
+    claims: set[Claim] = {"a match" if words.startswith(_KEPT) else "not zero" for words in fates}
+    each = {
+        method: "; ".join(words for words in fates if method in fates[words]) for method in courses
+    }
+    verdict = _verdict(evidence, fates, count) or report.cannot_tell(details)
+    return report.Answer(report.sentence(verdict), sentences, claims, details, each, cautions)
+
+
+def _without(evidence: Evidence, matrix: pd.DataFrame, unlearned: Unlearned) -> dict[str, _Course]:
+    if unlearned.are_all or not unlearned.names:
+        return {}
+    return _courses(
+        evidence, matrix[~matrix["task_id"].isin(unlearned.names)], evidence.scores.main
     )
 
 
-SUMMARIES = {
-    "continual_metrics": Tabulation("continual_metrics", _summarise_metrics),
-    "continual_comparison": Tabulation("continual_metrics", comparing.differences),
-    "continual_recovery": Tabulation("continual_recovery", _summarise_recovery),
-    "continual_attribution": Tabulation("continual_attribution", _summarise_attribution),
-}
+def _verdict(evidence: Evidence, fates: Mapping[str, Sequence[str]], methods: int) -> str:
+    parts = [
+        words if len(own) == methods else f"{words} for {report.named(evidence, own, methods)}"
+        for words, own in fates.items()
+    ]
+    if parts and not any(words.startswith((_WORSE, _BETTER, _KEPT)) for words in fates):
+        parts.append("cannot tell whether any are forgotten")
+    return "; ".join(parts)
+
+
+def _which_forget(evidence: Evidence) -> Answer | None:
+    score = evidence.scores.main
+    table = statistics.rows_where(evidence.tables["continual_attribution"], score=score.name)
+    if not (totals := evidence.means(table, "method", "lost")):
+        return None
+    shares = {
+        method: {name: share for name, share in layers.items() if share.varies_from(0)}
+        for method, layers in evidence.by_method(table, "layer", "value").items()
+    }
+    return report.shared_out(evidence, totals, shares, score.loss, "forgets")[0]
+
+
+def _which_learns_fastest(evidence: Evidence) -> Answer | None:
+    main, metrics = evidence.scores.main, evidence.tables["continual_metrics"]
+    areas = statistics.rows_where(metrics, protocol="sequential", metric="auc")
+    fields = {
+        score: evidence.samples(statistics.rows_where(areas, score=score.name), "method", "value")
+        for score in evidence.scores
+    }
+    margin = report.margin_of(main)
+    return report.best_method(
+        evidence, "continual", fields, "while a task is being learned", margin
+    )
+
+
 QUESTIONS = (
     Question(
         "What is learned, and what is forgotten?", "continual_metrics", _learned_and_forgotten
     ),
     Question("Which layers forget?", "continual_attribution", _which_forget),
-    Question(
-        "Which learns a sequence fastest?", "continual_progress", comparing.which_learns_fastest
-    ),
+    Question("Which learns a sequence fastest?", "continual_progress", _which_learns_fastest),
 )

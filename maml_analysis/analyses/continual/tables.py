@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from maml_analysis.analyses.analysis import LongWork, Work
-from maml_analysis.analyses.continual.findings import nothing_to_forget
-from maml_analysis.errors import FindingWarning
+from maml_analysis.analyses.continual.learned import unlearned_tasks
+from maml_analysis.errors import FindingWarning, RunWarning
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
 from maml_analysis.measures.continual import continual_metrics
 from maml_analysis.measures.shapley import evaluations
+from maml_analysis.scores import Score, Scores
 from maml_analysis.sequences.alone import Alone
 from maml_analysis.sequences.journal import Journal, RunJournal, kept_at, progress_file, share_done
 from maml_analysis.sequences.one_task import SeededTask
@@ -27,7 +28,6 @@ from maml_analysis.user_code.reference import Reference, short_name
 from maml_analysis.workers.pool import Workers
 
 _TABLES = ("matrix", "progress", "recovery", "plasticity", "drift", "curve", "attribution")
-_SCORES = ("return", "success")
 
 
 def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
@@ -37,7 +37,7 @@ def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
     seeded_tasks = [SeededTask.of(setup, task, names.index(repr(task))) for task in tasks]
     passes = []
     for protocol in dict.fromkeys(setup.settings.protocol):
-        for number, (order_id, order) in enumerate(orders(analysed, len(tasks)).items()):
+        for number, (order_id, order) in enumerate(orders(analysed, tasks).items()):
             own = [seeded_tasks[index] for index in order]
             fresh = SeededTask.of(setup, fresh_task(analysed, order_id, tasks), order_id, "fresh")
             journal = _journal(setup, own, fresh, protocol, number, order_id)
@@ -91,6 +91,9 @@ def plan(analysed: AnalysedRun[ContinualSettings]) -> Work:
     scorings = 1 if setup.is_long else setup.learner.updates + 1
     episodes = sum(sizes) + len(alone) * (one_task + scorings * settings.eval_episodes)
     resolved: dict[str, Any] = {"penalty": setup.penalty if settings.remedy != "none" else None}
+    if (count := len({each.order for each in passes})) < (settings.orders or 0):
+        cause = f"these tasks have only {count} distinct order{'s' * (count > 1)}"
+        warnings.warn(f"{cause}, and each is learned once", RunWarning, stacklevel=1)
     if not setup.is_long:
         return Work(len(sequence), episodes, resolved)
     resolved |= {
@@ -134,48 +137,50 @@ def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Table
         for each, got in zip(alone, curves, strict=True)
     }
     progress = tables["progress"]
-    for score in _SCORES:
+    for score in analysed.declared.names:
         places = zip(progress["task_id"], progress["step"], strict=True)
         progress[f"{score}_alone"] = [
             by_id[k][step][score] if by_id else math.nan for k, step in places
         ]
     tables["metrics"] = analysed.table(
-        [_metric_rows(tables["matrix"], progress, settings.normalize)]
+        [_metric_rows(tables["matrix"], progress, analysed.declared, settings.normalize)]
     )
     if settings.learner == "inner" and not alone:
         is_of_transfer = tables["metrics"]["metric"].isin(["auc_alone", "transfer_auc"])
         tables["metrics"] = tables["metrics"][~is_of_transfer].reset_index(drop=True)
-    if caution := nothing_to_forget(tables["matrix"]):
+    if caution := unlearned_tasks(tables["matrix"], analysed.declared.main).caution:
         warnings.warn(caution, FindingWarning, stacklevel=1)
     remedy = short_name(settings.remedy)
     return {f"continual_{name}": table.assign(remedy=remedy) for name, table in tables.items()}
 
 
-def _metric_rows(matrix: pd.DataFrame, progress: pd.DataFrame, normalize: bool) -> Iterator[Row]:
+def _metric_rows(
+    matrix: pd.DataFrame, progress: pd.DataFrame, scores: Scores, normalize: bool
+) -> Iterator[Row]:
     keys = ["protocol", "order", "order_id"]
     for key, rows in matrix.groupby(keys, sort=False):
         own = progress.groupby(keys).get_group(key)
+        sources = ((rows, "stage", ""), (own, "step", ""), (own, "step", "_alone"))
         arrays = {
-            score: (
-                rows.pivot(index="stage", columns="eval_task", values=score).to_numpy(),
-                own.pivot(index="step", columns="eval_task", values=score).to_numpy(),
-                own.pivot(index="step", columns="eval_task", values=f"{score}_alone").to_numpy(),
-            )
-            for score in _SCORES
+            score: [
+                table.pivot(index=x, columns="eval_task", values=score.name + suffix).to_numpy()
+                for table, x, suffix in sources
+            ]
+            for score in scores
         }
         if normalize:
-            largest = np.abs(arrays["return"][0]).max(axis=0)
+            first, largest = scores.first, np.abs(arrays[scores.first][0]).max(axis=0)
             divisor = np.where(largest > 0, largest, 1.0)
-            arrays["normalized_return"] = tuple(each / divisor for each in arrays["return"])
+            normalized = Score(f"normalized_{first.name}"[:40], first.better)
+            arrays[normalized] = [each / divisor for each in arrays[first]]
         for score, (values, curves, alone) in arrays.items():
             missing = np.isnan(values).all()
             values = np.nan_to_num(values)
-            for metric, value in continual_metrics(
-                values[1:], values[0], curves.T, alone.T
-            ).items():
+            found = continual_metrics(values[1:], values[0], curves.T, alone.T, score.better)
+            for metric, value in found.items():
                 # A learner that is reset has kept nothing that it could forget.
                 meaningless = key[0] == "reset" and metric.startswith(("forgetting", "dr_rem"))
-                # Only success is known to end at 1.
-                meaningless |= metric == "transfer_auc" and score != "success"
-                labels = dict(zip(keys, key, strict=True)) | {"score": score, "metric": metric}
+                # Only a rate is known to end at 0 and 1.
+                meaningless |= metric == "transfer_auc" and not score.is_rate
+                labels = dict(zip(keys, key, strict=True)) | {"score": score.name, "metric": metric}
                 yield labels | {"value": math.nan if missing or meaningless else value}

@@ -58,19 +58,16 @@ def _job(analysed: AnalysedRun[RepChangeSettings], group: TaskGroup) -> list[Row
     start = group.start(analysed.params)
     steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
-    shuffled = instruments.shuffled_path(group, start, steps)
+    shuffled = instruments.shuffled_path(analysed, group, start, steps)
     networks = {"random_network": instruments.unrelated_network(group), "step0": start}
     for step in range(1, len(path)):
         networks[f"step{step}"] = path[step]
         networks[f"previous{step}"] = shuffled[step - 1]
         networks[f"initial{step}"] = instruments.shuffled_total(group, path, shuffled, step)
     actors = {"initial": [start], "adapted": [path[-1]], "both": [start, path[-1]]}
-    sources = [analysed.score(group, params) for params in actors[analysed.settings.states]]
+    sources = [analysed.probe_inputs(group, params) for params in actors[analysed.settings.states]]
     rows = []
-    for task, rng in enumerate(group.generators("states")):
-        states = instruments.ProbeStates.draw(
-            instruments.visited(task, *sources), analysed.settings.n_states, rng
-        )
+    for task, states in enumerate(instruments.probe_states(analysed, group, *sources)):
         identity = instruments.task_rows(group, {})[task]
         rows += [identity | row for row in _task_rows(analysed, states, networks, task)]
     return rows
@@ -138,4 +135,5 @@ ANALYSIS = Analysis(
     summaries=presentation.SUMMARIES,
     questions=presentation.QUESTIONS,
     procedure=adapted_and_read,
+    needs=lambda settings: ["a distribution of actions"] if _KL in settings.measures else [],
 )

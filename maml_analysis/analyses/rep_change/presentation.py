@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
-    from maml_analysis.instruments.analysed_run import Tables
-    from maml_analysis.report import Answer, Namer, Summary
+    from maml_analysis.report import Answer, Evidence, Summary
 
 _FLOORS = {"random_network": ("a random network", "-"), "input": ("the input", ":")}
 _CKA_MISSES = "CKA misses some of this: it stays above 0.99 in a layer that moves"
@@ -61,72 +60,84 @@ def _draw_floors(panel: Axes, rows: pd.DataFrame, layers: list[str]) -> None:
             )
 
 
-def lines(tables: Tables) -> Iterator[str]:
-    table = _after_adapting(tables["rep_change"])
+def _means(table: pd.DataFrame, measure: str) -> pd.Series:
+    rows = statistics.rows_where(table, condition="adapted", measure=measure)
+    return rows.groupby("layer", sort=False)["value"].mean()
+
+
+def _hidden_from_cka(table: pd.DataFrame) -> list[str]:
+    """The layers of one method that move by over a tenth, at a CKA of over 0.99."""
+    moved, similarity = _means(table, "relative_change"), _means(table, "cka_linear")
+    return [name for name in moved.index if moved[name] > 0.1 and similarity.get(name, 0) > 0.99]
+
+
+def lines(evidence: Evidence) -> Iterator[str]:
+    table = _after_adapting(evidence.tables["rep_change"])
     yield f"After {table['step'].iloc[0]} inner steps, against the initial policy:"
     for (measure, layer), rows in table.groupby(["measure", "layer"], sort=False):
-        values = report.spelled_by(rows, "condition", "value")
+        values = report.spelled_by(evidence, rows, "condition", "value")
         means = rows.groupby("condition", sort=False)["value"].mean().drop("adapted").dropna()
         controls = ", ".join(f"{name} {mean:.4g}" for name, mean in means.items())
         own = values.get("adapted") or f"undefined: {rows['reason'].iloc[0]}"
         yield f"  {measure} of {layer}: {own}" + (f"  ({controls})" if controls else "")
-    real = (
-        table[table["condition"] == "adapted"]
-        .groupby(["measure", "layer"], sort=False)["value"]
-        .mean()
-    )
-    if "relative_change" in real:
-        moved = real["relative_change"]
+    moved = _means(table, "relative_change")
+    if len(moved):
         sizes = ", ".join(f"{layer} by {size:.1%}" for layer, size in moved[moved > 0].items())
         yield f"Moved, as a share of the layer's norm: {sizes or 'nothing'}."
         if (moved == 0).any():
             yield f"Unchanged: {', '.join(moved.index[moved == 0])}."
-        hidden = [
-            n for n in moved.index if moved[n] > 0.1 and real.get(("cka_linear", n), 0) > 0.99
-        ]
-        if hidden:
+        if hidden := _hidden_from_cka(table):
             yield f"CKA stays above 0.99 in {', '.join(hidden)}, and so misses this movement."
     yield "Movement is not cause: `attribution` tells which layers earn the gain."
 
 
-def _summarise(table: pd.DataFrame) -> Summary:
+def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     rows = _after_adapting(table)
     caption = "Each layer after the last step against the initial policy, and the controls."
-    return report.mean_table(caption, rows, ["method", "measure", "layer", "condition"], "value")
+    return report.mean_table(
+        caption, evidence, rows, ["method", "measure", "layer", "condition"], "value"
+    )
 
 
-def _which_move(tables: Tables, name: Namer) -> Answer | None:
+def _which_move(evidence: Evidence) -> Answer | None:
     """By the relative change, which also sees a shift of the mean; or else by the first measure."""
-    table = _after_adapting(tables["rep_change"]).dropna(subset="value")
+    table, name = _after_adapting(evidence.tables["rep_change"]), evidence.name
     usable = table[table["kind"].isin(["similarity", "distance"]) & (table["measure"] != "kl")]
-    if usable.empty:
+    if (usable := usable.dropna(subset="value")).empty:
         return None
     measure = min(usable["measure"].unique(), key=lambda each: each != "relative_change")
-
-    def answer(rows: pd.DataFrame) -> Answer:
-        real = rows[rows["condition"] == "adapted"]
-        own = real[real["measure"] == measure]
-        own = own.assign(moved=own["value"].where(own["kind"] == "distance", 1 - own["value"]))
-        moved = own.groupby("layer", sort=False)["moved"].mean()
-        if not (moved > 1e-9).any():
-            return report.Answer("no layer moves.")
-        layer, verdict = report.top_layer(
-            own[own["layer"].map(moved) > 1e-9], "moved", name, "moves"
-        )
-        size = report.effect(own[own["layer"] == layer], "value")
-        control = rows[
-            (rows[["condition", "measure", "layer"]] == ["shuffled", measure, layer]).all(axis=1)
-        ]
-        text = f"{verdict}, with a {name(measure)} of {size}"
-        text += f", where a shuffled step gives {control['value'].mean():.3g}"
-        if still := [name(each) for each in moved.index[moved <= 1e-9]]:
-            text += f"; nothing changes in {figures.in_words(still)}"
-        similarity = real[real["measure"] == "cka_linear"].groupby("layer")["value"].mean()
-        is_missed = ((moved > 0.1) & (similarity.reindex(moved.index) > 0.99)).any()
-        blind = [_CKA_MISSES] if is_missed else []
-        return report.Answer(f"{text}.", [*blind, "a layer can move without earning anything"])
-
-    return report.each_method(table, name, answer)
+    rows = statistics.rows_where(usable, measure=measure)
+    unmoved, sign = (1, -1) if rows["kind"].iloc[0] == "similarity" else (0, 1)
+    real, control = (
+        evidence.by_method(statistics.rows_where(rows, condition=condition), "layer", "value")
+        for condition in ("adapted", "shuffled")
+    )
+    details = {
+        (method, f"{name(measure)} of {name(layer)}{words}"): statistics.mean(own[method][layer])
+        for method, layers in real.items()
+        for layer in layers
+        for own, words in ((real, ""), (control, ", shuffled"))
+        if layer in own.get(method, ())
+    }
+    moving = {
+        m: {k: v.times(sign) for k, v in own.items() if v.varies_from(unmoved)}
+        for m, own in real.items()
+    }
+    if not any(moving.values()):
+        return report.Answer("No layer was seen to move.", [], [], details, {})
+    top = report.top_layer(evidence, moving, details, "moves")
+    what, layer = (
+        f"{name(measure)} of {name(top.layer)}",
+        report.layer_words(evidence, str(top.layer)),
+    )
+    numbers = f"the {name(measure)} of {layer} is {report.said(details[top.method, what])}"
+    if shuffled := details.get((top.method, f"{what}, shuffled")):
+        numbers += f", and {report.said(shuffled)} after a shuffled step"
+    cautions = (
+        [_CKA_MISSES] if any(map(_hidden_from_cka, statistics.by(table, "method").values())) else []
+    )
+    cautions.append("a layer can move without earning anything")
+    return top.answer._replace(sentences=[f"For {name(top.method)}, {numbers}."], cautions=cautions)
 
 
 _CAPTION = "Each layer after the last step, against the same layer before, beside its controls."

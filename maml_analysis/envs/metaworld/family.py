@@ -18,6 +18,7 @@ from maml_analysis.envs.metaworld.stock import StockEpisodes
 from maml_analysis.envs.physics import check_stable
 from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.scores import BY_SUCCESS
 
 _LONGEST_EPISODE = 500
 _GOALS = 50
@@ -43,6 +44,7 @@ class MetaWorld(Family, HidesGoal, WholeClasses, RelativeInputs):
     reward_version: str = "v2"
 
     has_success = True
+    scores = BY_SUCCESS
     is_metaworld = True
     costly = True
     episodes_per_job = 1

@@ -14,6 +14,7 @@ from maml_analysis.envs.family import Family, Image
 from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.instances import Instances, Recipe, attribute_of
 from maml_analysis.envs.user.plain_data import from_plain, leaves_of, numbers_in, to_plain
+from maml_analysis.envs.user.scores import declared_scores
 from maml_analysis.envs.user.simulation import UserSimulation, seed_generators
 from maml_analysis.envs.user.spaces import Spaces
 from maml_analysis.envs.user.tasks import OwnTasks, Ranges, VariedAttributes
@@ -59,6 +60,7 @@ class UserFamily(Family, UsersOwn):
         (env,) = self._instances.first(1)
         self._tasks.check(env)
         self._spaces = Spaces.of(env, self.name)
+        self.scores = declared_scores(attribute_of(env, "scores"), self.name)
         self.discrete = not isinstance(self._spaces.actions, spaces.Box)
         self.action_options = self._spaces.action_options
         limit = attribute_of(env, "_max_episode_steps")
@@ -66,6 +68,8 @@ class UserFamily(Family, UsersOwn):
         self._repeats, self._trial_length = True, self.max_path_length
         self._check_tasks_repeat()
         self._check_episodes_repeat()
+        if not self.reports(self.scores.main):
+            raise InputError(f"{self.name} is scored by success, and puts none into its info")
         if self.vary and self._repeats:
             self._check_each_attribute_matters(self.vary)
 
@@ -223,7 +227,7 @@ class UserFamily(Family, UsersOwn):
         rngs: Sequence[np.random.Generator],
         steps: int,
     ) -> UserSimulation:
-        return UserSimulation(self._tasks, self._spaces, envs, tasks, rngs, steps)
+        return UserSimulation(self._tasks, self._spaces, envs, tasks, rngs, steps, self.scores)
 
     def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
         with seeded_globals(generator(seeds[0], "globals")):

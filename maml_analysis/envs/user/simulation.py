@@ -14,6 +14,7 @@ from maml_analysis.envs.user.plain_data import from_plain
 from maml_analysis.envs.user.spaces import Spaces, as_array
 from maml_analysis.envs.user.tasks import OwnTasks, VariedAttributes
 from maml_analysis.errors import EnvironmentFault, InputError, RunWarning
+from maml_analysis.scores import BY_RETURN, Score, Scores
 from maml_analysis.user_code.calling import reporting_faults
 
 _OLD_GYM = (
@@ -35,12 +36,16 @@ class UserSimulation(Simulation):
         tasks: Sequence[Task],
         rngs: Sequence[np.random.Generator],
         horizon: int,
+        scores: Scores,
     ) -> None:
         shape = len(tasks), len(envs) // len(tasks)
         super().__init__(*shape, horizon)
         self._name, self._source, self._spaces = source.owner, source, spaces
+        self._horizon = horizon
         self._places = [f"in the task {task.params!r:.300}" for task in tasks]
         self._envs = dict(zip(np.ndindex(shape), envs, strict=True))
+        self._own_scores = [score for score in scores if score.name not in BY_RETURN.names]
+        self.outcomes = {score.name: np.full(shape, np.nan) for score in self._own_scores}
         self.reports_success = self.expects_success = False
         first = [
             self._reset(env, task, tasks[task].params, int(rngs[task].integers(2**31)))
@@ -77,6 +82,9 @@ class UserSimulation(Simulation):
                 if success is not None:
                     self.reports_success = True
                     self.successes[task, episode, time] = _succeeded(success)
+                if self._own_scores and (terminated or truncated or time + 1 == self._horizon):
+                    for score in self._own_scores:
+                        self.outcomes[score.name][task, episode] = _outcome(score, info or {})
 
     def finish(self) -> None:
         if self.reports_success and not self.expects_success:
@@ -126,3 +134,14 @@ def _succeeded(value: Any) -> bool:
     if (number := _number(value, "info['success']")) < 0 or number % 1:
         raise ValueError(f"info['success'] must be True or False, but is {number}")
     return bool(number)
+
+
+def _outcome(score: Score, info: Any) -> float:
+    name, (low, high) = f"info[{score.name!r}]", score.range
+    if score.name not in info:
+        raise ValueError(f"{name} is one of its scores, and is missing at an episode's last step")
+    number = _number(info[score.name], name)
+    if not low <= number <= high or (score.is_rate and number % 1):
+        wanted = "True or False" if score.is_rate else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name} is declared to be {wanted}, but is {number}")
+    return number

@@ -1,0 +1,68 @@
+"""Which tasks of a sequence were learned. One that was not has nothing to forget."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from maml_analysis import figures
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from maml_analysis.scores import Score
+
+_RISE_OF_A_RATE = 0.1
+
+
+class Unlearned(NamedTuple):
+    names: dict[int, str]
+    """By `task_id`."""
+    are_all: bool = False
+
+    @property
+    def caution(self) -> str | None:
+        if self.are_all:
+            return "the tasks were not clearly learned, so there was nothing to forget"
+        return f"{self.words}, and so could not be forgotten" if self.names else None
+
+    @property
+    def words(self) -> str:
+        verb = "were" if len(self.names) > 1 else "was"
+        return f"{figures.in_words(self.names.values())} {verb} not clearly learned"
+
+
+def just_learned(matrix: pd.DataFrame) -> pd.DataFrame:
+    return matrix[matrix["stage"] == matrix["eval_task"] + 1]
+
+
+def unlearned_tasks(matrix: pd.DataFrame, score: Score) -> Unlearned:
+    """Of one method: those that were no better when just learned than before the sequence.
+
+    A rate must gain 0.1, or end within that of its best. Any other score must gain two standard
+    errors of its episodes, or end at its best.
+    """
+    rows = matrix[matrix["protocol"] == "sequential"]
+    if rows["eval_task"].nunique() < 2:
+        return Unlearned({})
+    ids, tasks = np.unique(rows["task_id"], return_inverse=True)
+    stages, values = rows["stage"].to_numpy(), rows[score.name].to_numpy(dtype=float)
+    errors = rows.reindex(columns=[f"{score.name}_error"]).fillna(0).to_numpy(dtype=float)[:, 0]
+    means, variance = [], np.zeros(len(ids))
+    for at in (stages == 0, stages == rows["eval_task"].to_numpy() + 1):
+        counts = np.bincount(tasks[at])
+        means.append(np.bincount(tasks[at], values[at]) / counts)
+        variance = variance + np.bincount(tasks[at], errors[at] ** 2) / counts**2
+    gain, left = score.sign * (means[1] - means[0]), np.abs(score.best - means[1])
+    if score.is_rate:
+        is_learned = (gain > _RISE_OF_A_RATE) | (left < _RISE_OF_A_RATE)
+    else:
+        is_learned = (gain > 2 * np.sqrt(variance)) | (left == 0)
+    classes = dict(zip(ids[tasks], rows["eval_class"], strict=True))
+    are_distinct = len(set(classes.values())) == len(classes)
+    names = {
+        int(each): figures.written(classes[each]) if are_distinct else f"task_id {each}"
+        for each in ids[~is_learned]
+    }
+    return Unlearned(names, not is_learned.any())

@@ -1,0 +1,43 @@
+"""A policy as the analyses' learner: its experience is episodes, and its inputs their states."""
+
+from typing import Any
+
+import numpy as np
+
+from maml_analysis.envs.episodes import Episodes
+from maml_analysis.instruments.analysed_run import AnalysedRun, Options, Step
+from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.sampling import Rollout, TaskGroup
+
+
+class AnalysedPolicy(AnalysedRun[Options]):
+    offers = frozenset({"a gradient", "a distribution of actions", "episodes"})
+
+    def support(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
+        return group.explore(params, self.adapt_episodes, step, *stream).batch
+
+    def scores(self, group: TaskGroup, params: Params) -> dict[str, np.ndarray]:
+        episodes = scored_rollout(self, group, params).episodes
+        return episodes.mean_scores(self.declared) | {"episode_length": episodes.mean_length()}
+
+    def probe_inputs(self, group: TaskGroup, params: Params) -> list[np.ndarray]:
+        episodes = scored_rollout(self, group, params).episodes
+        return [visited(task, episodes) for task in range(len(group.tasks))]
+
+    def control(self, group: TaskGroup, origin: Params, step: Step, number: int) -> Params:
+        """The same step, with each task's advantages shuffled."""
+        batch = step.batch.shuffled(group.generators("shuffle", number))
+        return group.method.adapt(origin, batch, step_scale=step.scale)
+
+
+def scored_rollout(analysed: AnalysedRun[Any], group: TaskGroup, params: Params) -> Rollout:
+    """Episodes that nothing adapts on. Their noise is the same for any parameters."""
+    settings = analysed.settings
+    mean_actions = settings.actions == "mean"
+    return group.roll_out(params, settings.eval_episodes, "score", mean_actions=mean_actions)
+
+
+def visited(task: int, episodes: Episodes) -> np.ndarray:
+    """[state, :]: every state of one task."""
+    return np.asarray(episodes.observations[task][episodes.mask[task]])

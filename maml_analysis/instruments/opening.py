@@ -1,0 +1,39 @@
+"""From a run's folder and an analysis's settings to the learner under study."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from maml_analysis.assembly import make_method
+from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.instruments.analysed_policy import AnalysedPolicy
+from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, stored_snapshot
+from maml_analysis.learning.memory import check_memory
+from maml_analysis.store.run import RunFolder, warn_of_changed_simulators
+from maml_analysis.store.trust import check_constants, open_parts
+from maml_analysis.user_code.loading import refuse_while_importing
+
+
+def open_analysed(
+    source: RunFolder | Path, settings: AnalysisSettings, snapshots: Snapshots = stored_snapshot
+) -> AnalysedRun[Any]:
+    refuse_while_importing()
+    run, iteration, params, checkpoints = snapshots(source, settings.checkpoint)
+    needed = ["network", "inner", "baseline", *(["outer"] if settings.outer else [])]
+    config, family = open_parts(run, needed, dict(settings), settings.family_overrides())
+    if settings.score:
+        family.score_named(settings.score)
+    method = make_method(config, family, for_training=False)
+    if settings.adapt_path_length is not None:
+        method = replace(method, adapt_path_length=settings.adapt_path_length)
+    policy = method.policy
+    policy.check_params(params, run.path, family.name)
+    check_constants(run, policy)
+    warn_of_changed_simulators(run)
+    analysed = AnalysedPolicy(
+        run, settings, config, family, method, params, iteration, checkpoints, snapshots
+    )
+    episodes = max(analysed.adapt_episodes, settings.eval_episodes)
+    flags = "--eval-episodes, --adapt-batch-size, --adapt-steps or --max-path-length"
+    check_memory(policy, family, episodes, 1, max(analysed.steps, 1), flags)
+    return analysed
