@@ -14,6 +14,7 @@ _TAKEN = re.compile(
     r"|(.*_)?(gain|alone|comparison|iqm|by_class|attribution|sufficiency)|(pre|post|eval)_.*"
     r"|score|value|low|high|seeds|other|protocol|remedy|chosen|iteration|env_steps|steps|kl"
     r"|episode_length|trained_task|threshold|share|minutes|training|probe|grounding|rep_change"
+    r"|measure|kind|condition|metric|change.*|lost|moment|after|hollow|window"
     r"|.*_(norm|rank|units|share|episodes)|continual_.*"
 )
 """Names of our own columns and summaries."""

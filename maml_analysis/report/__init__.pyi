@@ -1,5 +1,4 @@
 from .evidence import Evidence as Evidence
-from .findings import SECOND_CHANCE_ERROR as SECOND_CHANCE_ERROR
 from .findings import Answer as Answer
 from .findings import Claim as Claim
 from .findings import by_chance as by_chance
@@ -19,7 +18,6 @@ from .lines import by_measure as by_measure
 from .lines import listed as listed
 from .lines import spelled_by as spelled_by
 from .methods_compared import best_method as best_method
-from .methods_compared import is_stuck as is_stuck
 from .methods_compared import margin_of as margin_of
 from .paper_tables import Summary as Summary
 from .paper_tables import laid_out as laid_out

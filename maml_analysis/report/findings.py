@@ -16,8 +16,6 @@ Details = Mapping[tuple[str, str], Estimate]
 """By the method's label and what was measured, in the reader's words."""
 
 ENOUGH_SEEDS = 5
-SECOND_CHANCE_ERROR = 0.01
-"""For a second claim where the first has failed, as under another score."""
 _MOST_NAMED, _MOST_NUMBERS = 3, 2
 
 

@@ -11,9 +11,6 @@ from maml_analysis.statistics.samples import Estimate, Sample, mean
 
 Layers = Mapping[str, Mapping[str, Sample]]
 """Each method's, by name."""
-_ERROR = 0.06
-"""Over all methods. At 0.05, a layer three standard errors ahead of two others in five seeds would
-be missed as often as found."""
 
 
 def layer_words(evidence: Evidence, layer: str) -> str:
@@ -34,7 +31,9 @@ class TopLayer(NamedTuple):
 
 def top_layer(evidence: Evidence, layers: Layers, details: Details, verb: str) -> TopLayer:
     """`layers` are those that take part. A method without any gets no verdict."""
-    contests = claims.beats_every_rival({k: own for k, own in layers.items() if own}, error=_ERROR)
+    contests = claims.beats_every_rival(
+        {k: own for k, own in layers.items() if own}, error=claims.LAYERS_ERROR
+    )
     verdicts: dict[str, str | None] = dict.fromkeys(layers)
     for method, contest in contests.items():
         layer = layer_words(evidence, contest.leader)

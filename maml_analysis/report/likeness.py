@@ -1,14 +1,17 @@
 """What a reader must know before taking two methods' numbers as like for like."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 
 from maml_analysis.assembly import env_steps_after
 from maml_analysis.figures.names import in_words
 from maml_analysis.report.evidence import Evidence, Source
+from maml_analysis.report.findings import named
 from maml_analysis.store.keys import run_key
 from maml_analysis.store.lineage import shared_start
 
+_Sources = Mapping[str, Sequence[Source]]
 _OF_A_SEQUENCE = ("learner", "heads", "steps_per_task", "reveal_task", "ppo_settings")
 _OF_A_GAIN = {
     "max_path_length": "episodes of {} steps",
@@ -21,27 +24,53 @@ _OF_A_GAIN = {
 def context_of(evidence: Evidence, analysis: str, methods: Sequence[str]) -> list[str]:
     """Sentences on what sets these methods apart besides their names, and on what they share.
 
-    Of the pairs that share a start, the first is named.
+    The first two are those whose numbers the reader is given.
     """
     every = evidence.sources(analysis)
-    sources = {evidence.name(method): every[method] for method in methods if method in every}
+    sources = {method: every[method] for method in methods if method in every}
     sentences = []
-    if differing := list(_differences([each for own in sources.values() for each in own])):
+    if differing := [*_unlike_training(evidence, sources), *_unlike_settings(sources)]:
         sentences.append(f"The methods differ in {in_words(differing)}.")
-    if untuned := [name for name, own in sources.items() if all(map(_is_untuned, own))]:
-        sentences.append(f"The step of {in_words(untuned)} was neither trained for nor tuned.")
-    return [*sentences, *next(([text] for text in _shared_starts(sources)), [])]
+    if untuned := [method for method, own in sources.items() if all(map(_is_untuned, own))]:
+        whose = in_words(map(evidence.name, untuned))
+        sentences.append(f"The step of {whose} was neither trained for nor tuned.")
+    if shared := dict(_shared_starts(sources)):
+        group = list(dict.fromkeys(method for pair in shared for method in pair))
+        words = set(
+            shared.values()
+            if len(group) == 2
+            else (x.partition(" of ")[0] for x in shared.values())
+        )
+        is_common = len(words) == 1 and len(shared) == math.comb(len(group), 2)
+        who = (
+            in_words(map(evidence.name, group))
+            if len(group) == 2
+            else named(evidence, group, len(sources))
+        )
+        who = who.replace("all ", "All ", 1) if len(group) == len(sources) > 2 else who
+        sentences.append(f"{who} share {words.pop() if is_common else 'a start with another'}.")
+    return sentences
 
 
-def _differences(sources: Sequence[Source]) -> Iterator[str]:
-    runs = {repr(run.config.model_copy(update={"seed": 0})): run for run, _, _ in sources}.values()
-    steps = sorted(env_steps_after(run.config, 0) for run in runs if not run.imported)
-    if len(spelt := list(dict.fromkeys(map(_count, steps)))) > 1:
-        yield f"training steps ({spelt[0]} to {spelt[-1]})"
-    if len({bool(run.start) for run in runs}) > 1:
+def _unlike_training(evidence: Evidence, sources: _Sources) -> Iterator[str]:
+    runs = {method: own[0].run for method, own in sources.items()}
+    steps = {k: env_steps_after(run.config, 0) for k, run in runs.items() if not run.imported}
+    first = {_count(count): evidence.name(method) for method, count in list(steps.items())[:2]}
+    if len(first) > 1:
+        yield f"training steps ({' and '.join(f'{k} for {name}' for k, name in first.items())})"
+    elif len(set(map(_count, steps.values()))) > 1:
+        yield f"training steps ({_count(min(steps.values()))} to {_count(max(steps.values()))})"
+    if len({bool(run.start) for run in runs.values()}) > 1:
         yield "whether they were trained before"
+    if len({bool(run.config.reveal_task) for run in runs.values()}) > 1:
+        yield "whether they are told the task"
+
+
+def _unlike_settings(sources: _Sources) -> Iterator[str]:
     for key in _OF_A_SEQUENCE:
-        values = dict.fromkeys(str(record.get(key)) for _, record, _ in sources)
+        values = dict.fromkeys(
+            str(each.record.get(key)) for own in sources.values() for each in own
+        )
         if len(values) > 1 and "None" not in values:
             yield key if key == "ppo_settings" else f"{key} ({' or '.join(values)})"
 
@@ -56,7 +85,7 @@ def _is_untuned(source: Source) -> bool:
     return bool(takes_its_step and not run.config.training_steps and not record.get("step_scales"))
 
 
-def _shared_starts(sources: Mapping[str, Sequence[Source]]) -> Iterator[str]:
+def _shared_starts(sources: _Sources) -> Iterator[tuple[tuple[str, str], str]]:
     for first, second in combinations(sources, 2):
         pairs = product(sources[first], sources[second])
         for ours, theirs in (p for p in pairs if p[0].run.config.seed == p[1].run.config.seed):
@@ -64,7 +93,7 @@ def _shared_starts(sources: Mapping[str, Sequence[Source]]) -> Iterator[str]:
             is_one_run = run_key(ours.run) == run_key(theirs.run) and len(lengths) == 1
             histories = ours.metrics(), theirs.metrics()
             if not is_one_run and (shared := shared_start(ours.run, theirs.run, *histories)):
-                yield f"{first} and {second} share {shared}."
+                yield (first, second), shared
             break
 
 

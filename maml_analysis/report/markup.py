@@ -38,7 +38,8 @@ def spelled(row: Any) -> str:
         return "0"
     scale = width if has_spread else abs(row["value"]) / 10
     digits = int(np.clip(1 - np.floor(np.log10(scale)), 0, 6))
-    value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
+    form = "z.2g" if 0 < abs(row["value"]) < 1e-5 and scale < 1e-5 else f"z.{digits}f"
+    value, low, high = (f"{row[key]:{form}}" for key in ("value", "low", "high"))
     return f"{value} [{low}, {high}]" if has_spread else value
 
 

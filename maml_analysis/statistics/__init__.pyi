@@ -1,8 +1,11 @@
+from .claims import SECOND_CHANCE_ERROR as SECOND_CHANCE_ERROR
 from .claims import beats_every_rival as beats_every_rival
 from .claims import clears_every_bar as clears_every_bar
 from .claims import differs_from_zero as differs_from_zero
+from .claims import errors_by_score as errors_by_score
 from .claims import is_above_zero as is_above_zero
 from .claims import is_equivalent as is_equivalent
+from .claims import is_stuck as is_stuck
 from .claims import pairwise_leads as pairwise_leads
 from .claims import ranked as ranked
 from .correlations import rank_correlations as rank_correlations

@@ -4,7 +4,8 @@ Each takes all the claims of one answer at once, and allows for their number. do
 gives how often they are wrong, and how often they find an effect.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Generic, NamedTuple, TypeVar
@@ -14,6 +15,13 @@ from maml_analysis.statistics.samples import ROUNDING_ERROR, Estimate, Sample, l
 
 Key = TypeVar("Key", bound=Hashable)
 Name = TypeVar("Name", bound=Hashable)
+
+SECOND_CHANCE_ERROR = 0.01
+"""For all other claims together where the first has failed, as under the other scores."""
+LAYERS_ERROR = 0.06
+"""For which layer leads, over all methods. At 0.05, a layer three standard errors ahead of two
+others in five seeds would be missed as often as found."""
+_AT_AN_END = 0.02
 
 
 def differs_from_zero(
@@ -36,7 +44,7 @@ def is_above_zero(estimates: Mapping[Key, Estimate]) -> list[Key]:
 
 class Contest(NamedTuple, Generic[Name]):
     leader: Name
-    """The one with the best mean."""
+    """The one that is ahead of each other, or else has the best mean."""
     leads: dict[Name, Estimate | None]
     """Its lead over each rival, from the nearest down."""
     is_won: bool = False
@@ -96,6 +104,28 @@ def is_equivalent(differences: Mapping[Key, Estimate | None], margin: float) -> 
     return _passing({key: partial(is_within, each) for key, each in tested.items()}, ERROR)
 
 
+def tenth_of(gains: Sequence[Estimate]) -> float | None:
+    """A margin for a score without one: of the least that these gains can be, to two digits."""
+    least = min((gain.usual.low if gain.can_be_tested else 0 for gain in gains), default=0) / 10
+    if not least > 0:
+        return None
+    unit = 10.0 ** (math.floor(math.log10(least)) - 1)
+    return math.floor(least / unit) * unit
+
+
+def is_stuck(samples: Collection[Sample]) -> bool:
+    """Whether all are at one end of their range: a rate nearly so, since luck is no movement."""
+    low, high, is_rate, _ = next(iter(samples)).quantity
+    means, near = [mean(each).value for each in samples], _AT_AN_END if is_rate else ROUNDING_ERROR
+    return max(means) <= low + near or min(means) >= high - near
+
+
+def errors_by_score(is_main_stuck: bool, others: int) -> tuple[float, float]:
+    """The main score's share of an answer's error, and each other score's."""
+    main, rest = (SECOND_CHANCE_ERROR, ERROR) if is_main_stuck else (ERROR, SECOND_CHANCE_ERROR)
+    return main if others else ERROR, rest / max(others, 1)
+
+
 def pairwise_leads(
     samples: Mapping[Name, Sample], sign: int = 1
 ) -> dict[tuple[Name, Name], Estimate]:
@@ -110,8 +140,15 @@ def ranked(samples: Mapping[Name, Sample], sign: int = 1) -> dict[Name, Sample]:
 
 
 def _contest(samples: Mapping[Name, Sample], sign: int) -> Contest[Name]:
-    (leader, own), *rivals = ranked(samples, sign).items()
-    return Contest(leader, {name: lead(own, theirs, sign) for name, theirs in rivals})
+    """Where their seeds differ, the best mean may not be ahead on those that they share."""
+
+    def led_by(leader: Name) -> Contest[Name]:
+        rivals = (name for name in order if name != leader)
+        return Contest(leader, {k: lead(samples[leader], samples[k], sign) for k in rivals})
+
+    order = list(ranked(samples, sign))
+    ahead = (c for c in map(led_by, order) if all(x.value >= 0 for x in c.leads.values() if x))
+    return next(ahead, None) or led_by(order[0])
 
 
 def _sign(estimate: Estimate, error: float) -> int:

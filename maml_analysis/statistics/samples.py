@@ -12,6 +12,8 @@ from maml_analysis.statistics.intervals import ERROR, Interval, Uncertain
 from maml_analysis.statistics.quantities import RATE, Quantity
 
 ROUNDING_ERROR = 1e-9
+_RARE, _FEWEST_TRIALS = 0.05, 10
+"""A rate within that of an end, over at least so many trials, may have missed more than it saw."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,10 @@ class Estimate:
 
     @property
     def can_be_tested(self) -> bool:
-        """One seed says nothing about a method."""
-        return (self.seeds > 1 or self.sample.is_one_run) and not math.isnan(self.usual.low)
+        """One seed says nothing about a method. Nor do two that tie, as coarse scores often do."""
+        is_a_tie = len(self.by_seed) == 2 and abs(np.diff(self.by_seed).item()) <= ROUNDING_ERROR
+        has_seeds = self.sample.is_one_run or (self.seeds > 1 and not is_a_tie)
+        return has_seeds and not math.isnan(self.usual.low)
 
     @cached_property
     def has_spread(self) -> bool:
@@ -90,6 +94,9 @@ class Estimate:
             return Interval(value, low, high)
         if not self.has_spread:
             low, high = value - self.room(error), value + self.room(error)
+        elif self.quantity == RATE and self.sample.trials >= _FEWEST_TRIALS:
+            high = max(high, self.room(error)) if value < _RARE else high
+            low = min(low, 1 - self.room(error)) if value > 1 - _RARE else low
         return Interval(*(min(max(each, least), most) for each in (value, low, high)))
 
     @cached_property

@@ -36,7 +36,12 @@ def _findings(
                 continue
             cautions = [
                 *_failures(manifest, family),
-                *(each["text"] for each in manifest["cautions"] if each["about"] in about),
+                *(
+                    each["text"]
+                    for key in about
+                    for each in manifest["cautions"]
+                    if each["about"] == key
+                ),
                 *(_no_gain(evidence, answer) if name in _ABOUT_THE_STEP else ()),
                 *answer.cautions,
             ]

@@ -26,7 +26,7 @@ def metric(run, name, protocol="sequential", score="return"):
 @pytest.mark.parametrize(("rate", "scale"), [(0.1, 0), (0, 1)])
 def test_steps_of_size_zero_give_equal_rows_and_exact_zeros(rate, scale, tiny):
     run = tiny(inner_lr=rate)
-    with pytest.warns(RunWarning, match="nothing to forget"):
+    with pytest.warns(RunWarning, match="little to forget"):
         table = ma.continual(run, step_scale=scale, n_tasks=3, orders=2, adapt_steps=1, workers=1)
     for order in (0, 1):
         assert (matrix(table, order=order) == matrix(table, order=order)[0]).all()
@@ -125,7 +125,7 @@ def test_forgetting_is_printed_beside_what_was_learned(run, command):
     words = ["--tasks", "[0.4,0.4]", "[-0.4,-0.4]", "--eval-episodes", 4, "--workers", 1]
     status, printed = command("continual", "--run", run.path, *words)
     about_forgetting = [line for line in printed.splitlines() if " forgetting " in line]
-    assert status == 0 and "nothing to forget" not in printed
+    assert status == 0 and "little to forget" not in printed
     assert about_forgetting and all("learned" in line for line in about_forgetting)
 
 

@@ -126,11 +126,11 @@ def test_the_declared_score_decides_and_another_that_disagrees_gets_a_word():
         ),
         (
             {"a": 50, "b": (51, 2)},
-            "It is a tie: a matches b to within 4.6 in return, a tenth of their gain. After one step, the lead of b over a is 1.0 [-1.5, 3.5] in return.",
+            "It is a tie: a matches b to within 4.6 in return, under a tenth of the gain. After one step, the lead of b over a is 1.0 [-1.5, 3.5] in return.",
         ),
         (
             {"a": (50, 1.9), "b": (51, 2)},
-            "b. After one step, the lead of b over a is 1.00 [0.75, 1.25] in return. Yet a matches b to within 4.5 in return, a tenth of their gain.",
+            "b. After one step, the lead of b over a is 1.00 [0.75, 1.25] in return. Yet a matches b to within 4.5 in return, under a tenth of the gain.",
         ),
         (
             {"a": 0, "b": (19, 2), "c": (18.5, 0)},
@@ -138,7 +138,7 @@ def test_the_declared_score_decides_and_another_that_disagrees_gets_a_word():
         ),
         (
             {"a": (0, 20), "b": (9, 2), "c": 5},
-            "Cannot tell. After one step, the lead of b over c is 4.0 [1.5, 6.5] in return. Its lead over a is not clear.",
+            "Cannot tell. After one step, the lead of b over c is 4.0 [1.5, 6.5] in return. The lead over a is not clear.",
         ),
     ],
 )
@@ -315,7 +315,13 @@ def sequence(learned, final, alone=np.nan, seeds=range(3), method="a"):
         for seed in seeds
         for metric in ("auc", "transfer_auc")
     ]
-    same = {"method": method, "protocol": "sequential", "order": 0, "return": np.nan}
+    same = {
+        "method": method,
+        "protocol": "sequential",
+        "order": 0,
+        "return": np.nan,
+        "algo": "maml-ppo",
+    }
     tables = {"matrix": matrix, "progress": progress, "metrics": metrics}
     return {f"continual_{name}": pd.DataFrame(rows).assign(**same) for name, rows in tables.items()}
 
@@ -349,10 +355,10 @@ def test_a_task_that_is_not_learned_is_named_and_left_out_of_a_second_number():
         lambda s: [0.9, 0, 0.9, 0.9, 0.9], lambda s: [0.09 + 0.01 * s, 0] + [0.09 + 0.01 * s] * 3
     )
     assert ask("forgotten", BY_SUCCESS, **tables).text.endswith(
-        "falls by 0.600 [0.581, 0.619]. But w was not clearly learned; on the others it changes by -0.800 [-0.825, -0.775]."
+        "falls by 0.600 [0.581, 0.619]. But w was hardly learned; on the others it changes by -0.800 [-0.825, -0.775]."
     )
     idle = sequence(lambda s: [0.01 * s] * 2, lambda s: [0] * 2)
-    assert "nothing to forget" in ask("forgotten", BY_SUCCESS, **idle).cautions[0]
+    assert "little to forget" in ask("forgotten", BY_SUCCESS, **idle).cautions[0]
 
 
 def summary(name, tables):
@@ -467,5 +473,47 @@ def test_the_shipped_findings_say_what_differs_and_what_is_shared():
     )
     assert "That gain is not the one above, since it has 20 tasks, not 40." in demo
     assert "share their" not in demo and "differ in" not in demo
-    assert "MAML-PPO and ANIL-PPO share their first 250 iterations of 350." in ml10
-    assert "differ in training steps (0 to 4.4M)" in ml10 and "nor tuned" not in ml10
+    assert "5 of the 6 methods share their first 250 iterations." in ml10
+    assert "steps (3M for Multi-task PPO and 4.4M for ANIL-" in ml10 and "nor tuned" not in ml10
+
+
+def test_one_lucky_success_changes_no_verdict():
+    table = adaptation({"a": 4, "b": (4, 1.01)}, units=300).assign(success=0.0)
+    lucky = table.assign(success=0.1 * (table.index == 1))
+    for words in ("help", "better"):
+        before, after = (ask(words, BY_SUCCESS, adaptation=each) for each in (table, lucky))
+        assert before.verdict == after.verdict and "return" in after.text
+    assert ma.estimate(lucky, "success")["high"][0] == ma.estimate(table, "success")["high"][0]
+
+
+def test_a_rival_with_one_seed_is_named_as_the_reason():
+    table = adaptation({"a": 50, "b": (9, 2), "c": 5}).query("method != 'c' or seed == 0")
+    assert ask("better", adaptation=table).text.endswith(
+        "a is ahead of b. There is only one seed of c."
+    )
+
+
+def test_the_winner_is_the_one_that_is_ahead_on_the_seeds_that_both_have():
+    table = adaptation({"a": 5, "b": (9, 2)}, wobble=(*WOBBLE, 90)).query(
+        "method == 'a' or seed < 3"
+    )
+    assert ask("better", adaptation=table).verdict == "b."
+
+
+def test_an_oracle_is_no_rival_in_a_sequence_either():
+    ours = [
+        sequence(lambda s, x=x: [x + 0.01 * s * x] * 2, lambda s: [0, 0], method=k)
+        for k, x in zip("abc", (0.9, 0.6, 0.2), strict=True)
+    ]
+    tables = {name: pd.concat([each[name] for each in ours], ignore_index=True) for name in ours[0]}
+    tables["continual_metrics"].loc[lambda rows: rows["method"] == "a", "algo"] = "oracle-ppo"
+    found = ask("fastest", BY_SUCCESS, **tables)
+    assert (found.verdict, found.cautions) == ("b.", ["oracles are left out"])
+
+
+def test_a_task_that_was_solved_from_the_start_can_be_forgotten():
+    tables = sequence(lambda s: [0.4 + 0.01 * s] * 2, lambda s: [0, 0])
+    tables["continual_matrix"].loc[lambda rows: rows["stage"] == 0, "success"] = 0.4
+    found = ask("forgotten", BY_SUCCESS, **tables)
+    assert found.verdict == "Earlier tasks get worse." and "task" not in " ".join(found.cautions)
+    assert "v " not in found.text

@@ -1,9 +1,12 @@
 """How often each question claims what is not so, and finds what is. A new one is covered too."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from maml_analysis.scores import BY_RETURN
+from maml_analysis.analyses.adaptation import ANALYSIS as ADAPTATION
+from maml_analysis.report.evidence import Evidence
+from maml_analysis.scores import BY_RETURN, SUCCESS, Score, Scores
 from tests.simulated_studies import (
     EFFECTS,
     QUESTIONS,
@@ -56,3 +59,42 @@ def test_an_effect_of_three_standard_errors_is_mostly_found(question):
 
 def test_few_seeds_miss_a_collapse_as_often_as_none_of_them_has_one():
     assert collapse_coverage(3, 300)[0] == pytest.approx(1 - 0.8**3, abs=0.07)
+
+
+def _false_adaptation_claims(scores, draw, seeds, tasks, trials=250):
+    """Of both questions, for two methods whose scores before and after are all drawn alike."""
+    rng, shape = np.random.default_rng(0), (2, seeds, 2, tasks)
+    labels = pd.DataFrame(
+        np.indices(shape).reshape(4, -1).T, columns=["method", "seed", "step", "task"]
+    )
+    labels = labels.assign(method=labels["method"].map(str), algo="maml-vpg")
+    found = []
+    for _ in range(trials):
+        columns = {
+            each.name: np.broadcast_to(draw(rng, each, shape), shape).ravel() for each in scores
+        }
+        evidence = Evidence({"adaptation": labels.assign(**columns)}, Scores(scores, scores[0]))
+        found.append(
+            [bool({*q.answer(evidence).claims} - {"a match"}) for q in ADAPTATION.questions]
+        )
+    return np.mean(found, axis=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_more_scores_are_no_more_chances(is_stuck):
+    def draw(rng, score, shape):
+        return 0 if score.is_rate else rng.normal(size=(*shape[:3], 1))
+
+    scores = (*[SUCCESS] * is_stuck, *(Score(name) for name in "abcdef"))
+    assert _false_adaptation_claims(scores, draw, 5, 3, 500).max() <= 0.07
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+@pytest.mark.parametrize(("score", "tasks", "draws"), [(SUCCESS, 40, 1), (Score("sparse"), 5, 5)])
+def test_coarse_scores_on_which_seeds_tie_are_no_certainty(score, tasks, draws, seeds):
+    def draw(rng, score, shape):
+        return 1.0 * rng.integers(2, size=(*shape[:3], draws))
+
+    assert _false_adaptation_claims((score,), draw, seeds, tasks, 500).max() <= 0.07

@@ -226,7 +226,7 @@ def test_showing_the_goal_keeps_the_network_and_how_it_acts(inputs, tiny):
 def test_any_meta_world_class_can_be_a_task(tiny):
     run = tiny(env="ml10", algo="untrained")
     options = QUICK | {"steps_per_task": 40, "reveal_task": True, "transfer": True}
-    with pytest.warns(RunWarning, match="nothing to forget"):
+    with pytest.warns(RunWarning, match="little to forget"):
         outcome = analyse("continual", run, options | {"tasks": "hammer, door-close-v3:2"})
     assert outcome.main_table["eval_class"].unique().tolist() == ["hammer-v3", "door-close-v3"]
     assert metrics(run, "success")["transfer_auc"] == 0

@@ -28,7 +28,11 @@ def findings(study, no_comparison_figures):
 def test_unlike_training_and_an_untuned_step_are_in_the_answer(findings, tmp_path):
     methods = ["maml-vpg", {"algo": "multitask-vpg", "num_iterations": 1}]
     tuned = findings(methods=methods)
-    assert "differ in training steps (96 to 384)." in tuned and "nor tuned" not in tuned
+    assert (
+        "differ in training steps (" in tuned
+        and "96 for Multi-task VPG" in tuned
+        and "nor tuned" not in tuned
+    )
     assert set(ma.load_study(tmp_path / "out").table("step_scale")["method"]) == {"multitask-vpg"}
     plain = findings(methods=methods, analyses={"adaptation": ADAPTATION | {"step_scale": 1}})
     assert "The step of Multi-task VPG was neither trained for nor tuned." in plain

@@ -7,21 +7,26 @@ from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
 from maml_analysis.analyses.analysis import Question
-from maml_analysis.config.methods import method_of
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from maml_analysis.report import Answer, Claim, Evidence
     from maml_analysis.scores import Score
-    from maml_analysis.statistics import Estimate
+    from maml_analysis.statistics import Estimate, Sample
 
 _VERDICTS = {1: "yes, for", -1: "it harms", 0: "cannot tell for"}
 _VERBS = {1: "raises", 0: "changes", -1: "lowers"}
 
 
-def gains(evidence: Evidence, score: Score) -> dict[str, Estimate]:
-    """Each method's, from one step."""
+def _steps(evidence: Evidence, score: Score) -> dict[str, tuple[Sample, Sample]]:
+    """Each method's scores after one step, and before it."""
     steps = evidence.by_method(evidence.tables["adaptation"].query("step <= 1"), "step", score.name)
-    found = {k: statistics.lead(own[1], own[0], score.sign) for k, own in steps.items() if 1 in own}
+    return {method: (own[1], own[0]) for method, own in steps.items() if 1 in own}
+
+
+def gains(evidence: Evidence, score: Score) -> dict[str, Estimate]:
+    found = {k: statistics.lead(*pair, score.sign) for k, pair in _steps(evidence, score).items()}
     return {method: gain for method, gain in found.items() if gain}
 
 
@@ -36,7 +41,10 @@ def _does_adapting_help(evidence: Evidence) -> Answer | None:
     score = evidence.scores.main
     if not (every := gains(evidence, score)):
         return None
-    signs = statistics.differs_from_zero(every)
+    others = evidence.other_scores(evidence.tables["adaptation"])
+    stuck = {k for k, pair in _steps(evidence, score).items() if statistics.is_stuck(pair)}
+    error, other_error = statistics.errors_by_score(stuck == set(every), len(others))
+    signs = statistics.differs_from_zero(every, error)
     details = {(method, score.gain): gain for method, gain in every.items()}
     verdict = _verdict(evidence, signs, list(every)) or report.cannot_tell(details)
     shown = {method: every[method] for method in signs} if signs and len(every) > 2 else every
@@ -46,12 +54,11 @@ def _does_adapting_help(evidence: Evidence) -> Answer | None:
     sentences = [f"{whose} {_effect(evidence, score, shown, signs)}."]
     sentences += [] if signs else [report.by_chance(every.values(), len(every))]
     claims: list[Claim] = ["not zero"] if signs else []
-    stuck = {method for method, gain in every.items() if gain.is_zero}
-    for other in evidence.other_scores(evidence.tables["adaptation"]):
+    for other in others:
         theirs = gains(evidence, other)
         details |= {(method, other.gain): gain for method, gain in theirs.items()}
-        # Where the main score has been decided, or cannot move, this is no second chance.
-        said = {*signs, *stuck, *statistics.differs_from_zero(theirs, report.SECOND_CHANCE_ERROR)}
+        # Where the main score has been decided, this is no second chance.
+        said = {*signs, *statistics.differs_from_zero(theirs, other_error)}
         own = {k: sign for k, sign in statistics.differs_from_zero(theirs).items() if k in said}
         apart = {k: gain for k, gain in theirs.items() if k in stuck or own.get(k) != signs.get(k)}
         if not signs and (second := _verdict(evidence, own, list(every))):
@@ -86,18 +93,12 @@ def _effect(
 
 
 def _which_method_is_better(evidence: Evidence) -> Answer | None:
-    rows, main = statistics.rows_where(evidence.tables["adaptation"], step=1), evidence.scores.main
-    # An oracle is told the task, and so is no rival.
-    oracles = [algo for algo in rows["algo"].unique() if method_of(algo) == "oracle"]
-    rivals = rows[~rows["algo"].isin(oracles)]
-    scores = (main, *evidence.other_scores(rivals))
-    fields = {score: evidence.samples(rivals, "method", score.name) for score in scores}
-    if len(fields[main]) < 2:
-        return None
-    every, nearest = gains(evidence, main), list(statistics.ranked(fields[main], main.sign))[:2]
-    margin = report.margin_of(main, [every[method] for method in nearest])
-    answer = report.best_method(evidence, "adaptation", fields, "after one step", margin)
-    return answer and answer._replace(cautions=["oracles are left out"] if oracles else [])
+    def field_of(rows: pd.DataFrame, score: Score) -> dict[str, Sample]:
+        return evidence.samples(rows, "method", score.name)
+
+    table = statistics.rows_where(evidence.tables["adaptation"], step=1)
+    every = gains(evidence, evidence.scores.main)
+    return report.best_method(evidence, "adaptation", table, field_of, "after one step", every)
 
 
 QUESTIONS = (

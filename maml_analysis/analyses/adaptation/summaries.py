@@ -92,7 +92,7 @@ def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summa
         }
         notes = report.context_of(evidence, "adaptation", [first, second])
         margin = report.margin_of(score, [every[first], every[second]])
-        is_moved = not report.is_stuck(score, {key: methods[key] for key in (first, second)})
+        is_moved = not statistics.is_stuck(pair)
         if margin and is_moved and statistics.is_equivalent({0: found["difference"]}, margin.size):
             notes.insert(0, f"They match {margin.words}.")
         note = " ".join(notes)

@@ -90,8 +90,10 @@ def _which_suffice(evidence: Evidence) -> Answer:
         numbers = f"even {step} has no clear {score.gain}, at {report.said(whole)}"
     sentences = [f"For {name(method)}, {numbers}.", f"To suffice is to gain {_ENOUGH:.0%}."]
     verdict = report.verdict_by_method(evidence, verdicts, details)
+    first = evidence.scores.first
+    cautions = [f"the steps were tuned for the {first}"] if first.name != score.name else []
     return report.Answer(
-        verdict, sentences, claims | ({"not zero"} if signs else set()), details, verdicts
+        verdict, sentences, claims | ({"not zero"} if signs else set()), details, verdicts, cautions
     )
 
 

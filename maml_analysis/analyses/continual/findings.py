@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from maml_analysis.report import Answer, Claim, Evidence
     from maml_analysis.scores import Score
-    from maml_analysis.statistics import Estimate
+    from maml_analysis.statistics import Estimate, Sample
 
 _WORSE, _BETTER = "earlier tasks get worse", "earlier tasks go on improving"
 _KEPT = "earlier tasks are kept to within"
@@ -79,7 +79,9 @@ def _fates(courses: Mapping[str, _Course], score: Score) -> dict[str, list[str]]
     learning = statistics.differs_from_zero({k: course.gain for k, course in courses.items()})
     losses = {method: course.loss for method, course in courses.items()}
     # Where no learning is shown, a loss is a second chance of a false claim.
-    later = statistics.differs_from_zero(losses, *[] if learning else [report.SECOND_CHANCE_ERROR])
+    later = statistics.differs_from_zero(
+        losses, *[] if learning else [statistics.SECOND_CHANCE_ERROR]
+    )
     unclear = {k: loss for k, loss in losses.items() if learning.get(k) == 1 and k not in later}
     fates = {
         "tasks are learned": [k for k in learning if learning[k] > 0],
@@ -113,7 +115,7 @@ def _learned_and_forgotten(evidence: Evidence) -> Answer | None:
         }
         words = [f"For {evidence.name(method)}, {_in_words(score, course, later[method])}."]
         words += [] if later[method] else [report.by_chance([course.loss], count)]
-        if course.gain.is_zero and course.loss.is_zero:
+        if statistics.is_stuck([course.before.sample, course.learned.sample]):
             others = ((k, _courses(evidence, rows, k)[method]) for k in evidence.other_scores(rows))
             words += [report.sentence(_in_words(*pair)) for pair in others]
         unlearned = unlearned_tasks(rows, score)
@@ -152,28 +154,26 @@ def _verdict(evidence: Evidence, fates: Mapping[str, Sequence[str]], methods: in
 
 
 def _which_forget(evidence: Evidence) -> Answer | None:
-    score = evidence.scores.main
-    table = statistics.rows_where(evidence.tables["continual_attribution"], score=score.name)
+    score, every = evidence.scores.main, evidence.tables["continual_attribution"]
+    table = statistics.rows_where(every, score=score.name)
     if not (totals := evidence.means(table, "method", "lost")):
         return None
+    # A rate's share can be 0 by chance. A layer is out only if it changes no score at all.
+    moved = every[every["value"] != 0].groupby(["method", "layer"]).size().index
     shares = {
-        method: {name: share for name, share in layers.items() if share.varies_from(0)}
+        method: {name: share for name, share in layers.items() if (method, name) in moved}
         for method, layers in evidence.by_method(table, "layer", "value").items()
     }
     return report.shared_out(evidence, totals, shares, score.loss, "forgets")[0]
 
 
 def _which_learns_fastest(evidence: Evidence) -> Answer | None:
-    main, metrics = evidence.scores.main, evidence.tables["continual_metrics"]
+    def field_of(rows: pd.DataFrame, score: Score) -> dict[str, Sample]:
+        return evidence.samples(statistics.rows_where(rows, score=score.name), "method", "value")
+
+    metrics, when = evidence.tables["continual_metrics"], "while a task is being learned"
     areas = statistics.rows_where(metrics, protocol="sequential", metric="auc")
-    fields = {
-        score: evidence.samples(statistics.rows_where(areas, score=score.name), "method", "value")
-        for score in evidence.scores
-    }
-    margin = report.margin_of(main)
-    return report.best_method(
-        evidence, "continual", fields, "while a task is being learned", margin
-    )
+    return report.best_method(evidence, "continual", areas, field_of, when)
 
 
 QUESTIONS = (

@@ -24,13 +24,13 @@ class Unlearned(NamedTuple):
     @property
     def caution(self) -> str | None:
         if self.are_all:
-            return "the tasks were not clearly learned, so there was nothing to forget"
-        return f"{self.words}, and so could not be forgotten" if self.names else None
+            return "the tasks were hardly learned, so there was little to forget"
+        return f"{self.words}, which lowers the mean loss" if self.names else None
 
     @property
     def words(self) -> str:
         verb = "were" if len(self.names) > 1 else "was"
-        return f"{figures.in_words(self.names.values())} {verb} not clearly learned"
+        return f"{figures.in_words(self.names.values())} {verb} hardly learned"
 
 
 def just_learned(matrix: pd.DataFrame) -> pd.DataFrame:
@@ -38,10 +38,10 @@ def just_learned(matrix: pd.DataFrame) -> pd.DataFrame:
 
 
 def unlearned_tasks(matrix: pd.DataFrame, score: Score) -> Unlearned:
-    """Of one method: those that were no better when just learned than before the sequence.
+    """Of one method: those that were neither gained when they were learned, nor lost later.
 
-    A rate must gain 0.1, or end within that of its best. Any other score must gain two standard
-    errors of its episodes, or end at its best.
+    A rate must move by 0.1, or be in its better half. Any other score must move by two standard
+    errors of its episodes, or be at its best. This picks tasks to set aside, and claims nothing.
     """
     rows = matrix[matrix["protocol"] == "sequential"]
     if rows["eval_task"].nunique() < 2:
@@ -49,16 +49,15 @@ def unlearned_tasks(matrix: pd.DataFrame, score: Score) -> Unlearned:
     ids, tasks = np.unique(rows["task_id"], return_inverse=True)
     stages, values = rows["stage"].to_numpy(), rows[score.name].to_numpy(dtype=float)
     errors = rows.reindex(columns=[f"{score.name}_error"]).fillna(0).to_numpy(dtype=float)[:, 0]
-    means, variance = [], np.zeros(len(ids))
-    for at in (stages == 0, stages == rows["eval_task"].to_numpy() + 1):
+    means, variances = [], []
+    for at in (stages == 0, stages == rows["eval_task"].to_numpy() + 1, stages == stages.max()):
         counts = np.bincount(tasks[at])
-        means.append(np.bincount(tasks[at], values[at]) / counts)
-        variance = variance + np.bincount(tasks[at], errors[at] ** 2) / counts**2
-    gain, left = score.sign * (means[1] - means[0]), np.abs(score.best - means[1])
-    if score.is_rate:
-        is_learned = (gain > _RISE_OF_A_RATE) | (left < _RISE_OF_A_RATE)
-    else:
-        is_learned = (gain > 2 * np.sqrt(variance)) | (left == 0)
+        means.append(score.sign * np.bincount(tasks[at], values[at]) / counts)
+        variances.append(np.bincount(tasks[at], errors[at] ** 2) / counts**2)
+    is_learned = score.sign * score.best - means[1] <= (0.5 if score.is_rate else 0)
+    for other in (0, 2):
+        least = _RISE_OF_A_RATE if score.is_rate else 2 * np.sqrt(variances[1] + variances[other])
+        is_learned |= means[1] - means[other] > least
     classes = dict(zip(ids[tasks], rows["eval_class"], strict=True))
     are_distinct = len(set(classes.values())) == len(classes)
     names = {
