@@ -59,7 +59,7 @@ def best_method(
     if not (field := fields.pop(score, None)):
         return None
     stuck = claims.is_stuck(field.values())
-    error, other_error = claims.errors_by_score(stuck, len(fields))
+    error, other_error = claims.errors_by_score(field.values(), len(fields))
     contest = claims.beats_every_rival({score: field}, score.sign, error)[score]
     leader, leads = contest.leader, {key: each for key, each in contest.leads.items() if each}
     if not leads:

@@ -11,6 +11,7 @@ from itertools import combinations
 from typing import Generic, NamedTuple, TypeVar
 
 from maml_analysis.statistics.intervals import ERROR
+from maml_analysis.statistics.quantities import Quantity
 from maml_analysis.statistics.samples import ROUNDING_ERROR, Estimate, Sample, lead, mean
 
 Key = TypeVar("Key", bound=Hashable)
@@ -115,15 +116,24 @@ def tenth_of(gains: Sequence[Estimate]) -> float | None:
 
 def is_stuck(samples: Collection[Sample]) -> bool:
     """Whether all are at one end of their range: a rate nearly so, since luck is no movement."""
-    low, high, is_rate, _ = next(iter(samples)).quantity
-    means, near = [mean(each).value for each in samples], _AT_AN_END if is_rate else ROUNDING_ERROR
-    return max(means) <= low + near or min(means) >= high - near
+    return _are_at_an_end([mean(each).value for each in samples], next(iter(samples)).quantity)
 
 
-def errors_by_score(is_main_stuck: bool, others: int) -> tuple[float, float]:
-    """The main score's share of an answer's error, and each other score's."""
-    main, rest = (SECOND_CHANCE_ERROR, ERROR) if is_main_stuck else (ERROR, SECOND_CHANCE_ERROR)
-    return main if others else ERROR, rest / max(others, 1)
+def errors_by_score(main: Collection[Sample], others: int) -> tuple[float, float]:
+    """The main score's share of an answer's error, and each other score's.
+
+    They change places where the main score is at an end. That goes by the samples' common mean:
+    if their differences had a say, luck in those would earn them the laxer test.
+    """
+    level = sum(mean(each).value for each in main) / len(main)
+    errors = ERROR, SECOND_CHANCE_ERROR
+    own, rest = errors[::-1] if _are_at_an_end([level], next(iter(main)).quantity) else errors
+    return own if others else ERROR, rest / max(others, 1)
+
+
+def _are_at_an_end(means: Sequence[float], quantity: Quantity) -> bool:
+    near = _AT_AN_END if quantity.is_rate else ROUNDING_ERROR
+    return max(means) <= quantity.low + near or min(means) >= quantity.high - near
 
 
 def pairwise_leads(

@@ -7,6 +7,9 @@ import pytest
 from maml_analysis.analyses.adaptation import ANALYSIS as ADAPTATION
 from maml_analysis.report.evidence import Evidence
 from maml_analysis.scores import BY_RETURN, SUCCESS, Score, Scores
+from maml_analysis.statistics.claims import errors_by_score
+from maml_analysis.statistics.quantities import Quantity
+from maml_analysis.statistics.samples import Sample
 from tests.simulated_studies import (
     EFFECTS,
     QUESTIONS,
@@ -98,3 +101,13 @@ def test_coarse_scores_on_which_seeds_tie_are_no_certainty(score, tasks, draws, 
         return 1.0 * rng.integers(2, size=(*shape[:3], draws))
 
     assert _false_adaptation_claims((score,), draw, seeds, tasks, 500).max() <= 0.07
+
+
+def test_luck_that_lifts_one_method_off_the_floor_does_not_earn_the_laxer_test():
+    def rates(*means):
+        labels = np.arange(2), np.arange(4), np.zeros(4), Quantity(0, 1, is_rate=True), "task", 4
+        return [Sample(np.full((2, 4), mean), *labels) for mean in means]
+
+    assert errors_by_score(rates(0.015, 0.015), 1) == (0.01, 0.05)
+    assert errors_by_score(rates(0.03, 0.0), 1) == (0.01, 0.05)
+    assert errors_by_score(rates(0.03, 0.03), 1) == (0.05, 0.01)

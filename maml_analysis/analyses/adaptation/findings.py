@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
@@ -42,8 +43,9 @@ def _does_adapting_help(evidence: Evidence) -> Answer | None:
     if not (every := gains(evidence, score)):
         return None
     others = evidence.other_scores(evidence.tables["adaptation"])
-    stuck = {k for k, pair in _steps(evidence, score).items() if statistics.is_stuck(pair)}
-    error, other_error = statistics.errors_by_score(stuck == set(every), len(others))
+    steps = _steps(evidence, score)
+    stuck = {method for method, pair in steps.items() if statistics.is_stuck(pair)}
+    error, other_error = statistics.errors_by_score([*chain(*steps.values())], len(others))
     signs = statistics.differs_from_zero(every, error)
     details = {(method, score.gain): gain for method, gain in every.items()}
     verdict = _verdict(evidence, signs, list(every)) or report.cannot_tell(details)
