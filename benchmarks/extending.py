@@ -4,7 +4,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from timeit import timeit
 
+import gymnasium
 from torch import nn
 
 import maml_analysis as ma
@@ -20,7 +22,30 @@ def same_perceptron(shape: tuple[int, ...], outputs: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(64, outputs))
 
 
+def trial() -> Row:
+    env, vary = "HalfCheetah-v5", "model.opt.gravity.2=-15:-5"
+    stock = gymnasium.make(env)
+
+    def episodes() -> None:
+        for _ in range(20):
+            stock.reset()
+            for _ in range(1000):
+                stock.step(stock.action_space.sample())
+
+    ours, theirs = alternating(
+        lambda: timeit(lambda: ma.make_family(env, vary=vary), number=1),
+        lambda: timeit(episodes, number=1),
+        repeats=3,
+    )
+    name, detail = (
+        "HalfCheetah's trial, over 20 stock episodes",
+        f"{ours:.2f} s against {theirs:.2f} s",
+    )
+    return Row(name, ours / theirs, "x", at_most=1, detail=detail)
+
+
 def rows() -> Iterator[Row]:
+    yield trial()
     built_in, own = alternating(
         lambda: iteration_time(NAVIGATION, 7).total,
         lambda: iteration_time(NAVIGATION | {"network": same_perceptron}, 7).total,

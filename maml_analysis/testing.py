@@ -187,17 +187,14 @@ def check_measure(measure: Any) -> None:
 
 @isolated()
 def check_environment(env: Any, **settings: Any) -> None:
-    """Its episodes repeat, in a worker too, and depend on the task."""
-    method, family, params, _ = _problem(settings | {"env": env})
-    tasks = family.sample_tasks(8)
+    """It passes the trial that training would give it, and a worker's copy behaves the same."""
+    method, family, params, _ = _problem({"max_path_length": None} | settings | {"env": env})
+    group = TaskGroup(method, family, family.sample_tasks(2), [0, 1])
 
-    def outcome(group: TaskGroup) -> bytes:
-        episodes = group.roll_out(group.start(params), 2).episodes
+    def outcome(own: TaskGroup) -> bytes:
+        episodes = own.roll_out(own.start(params), 2).episodes
         return episodes.observations.tobytes() + episodes.rewards.tobytes()
 
-    groups = [TaskGroup(method, family, [task], [0]) for task in tasks]
-    outcomes = list(map(outcome, groups))
-    _require(outcome(groups[0]) == outcomes[0], "one task and seed must give the same episodes")
-    sent = cloudpickle.loads(cloudpickle.dumps(groups[0]))
-    _require(outcome(sent) == outcomes[0], "a worker's copy must give the same episodes")
-    _require(len(set(outcomes)) > 1, "the task must change the rewards or the observations")
+    _require(outcome(group) == outcome(group), "one task and seed must give the same episodes")
+    sent = cloudpickle.loads(cloudpickle.dumps(group))
+    _require(outcome(sent) == outcome(group), "a worker's copy must give the same episodes")

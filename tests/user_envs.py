@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import gymnasium as gym
@@ -82,22 +83,27 @@ class TextSpace(Drift):
     observation_space = gym.spaces.Text(5)
 
 
+def _is_in_training():
+    """For a fault that is too rare for the trial to meet."""
+    return all(frame.f_code.co_name != "play" for frame, _ in traceback.walk_stack(None))
+
+
 class Raises(Drift):
     def step(self, action):
-        if self.buffer.any():
+        if _is_in_training():
             raise KeyError("the wheel came off")
         return super().step(action)
 
 
 class Faulty(Drift):
-    """Does what the file `$FAULTS/<fault>` asks for, from its second step."""
+    """Does what the file `$FAULTS/<fault>` asks for."""
 
     def step(self, action):
         folder = Path(os.environ["FAULTS"])
-        if self.buffer.any() and (folder / "die").exists():
+        if _is_in_training() and (folder / "die").exists():
             (folder / "die").rename(folder / "died")
             os._exit(1)
-        if self.buffer.any() and (folder / "hang").exists():
+        if _is_in_training() and (folder / "hang").exists():
             (folder / "hanging").touch()
             time.sleep(600)
         return super().step(action)
@@ -193,7 +199,7 @@ def old_step_wrapped():
 
 class Exits(Drift):
     def step(self, action):
-        return sys.exit(0) if self.buffer.any() else super().step(action)
+        return sys.exit(0) if _is_in_training() else super().step(action)
 
 
 class Tidy(Drift):

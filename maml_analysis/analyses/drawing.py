@@ -111,9 +111,12 @@ def run_evidence(run: RunFolder, tables: Mapping[str, pd.DataFrame], record: Rec
     label = result_label(method_label(run.config), run.config, record)
     own = {name: labelled(rows, run.config, label, record["env"]) for name, rows in tables.items()}
     sources = {record.get("analysis"): {label: [Source(run.record, record)]}}
-    scores = Scores.parse(record["scores"])
+    scores, trial = Scores.parse(record["scores"]), run.record.trial
+    doubts = trial.doubts if trial and record["env"] == run.config.env else ()
     return prepared(
-        Evidence(own, scores, sources=lambda name: sources.get(name, {}), is_one_run=True)
+        Evidence(
+            own, scores, sources=lambda name: sources.get(name, {}), is_one_run=True, doubts=doubts
+        )
     )
 
 

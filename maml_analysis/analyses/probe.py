@@ -100,7 +100,9 @@ def _shared_states(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> P
     for group in analysed.groups(list({task.name: task for task in tasks}.values()), "probe"):
         states += analysed.probe_inputs(group, group.start(analysed.params))
     rng = generator(analysed.settings.seed, "states")
-    return instruments.ProbeStates.draw(np.concatenate(states), analysed.settings.n_states, rng)
+    return instruments.ProbeStates.draw(
+        np.concatenate(states), analysed.settings.n_states, rng, analysed.policy
+    )
 
 
 def _features(

@@ -20,6 +20,7 @@ from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, Table
 from maml_analysis.instruments.opening import open_analysed
 from maml_analysis.report.evidence import Evidence
 from maml_analysis.store.run import RunFolder, open_run
+from maml_analysis.store.trust import warn_of_a_changed_environment
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Progress, Workers
 
@@ -61,6 +62,8 @@ def analyse(
     Long work is done within `follow`, and reports no `progress`.
     """
     analysed = analysed_for(name, run, settings, snapshots)
+    if snapshots is stored_snapshot:  # A study has seen to this.
+        warn_of_a_changed_environment(analysed.run, analysed.family)
     (work, record), place = planned(name, analysed), destination_of(name, analysed)
     check_destination(name, analysis_named(name).tables, analysed, place)
     following, progress = (follow(work.long), None) if work.long else (nullcontext(), progress)

@@ -16,7 +16,7 @@ from maml_analysis.learning.loop import State
 from maml_analysis.store.checkpoints import parameters_digest
 from maml_analysis.store.files import locked
 from maml_analysis.store.importers import read_foreign
-from maml_analysis.store.record import RunRecord
+from maml_analysis.store.record import RunRecord, facts_of
 from maml_analysis.store.writer import RunWriter, check_unused
 from maml_analysis.workers.isolation import isolated
 
@@ -56,7 +56,8 @@ def write_imported(
     code = code_of(config, method, family)
     with locked(settings.out):
         writer.create(
-            RunRecord(config, code=code, start=weights, imported=origin, scores=family.scores)
+            RunRecord(config, code=code, start=weights, imported=origin, **facts_of(family)),
+            method.policy.network.constants,
         )
         for iteration, params in found.checkpoints.items():
             writer.save(State(iteration, 0, params, {}))

@@ -30,7 +30,7 @@ from maml_analysis.config.resolve import (
 from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
 from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.family import Family
-from maml_analysis.envs.registry import make_family, settings_of
+from maml_analysis.envs.registry import known_family, make_family, settings_of
 from maml_analysis.errors import InputError, RunWarning, unknown_name
 from maml_analysis.learning.loop import Schedule
 from maml_analysis.learning.memory import check_memory
@@ -38,9 +38,14 @@ from maml_analysis.learning.method import Method
 from maml_analysis.store import migrate
 from maml_analysis.store.files import check_writable, safe_name
 from maml_analysis.store.keys import is_known
-from maml_analysis.store.record import NOT_SETTINGS, RunRecord
-from maml_analysis.store.run import RunFolder, open_run, warn_of_changed_simulators
-from maml_analysis.store.trust import check_constants, named_again, untrusted_code
+from maml_analysis.store.record import NOT_SETTINGS, RunRecord, facts_of
+from maml_analysis.store.run import RunFolder, open_run, run_of, warn_of_changed_simulators
+from maml_analysis.store.trust import (
+    named_again,
+    restore_constants,
+    untrusted_code,
+    warn_of_a_changed_environment,
+)
 from maml_analysis.store.writer import check_unused
 from maml_analysis.user_code.loading import refuse_while_importing
 from maml_analysis.user_code.reference import names_code
@@ -95,7 +100,9 @@ def read_request(settings: Mapping[str, Any], defaults: Mapping[str, Any] | None
         raise InputError("a resumed run stays in its folder: leave out --out")
     # The setting keeps only the path of an open run, and not the code named for it.
     run = open_run(execution.resume, getattr(settings.get("resume"), "named", None))
-    return continued(run, given, execution)
+    request = continued(run, given, execution)
+    warn_of_a_changed_environment(run, request.family)
+    return request
 
 
 def _new(given: Mapping[str, Any], chosen: set[str], execution: Execution) -> Request:
@@ -105,17 +112,24 @@ def _new(given: Mapping[str, Any], chosen: set[str], execution: Execution) -> Re
     check_unused(folder := execution.out or _new_folder(record.config))
     check_writable(folder)
     first_state(record.config, method, start and start.path)
+    if not start:
+        method.policy.network.check_seeding()
     idle = chosen - resolved.auto - settings_read(resolved, method, family)
     return Request(folder, record, family, execution, start and start.path, idle)
 
 
 def inspect_and_resolve(
-    given: Mapping[str, Any], presets: Presets | None = None
+    given: Mapping[str, Any], presets: Presets | None = None, tried: dict[str, Family] | None = None
 ) -> tuple[Resolved, Family]:
-    """The first two steps to a run's settings. `starting.with_measurements` is the third."""
+    """The first two steps to a run's settings. `starting.with_measurements` is the third.
+
+    `tried` keeps the families that have had their trial, for a caller with several runs.
+    """
     given, presets = with_references(given), presets or {}
     name, settings = family_asked_for(given, presets)
-    family = make_family(name, **settings)
+    tried, source = {} if tried is None else tried, getattr(name, "source", name)
+    key = repr([source if isinstance(source, str) else id(source), settings])
+    family = tried[key] = tried.get(key) or make_family(name, **settings)
     preset = family.own_preset if isinstance(family, UsersOwn) else None
     return resolve(given, presets, Inspected(preset, settings_of(family))), family
 
@@ -126,10 +140,12 @@ def record_for(resolved: Resolved, family: Family, start: Start | None) -> tuple
         resolved = resolved.starting_from(start.record.config)
         check_can_start_from(resolved.config, start.record.config)
     config, method = resolved.config, make_method(resolved.config, family)
+    if start:
+        restore_constants(RunFolder(run_of(start.path), start.record, {}), method.policy)
     _check_trainable(config, method, family)
     code = code_of(config, method, family)
     return RunRecord(
-        config, resolved.measured, code, start and start.key, scores=family.scores
+        config, resolved.measured, code, start and start.key, **facts_of(family)
     ), method
 
 
@@ -196,9 +212,9 @@ def continued(run: RunFolder, given: Mapping[str, Any], execution: Execution) ->
     if config.never_trains and config.num_iterations:
         raise InputError("the untrained baseline takes no iterations")
     warn_of_changed_simulators(run)
-    family = make_family(config.env, **config.family_settings())
+    family = known_family(config.env, config.family_settings(), run.record.trial)
     method = make_method(config, family)
-    check_constants(run, method.policy)
+    restore_constants(run, method.policy)
     check_writable(run.path)
     _check_trainable(config, method, family)
     code, named = code_of(config, method, family), config.named_code()

@@ -12,7 +12,7 @@ from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.scores import Scores
 from maml_analysis.store.run import RunFolder, open_run, state_of, stored_results
-from maml_analysis.store.trust import open_parts
+from maml_analysis.store.trust import open_parts, restore_constants
 from maml_analysis.workers.isolation import isolated
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Run(RunFolder):
         config, family = open_parts(self, ["network"], {}, {})
         policy, params = make_policy(config, family), state_of(self, checkpoint).params
         policy.check_params(params, self.path, family.name)
+        restore_constants(self, policy)
         own = {name: value[0] for name, value in policy.for_tasks(params, 1).items()}
         return PolicyModule(policy, own, family.flattener())
 

@@ -19,6 +19,8 @@ from maml_analysis.learning.diagnostics import complaints
 from maml_analysis.learning.loop import Metrics
 from maml_analysis.learning.phases import train_phases
 from maml_analysis.store.files import locked
+from maml_analysis.store.run import open_run, run_of
+from maml_analysis.store.trust import restore_constants
 from maml_analysis.store.writer import RunWriter
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Workers
@@ -53,10 +55,13 @@ def run_training(
         if not execution.resume:
             record = with_measurements(record, family, request.start, workers, say)
         config, method = record.config, make_method(record.config, family)
+        if source := folder if execution.resume else request.start and run_of(request.start):
+            restore_constants(open_run(source), method.policy)
         state = writer.reopen(config.num_iterations, record.code) if execution.resume else None
         state = state or first_state(config, method, request.start)
         if not execution.resume:
-            writer.create(replace(record, descriptions=own_descriptions(config, method)))
+            described = replace(record, descriptions=own_descriptions(config, method))
+            writer.create(described, method.policy.network.constants)
         if state.iteration == 0:
             writer.save(state)
         state = shared.copy(writer, state) if shared else state

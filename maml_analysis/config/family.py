@@ -10,6 +10,9 @@ from pydantic import AfterValidator, BeforeValidator
 
 from maml_analysis.config.base import Count, Index, NonNegative, Positive, Real, Settings, Several
 
+UNCHECKED = "unchecked"
+"""The conventions of a user's environment that is taken as it comes: see docs/run-format.md."""
+
 
 def _low_then_high(bounds: tuple[float, ...]) -> tuple[float, ...]:
     if len(bounds) != 2 or bounds[0] > bounds[1]:
@@ -73,7 +76,7 @@ class FamilySettings(Settings):
     """Multiplies the noise on the first state (locomotion)."""
     alive_bonus: Real | None = None
     """Reward for each step the ant stays within its height range."""
-    conventions: Literal["paper", "pytorch-maml-rl"] | None = None
+    conventions: Literal["paper", "pytorch-maml-rl", "unchecked"] | None = None
     """Whose observations, action limits and control step (navigation, bandits, locomotion)."""
     one_hot: bool | None = None
     """Append a one-hot of the task's class to observations (Meta-World)."""

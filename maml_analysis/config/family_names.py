@@ -47,4 +47,15 @@ def family_name(given: Any) -> FamilyName:
         return FamilyName(name, "locomotion" if name in LOCOMOTION else name, name)
     if re.fullmatch(r".+-v\d+", name):
         return FamilyName(typed, "user")  # A Gymnasium id.
-    raise unknown_name("family", name, EXAMPLES)
+    return FamilyName(_newest_version(name), "user")
+
+
+def _newest_version(name: str) -> str:
+    """Of a Gymnasium id without one."""
+    from gymnasium import registry
+
+    ids = {key.lower().replace("_", "-"): spec for key, spec in registry.items()}
+    specs = [spec for key, spec in ids.items() if name in (key, key.rpartition("-v")[0])]
+    if not specs:
+        raise unknown_name("family", name, EXAMPLES)
+    return str(max(specs, key=lambda spec: spec.version or 0).id)

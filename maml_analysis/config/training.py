@@ -83,8 +83,8 @@ class TrainConfig(FamilySettings):
     """Nonlinearity of the mlp's hidden layers."""
     head_scale: NonNegative = 0.01
     """Multiplies the head's random first weights, in your own network or with --layer-norm."""
-    inputs: Literal["plain", "standardized", "relative"] = "plain"
-    """Observations as they are, scaled by the first episodes, or (Meta-World) as the hand sees."""
+    inputs: Literal["plain", "standardized", "clipped", "relative"] = "plain"
+    """As they are; scaled by the first episodes, and perhaps clipped; or as the hand sees them."""
     input_offset: Several[Real] = ()
     """Subtracted from the first numbers of each observation, inside the policy."""
     input_scale: Several[Positive] = ()

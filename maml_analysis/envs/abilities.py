@@ -1,7 +1,9 @@
 """What only some families can do. Ask with `isinstance`."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 from maml_analysis.envs.features import Features
 from maml_analysis.envs.tasks import Task
@@ -32,7 +34,40 @@ class RelativeInputs(ABC):
         """The observed places, as the robot's hand sees them."""
 
 
+class Trial(NamedTuple):
+    """What the trial of a user's environment found. A run keeps it."""
+
+    repeats: bool
+    reports_success: bool
+    doubts: tuple[str, ...]
+    """What it could not settle, or what a reader must know. The findings carry these."""
+    whole: tuple[str, ...]
+    """The varied attributes that take whole numbers only."""
+    steps: int
+    marks: tuple[float, ...]
+    """Numbers from episodes of so many steps, which change if the environment does."""
+
+    def differs_from(self, marks: Iterable[float]) -> bool:
+        """By more than another processor would."""
+        pairs = zip(self.marks, marks, strict=False)
+        return not all(math.isclose(ours, theirs, rel_tol=1e-5) for ours, theirs in pairs)
+
+
 class UsersOwn(ABC):
+    trial: Trial | None = None
+
+    @abstractmethod
+    def try_out(self) -> None:
+        """Refuse what cannot be trained on, and keep the `trial`."""
+
+    @abstractmethod
+    def recall(self, trial: Trial | None) -> None:
+        """Take a run's word for what a trial would find, if it has one."""
+
+    @abstractmethod
+    def has_changed(self) -> bool:
+        """Whether one episode is no longer what it was in the `trial`."""
+
     @property
     @abstractmethod
     def own_preset(self) -> str:

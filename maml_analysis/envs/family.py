@@ -5,24 +5,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from maml_analysis.envs.episodes import Episodes, Simulation
+from maml_analysis.envs.images import Image
 from maml_analysis.envs.tasks import Task, TaskSource
 from maml_analysis.errors import InputError, NumericalError
 from maml_analysis.scores import SUCCESS, Score
 from maml_analysis.seeding import derive_seed, generator
 
 Act = Callable[[np.ndarray], np.ndarray]
-
-
-class Image(NamedTuple):
-    """How to read observations that are pictures."""
-
-    channels_first: bool
-    brightest: float
 
 
 @dataclass(kw_only=True)

@@ -1,11 +1,12 @@
 """From a family's name to the family. Simulators are imported only when named."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from maml_analysis.config.family import FamilySettings
+from maml_analysis.config.family import UNCHECKED, FamilySettings
 from maml_analysis.config.family_names import family_name
+from maml_analysis.envs.abilities import Trial, UsersOwn
 from maml_analysis.envs.bandit import Bandit
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.navigation import Navigation
@@ -19,11 +20,28 @@ def make_family(name: str | Callable[..., Any], **settings: Any) -> Family:
     """The task family called `name`, such as "navigation", "Pendulum-v1" or "my_env.py:make".
 
     `name` may also be your environment's class. `settings` are those of docs/families.md, such as
-    `max_path_length` or `vary`.
+    `max_path_length` or `vary`. Your own is tried out first.
     """
+    if isinstance(family := _untried(name, settings), UsersOwn):
+        family.try_out()
+    return family
+
+
+def known_family(name: str, settings: Mapping[str, Any], trial: Trial | None) -> Family:
+    """That of a run, which has had its trial."""
+    if isinstance(family := _untried(name, settings), UsersOwn):
+        family.recall(trial)
+    return family
+
+
+def _untried(name: str | Callable[..., Any], settings: Mapping[str, Any]) -> Family:
     parsed = family_name(name)
     given = FamilySettings.parse(settings).family_settings()
     kind, defaults = _KINDS[parsed.kind](parsed.name)
+    if given.get("conventions") and (given["conventions"] == UNCHECKED) != (parsed.kind == "user"):
+        raise InputError(
+            f"the setting conventions cannot be {given['conventions']} in {parsed.name}"
+        )
     accepted = {field.name for field in fields(kind)}
     for key, value in given.items():
         if key not in accepted and value is not False:

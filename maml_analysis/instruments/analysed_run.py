@@ -31,7 +31,7 @@ from maml_analysis.seeding import derive_seed
 from maml_analysis.store.checkpoints import checkpoint_path
 from maml_analysis.store.keys import run_key
 from maml_analysis.store.run import RunFolder, open_run, state_of
-from maml_analysis.store.trust import named_again, untrusted_code
+from maml_analysis.store.trust import named_again, restore_constants, untrusted_code
 from maml_analysis.user_code.reference import names_code
 from maml_analysis.workers.pool import Workers
 
@@ -234,6 +234,7 @@ class AnalysedRun(ABC, Generic[Options]):
             raise untrusted_code(other.run.path, {"other_network": other.run.config.network})
         policy = make_policy(named_again(other.run, ["network"], {"network": named}), self.family)
         policy.check_params(other.params, other.run.path, self.family.name)
+        restore_constants(other.run, policy)
         return policy
 
     def table(self, parts: Iterable[Iterable[Row]]) -> pd.DataFrame:

@@ -25,9 +25,12 @@ class ProbeStates(NamedTuple):
     which: np.ndarray
 
     @classmethod
-    def draw(cls, states: np.ndarray, size: int, rng: np.random.Generator) -> "ProbeStates":
+    def draw(
+        cls, states: np.ndarray, size: int, rng: np.random.Generator, policy: Policy
+    ) -> "ProbeStates":
         size = min(size, max(_FEWEST_STATES, _MOST_NUMBERS // states.shape[1]))
-        chosen = np.ascontiguousarray(states[rng.permutation(len(states))[:size]], np.float32)
+        order, dtype = rng.permutation(len(states))[:size], policy.network.inputs.dtype
+        chosen: np.ndarray = np.ascontiguousarray(states[order], dtype)
         # One item of bytes for each state: comparing number by number is slow for pictures.
         keys = chosen.view(f"V{chosen[0].nbytes}")[:, 0]
         _, first, index = np.unique(keys, return_index=True, return_inverse=True)
@@ -52,7 +55,9 @@ def probe_states(
 ) -> Iterator[ProbeStates]:
     """For each task, a draw from its `probe_inputs` in all these sources."""
     for rng, *inputs in zip(group.generators("states"), *sources, strict=True):
-        yield ProbeStates.draw(np.concatenate(inputs), analysed.settings.n_states, rng)
+        yield ProbeStates.draw(
+            np.concatenate(inputs), analysed.settings.n_states, rng, analysed.policy
+        )
 
 
 def chosen_layers(analysed: AnalysedRun[LayerSettings]) -> Sequence[str]:

@@ -10,7 +10,7 @@ from maml_analysis.instruments.analysed_policy import AnalysedPolicy
 from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, stored_snapshot
 from maml_analysis.learning.memory import check_memory
 from maml_analysis.store.run import RunFolder, warn_of_changed_simulators
-from maml_analysis.store.trust import check_constants, open_parts
+from maml_analysis.store.trust import open_parts, restore_constants
 from maml_analysis.user_code.loading import refuse_while_importing
 
 
@@ -28,7 +28,7 @@ def open_analysed(
         method = replace(method, adapt_path_length=settings.adapt_path_length)
     policy = method.policy
     policy.check_params(params, run.path, family.name)
-    check_constants(run, policy)
+    restore_constants(run, policy)
     warn_of_changed_simulators(run)
     analysed = AnalysedPolicy(
         run, settings, config, family, method, params, iteration, checkpoints, snapshots

@@ -6,6 +6,7 @@ import numpy as np
 
 from maml_analysis.learning.baselines import Baseline
 from maml_analysis.learning.part import Part
+from maml_analysis.user_code.calling import keeping_to
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,10 @@ class Advantages(Part):
         if carries_no_signal(rewards, mask):
             return np.zeros(mask.shape)
         rewards = np.where(mask, rewards, 0.0)
-        values = self.baseline.values(observations, discounted_sum(rewards, self.gamma), mask)
-        values = np.where(mask, values, 0.0)
+        rewards = rewards / unit_of(rewards) if self.standardize_advantages else rewards
+        with keeping_to("give a value [episode, time] for each step", self.baseline, "values"):
+            values = self.baseline.values(observations, discounted_sum(rewards, self.gamma), mask)
+            values = np.where(mask, values, 0.0)
         raw = generalized_advantages(rewards, values, self.gamma, self.gae_lambda)
         return standardized(raw, self.weights(mask)) if self.standardize_advantages else raw
 
@@ -76,6 +79,11 @@ def standardized(advantages: np.ndarray, weights: np.ndarray) -> np.ndarray:
     mean = np.average(valid, weights=weights)
     std = np.sqrt(np.average((valid - mean) ** 2, weights=weights))
     return np.where(mask, (advantages - mean) / (std + 1e-8), 0.0)
+
+
+def unit_of(rewards: np.ndarray) -> float:
+    """1; or the size of rewards so small that the 1e-8 in `standardized` would swamp them."""
+    return largest if 0 < (largest := float(np.abs(rewards).max())) < 1e-5 else 1.0
 
 
 def carries_no_signal(rewards: np.ndarray, mask: np.ndarray) -> bool:

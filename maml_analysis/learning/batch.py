@@ -79,10 +79,11 @@ def make_batch(
     distribution: Distribution,
     estimator: Advantages,
     states: np.ndarray | None = None,
+    dtype: type = np.float32,
 ) -> Batch:
     """From episodes, and the policy's outputs [task, episode, time, K] that drew their actions.
 
-    The baseline reads `states`, by default the observations.
+    The baseline reads `states`, by default the observations. Those are kept as `dtype`.
     """
     mask = episodes.mask
     tasks = zip(
@@ -91,15 +92,15 @@ def make_batch(
     advantages = np.stack([estimator.of_task(*task) for task in tasks])
     weights = estimator.weights(mask)
 
-    def samples(array: np.ndarray) -> Tensor:
+    def samples(array: np.ndarray, real: type = np.float32) -> Tensor:
         # Pictures stay bytes, at a quarter of the memory.
-        array = array.astype({"f": np.float32, "u": np.uint8}.get(array.dtype.kind, np.int64), "C")
+        array = array.astype({"f": real, "u": np.uint8}.get(array.dtype.kind, np.int64), "C")
         array[~mask] = 0
         return torch.from_numpy(array).flatten(1, 2)
 
     actions, outputs = samples(episodes.actions), samples(behaviour)
     return Batch(
-        samples(episodes.observations),
+        samples(episodes.observations, dtype),
         actions,
         samples(advantages),
         samples(weights),

@@ -38,7 +38,8 @@ def measured_scaling(groups: Sequence[TaskGroup], params: Params, workers: Worke
     """
     seen = np.concatenate(workers.run([partial(_states, group, params) for group in groups]))
     mean, std = seen.mean(axis=0, dtype=float), seen.std(axis=0, dtype=float)
-    varies = (std > 1e-7 * np.abs(mean)) & ~np.isin(seen, (0, 1)).all(axis=0)
+    rounding = np.where((seen == seen.astype(np.float32)).all(axis=0), 1e-7, 1e-14)
+    varies = (std > rounding * np.abs(mean)) & ~np.isin(seen, (0, 1)).all(axis=0)
     unit = np.where(varies, std, np.abs(mean).clip(min=1))
     # Rounded, to be read in config.json and to be the same on another machine.
     digits = 2 - np.floor(np.log10(unit)).astype(int)

@@ -20,6 +20,7 @@ from maml_analysis.learning.part import Part
 from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.seeding import derive_seed, generator
+from maml_analysis.user_code.calling import keeping_to
 from maml_analysis.workers.pool import Workers
 
 Metrics = dict[str, float]
@@ -108,12 +109,13 @@ def _updated(
         )
         experience, fits = experience.with_advantages(advantages), [fit]
     fitting = workers.on_threads(operator.call, fits)
-    params, optimizer, metrics = method.outer.step(
-        MetaObjective(method, experience.to(device), workers),
-        on_device(state.params, device),
-        on_device(state.optimizer, device),
-        generator(seed, "fisher"),
-    )
+    with keeping_to("give the parameters, its state and its metrics", method.outer, "step"):
+        params, optimizer, metrics = method.outer.step(
+            MetaObjective(method, experience.to(device), workers),
+            on_device(state.params, device),
+            on_device(state.optimizer, device),
+            generator(seed, "fisher"),
+        )
     critic, critic_metrics = next(fitting, (state.critic, Metrics()))
     return _next_state(state, experience, params, optimizer, critic), critic_metrics | metrics
 

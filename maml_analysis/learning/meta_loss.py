@@ -10,6 +10,7 @@ from maml_analysis.learning.method import Method
 from maml_analysis.learning.networks.derivatives import BackwardPass
 from maml_analysis.learning.objectives import saturation_loss
 from maml_analysis.learning.parameters import Params, flatten, shifted
+from maml_analysis.user_code.calling import keeping_to
 
 
 def task_losses(method: Method, params: Params, experience: Experience) -> tuple[Tensor, Tensor]:
@@ -42,7 +43,8 @@ def task_losses(method: Method, params: Params, experience: Experience) -> tuple
 def outer_loss(method: Method, outputs: Tensor, batch: Batch) -> Tensor:
     """[T]: the outer step's own loss of a policy's outputs, with any bonus and penalty."""
     distribution = method.policy.distribution
-    loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
+    with keeping_to("give a loss for each task", method.outer, "loss"):
+        loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
     if method.entropy_bonus:
         loss = loss - method.entropy_bonus * batch.mean(distribution.entropy(outputs))
     if method.saturation_penalty and not method.policy.discrete:

@@ -13,6 +13,7 @@ from maml_analysis.learning.inner import InnerStep
 from maml_analysis.learning.outer_step import OuterStep
 from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.policy import Policy
+from maml_analysis.user_code.calling import keeping_to
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Method:
         names = list(select(params, self.groups if groups is None else groups))
         if step_scale == 0 or not names:
             return params
-        stepped = self.inner.step(self.policy, params, batch, names, step_scale)
+        with keeping_to("give new values [task, ...] for all of `names`", self.inner, "step"):
+            stepped = self.inner.step(self.policy, params, batch, names, step_scale)
+            if wrong := [k for k in names if stepped[k].shape != params[k].shape]:
+                raise ValueError(f"{wrong[0]} has the shape {tuple(stepped[wrong[0]].shape)}")
         keeps_graph = any(value.requires_grad for value in params.values())
         return params | {k: stepped[k] if keeps_graph else stepped[k].detach() for k in names}

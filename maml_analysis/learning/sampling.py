@@ -33,7 +33,12 @@ class Rollout:
         inputs = policy.network.inputs
         states = None if inputs.is_plain else inputs.in_numpy()(episodes.observations)
         return make_batch(
-            episodes, self.behaviour, policy.distribution, self.method.advantages, states
+            episodes,
+            self.behaviour,
+            policy.distribution,
+            self.method.advantages,
+            states,
+            inputs.dtype,
         )
 
 

@@ -66,7 +66,7 @@ def _read(observations: Tensor, inputs: Inputs) -> Tensor:
     x = inputs.scaled(observations)
     if inputs.image is None:
         return x
-    pictures = x.reshape(-1, *inputs.observation_shape) / inputs.image.brightest
-    if pictures.ndim == 4 and not inputs.image.channels_first:
-        pictures = pictures.movedim(-1, 1)
-    return torch.nn.functional.adaptive_avg_pool2d(pictures, _GRID).reshape(*x.shape[:-1], -1)
+    flat = x.reshape(-1, x.shape[-1])
+    planes = (picture.planes(flat).movedim(-1, 1) for picture in inputs.image.pictures)
+    small = [torch.nn.functional.adaptive_avg_pool2d(each, _GRID).flatten(1) for each in planes]
+    return torch.cat([*small, inputs.image.others(flat)], dim=1).reshape(*x.shape[:-1], -1)

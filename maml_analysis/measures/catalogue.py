@@ -88,7 +88,11 @@ def look_up(measure: str | UserMeasure) -> Measure:
         raise InputError(f"the measure {name} must be a function of two arrays")
 
     def on_copies(x: Representation, y: Representation) -> float:
-        if not math.isfinite(value := float(found(x.values.copy(), y.values.copy()))):
+        from maml_analysis.user_code.calling import reporting_faults  # It imports PyTorch.
+
+        with reporting_faults(name, "to give one number for two arrays [sample, unit]"):
+            value = float(found(x.values.copy(), y.values.copy()))
+        if not math.isfinite(value):
             raise Undefined(f"{name} gave {value}")
         return value
 

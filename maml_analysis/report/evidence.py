@@ -36,6 +36,8 @@ class Evidence:
     """Of an analysis's rows, by method."""
     is_one_run: bool = False
     """Whether what is said is about this run, and not about its method."""
+    doubts: Sequence[str] = ()
+    """Of one run: those of its environment's trial."""
 
     def samples(
         self, table: pd.DataFrame, by: str | Sequence[str], value: str

@@ -24,7 +24,7 @@ def summary_lines(lines: Callable[[Evidence], Lines], evidence: Evidence) -> lis
         footer += " A class has only one task, so they also count the spread between classes."
     if main[unit].nunique() == 1:
         footer = f"There are no intervals: they need two or more {unit}s."
-    return [header, *lines(evidence), footer]
+    return [header, *lines(evidence), footer, *(f"Caution: {text}." for text in evidence.doubts)]
 
 
 def _fewest_in_a_class(table: pd.DataFrame) -> int:

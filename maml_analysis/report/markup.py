@@ -25,7 +25,7 @@ _SYMBOLS |= {"\N{MINUS SIGN}": "-", "\N{PRIME}": "'"}
 _BUILT_IN = "ßæÆøØłŁœŒ°±·—“”…µ²³→\N{MULTIPLICATION SIGN}\N{EN DASH}\u2018\u2019"
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 _ESTIMATE = re.compile(r"-?[\d.]+( \[-?[\d.]+, -?[\d.]+\])?")
-_ROUNDING_ERROR = 1e-9
+_ROUNDING_ERROR = 1e-14
 
 
 def spelled(row: Any) -> str:

@@ -11,6 +11,8 @@ import torch
 
 from maml_analysis.assembly import code_of, own_descriptions
 from maml_analysis.config.methods import SEQUENCE
+from maml_analysis.envs.abilities import UsersOwn
+from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import settings_of
 from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.analysed_run import Row
@@ -29,7 +31,7 @@ from maml_analysis.store.checkpoints import (
 )
 from maml_analysis.store.files import locked
 from maml_analysis.store.keys import checkpoint_key, digest, run_key
-from maml_analysis.store.record import RunRecord
+from maml_analysis.store.record import RunRecord, facts_of
 from maml_analysis.store.writer import RunWriter
 
 FOLDER = "continual_runs"
@@ -73,10 +75,16 @@ def _facts(setup: Setup) -> list[Any]:
     analysed, settings = setup.analysed, setup.settings
     code = code_of(analysed.config, analysed.method, analysed.family)
     return [
-        *({key: hashes[0] for key, hashes in code.items()}, settings_of(analysed.family)),
+        *({key: hashes[0] for key, hashes in code.items()}, _family_settings(analysed.family)),
         *(analysed.family.name, ppo_values(analysed), setup.steps_of(setup.learner)),
         *(settings.seed, settings.eval_episodes, settings.actions),
     ]
+
+
+def _family_settings(family: Family) -> dict[str, Any]:
+    """Its conventions come with the run's key, where they are those of a user's environment."""
+    own = settings_of(family)
+    return {k: v for k, v in own.items() if k != "conventions" or not isinstance(family, UsersOwn)}
 
 
 class Journal:
@@ -131,8 +139,8 @@ class RunJournal(Journal):
         words = own_descriptions(config, analysed.method)
         words["outer"] = f"PPO on one task after another ({', '.join(self.task_names)})"
         start = checkpoint_key(analysed.run.record, analysed.checkpoint)
-        record = RunRecord(config, code=code, start=start, descriptions=words, scores=family.scores)
-        RunWriter(self.folder).create(record)
+        record = RunRecord(config, code=code, start=start, descriptions=words, **facts_of(family))
+        RunWriter(self.folder).create(record, analysed.policy.network.constants)
 
     def _load(self) -> PassState:
         try:

@@ -116,6 +116,7 @@ def learn(
         recent.append(states[rng.permutation(len(states))[:count]])
         env_steps += len(states)
         watch(len(curve), params)
-    kept = torch.from_numpy(rng.permutation(np.concatenate(recent)))
-    kept = kept.float() if kept.is_floating_point() else kept
+    seen = rng.permutation(np.concatenate(recent))
+    dtype = learner.method.policy.network.inputs.dtype
+    kept = torch.from_numpy(seen.astype(dtype) if seen.dtype.kind == "f" else seen)
     return Learned(copied(params), copied(critic), kept, curve, env_steps)

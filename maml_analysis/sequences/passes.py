@@ -95,7 +95,9 @@ class Pass:
         (rng,) = seeded.scoring.generators("states")
         states = visited(0, self.score.rollout(seeded, params).episodes)
         self._state.params.append(params)
-        self._state.states.append(ProbeStates.draw(states, _PROBE_STATES, rng))
+        self._state.states.append(
+            ProbeStates.draw(states, _PROBE_STATES, rng, self.setup.analysed.policy)
+        )
 
     def _begin(self) -> None:
         self._keep(self.fresh, copied(self.setup.start))

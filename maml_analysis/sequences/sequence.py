@@ -7,7 +7,7 @@ from math import factorial, prod
 from typing import Any, NamedTuple
 
 from maml_analysis.config.base import LIMITS
-from maml_analysis.envs.abilities import WholeClasses
+from maml_analysis.envs.abilities import UsersOwn, WholeClasses
 from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import AnalysedRun
@@ -98,6 +98,8 @@ def named_task(analysed: AnalysedRun[Any], name: Any) -> Task:
         return family.task_from(json.loads(name))
     except json.JSONDecodeError:
         task_class, _, goal = name.partition(":")
+    if isinstance(family, UsersOwn) and task_class not in family.classes(analysed.split):
+        return analysed.family.task_from(name)
     if task_class not in family.classes(analysed.split) and task_class in family.classes("train"):
         raise InputError(f"{task_class} is a training class: add --split train")
     if goal and not (goal.isdecimal() and int(goal) < LIMITS["n_tasks"]):

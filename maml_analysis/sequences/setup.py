@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -36,8 +37,8 @@ from maml_analysis.learning.remedies.remedy import Remedy
 from maml_analysis.learning.remedies.trial import try_hooks
 from maml_analysis.seeding import generator
 from maml_analysis.sequences.settings import ContinualSettings, PpoSettings
-from maml_analysis.user_code.calling import reporting_faults
-from maml_analysis.user_code.reference import resolve
+from maml_analysis.user_code.calling import keeping_to, reporting_faults
+from maml_analysis.user_code.reference import Reference, resolve
 
 REMEDIES: dict[str, type[Remedy]] = {
     "none": Remedy,
@@ -49,6 +50,8 @@ REMEDIES: dict[str, type[Remedy]] = {
     "shrink-perturb": ShrinkAndPerturb,
     "redo": Redo,
 }
+_HOOKS = dict.fromkeys(("before_task", "after_step", "recall"), "give all of the parameters")
+_HOOKS |= {"loss": "give one number or None", "after_task": "put tensors into its memory"}
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
 _FOR_PPO = ("steps_per_task", "ppo_settings", "probe_steps")
 _FOR_INNER_STEPS = (
@@ -131,7 +134,19 @@ class Setup:
             memory=dict(memory),
             rng=rng,
         )
+        if isinstance(self.settings.remedy, Reference):
+            vars(remedy).update({hook: _guarded(remedy, hook) for hook in _HOOKS})
         return remedy
+
+
+def _guarded(remedy: Remedy, hook: str) -> Callable[..., Any]:
+    method = getattr(remedy, hook)
+
+    def call(*arguments: Any) -> Any:
+        with keeping_to(_HOOKS[hook], remedy, hook):
+            return method(*arguments)
+
+    return call
 
 
 def set_up(analysed: AnalysedRun[ContinualSettings]) -> Setup:

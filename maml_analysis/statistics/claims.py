@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from maml_analysis.statistics.intervals import ERROR
 from maml_analysis.statistics.quantities import Quantity
-from maml_analysis.statistics.samples import ROUNDING_ERROR, Estimate, Sample, lead, mean
+from maml_analysis.statistics.samples import Estimate, Sample, lead, mean
 
 Key = TypeVar("Key", bound=Hashable)
 Name = TypeVar("Name", bound=Hashable)
@@ -132,7 +132,7 @@ def errors_by_score(main: Collection[Sample], others: int) -> tuple[float, float
 
 
 def _are_at_an_end(means: Sequence[float], quantity: Quantity) -> bool:
-    near = _AT_AN_END if quantity.is_rate else ROUNDING_ERROR
+    near = _AT_AN_END if quantity.is_rate else 0
     return max(means) <= quantity.low + near or min(means) >= quantity.high - near
 
 
@@ -163,7 +163,7 @@ def _contest(samples: Mapping[Name, Sample], sign: int) -> Contest[Name]:
 
 def _sign(estimate: Estimate, error: float) -> int:
     _, low, high = estimate.interval(error)
-    return int(low > ROUNDING_ERROR) - int(high < -ROUNDING_ERROR)
+    return int(low > estimate.sample.rounding) - int(high < -estimate.sample.rounding)
 
 
 def _passing(tests: Mapping[Key, Callable[[float], object]], error: float) -> list[Key]:

@@ -10,7 +10,7 @@ import pandas as pd
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.scores import BY_RETURN, Scores
 from maml_analysis.statistics.quantities import quantity_of
-from maml_analysis.statistics.samples import Estimate, Sample, mean
+from maml_analysis.statistics.samples import ROUNDING_ERROR, Estimate, Sample, mean
 
 TRIALS = "distinct_episodes"
 """A column that says how many a row's rate rests on. Without it, each task counts as one."""
@@ -104,6 +104,7 @@ def samples(
         name: table[name].to_numpy() for name in (*keys, *_LABELS, TRIALS) if name in table.columns
     }
     gains = table["gain"].to_numpy() if value.endswith("_gain") and "gain" in table else None
+    rounding = ROUNDING_ERROR * float(np.clip(np.abs(values[known]).max(), 1e-5, 1))
     groups = np.zeros(len(known), dtype=int)
     for key in keys:
         groups = pd.factorize(groups * len(table) + _numbered(table, key, sort=False)[known])[0]
@@ -119,6 +120,7 @@ def samples(
             "order" if unit == "order" else "task",
             math.inf if is_certain else trials,
             is_one_run,
+            rounding,
         )
     return found
 

@@ -31,9 +31,11 @@ class Sample:
     """How many distinct ones the scores rest on."""
     is_one_run: bool = False
     """Whether what is said is about this run, and not about its method."""
+    rounding: float = ROUNDING_ERROR
+    """A difference of this size is none."""
 
     def varies_from(self, value: float) -> bool:
-        return bool((np.abs(self.scores - value) > ROUNDING_ERROR).any())
+        return bool((np.abs(self.scores - value) > self.rounding).any())
 
     def times(self, factor: float) -> Self:
         return replace(self, scores=factor * self.scores)
@@ -68,19 +70,21 @@ class Estimate:
     @property
     def can_be_tested(self) -> bool:
         """One seed says nothing about a method. Nor do two that tie, as coarse scores often do."""
-        is_a_tie = len(self.by_seed) == 2 and abs(np.diff(self.by_seed).item()) <= ROUNDING_ERROR
+        is_a_tie = (
+            len(self.by_seed) == 2 and abs(np.diff(self.by_seed).item()) <= self.sample.rounding
+        )
         has_seeds = self.sample.is_one_run or (self.seeds > 1 and not is_a_tie)
         return has_seeds and not math.isnan(self.usual.low)
 
     @cached_property
     def has_spread(self) -> bool:
         _, low, high = self.uncertain.interval()
-        return not high - low <= ROUNDING_ERROR
+        return not high - low <= self.sample.rounding
 
     @property
     def is_zero(self) -> bool:
         """Whether it was seen to be, every time. That is no proof."""
-        return abs(self.value) <= ROUNDING_ERROR and not self.has_spread
+        return abs(self.value) <= self.sample.rounding and not self.has_spread
 
     def room(self, error: float = ERROR) -> float:
         """The largest rate that all its trials could have missed (Clopper and Pearson 1934)."""
@@ -90,9 +94,10 @@ class Estimate:
         value, low, high = self.uncertain.interval(error)
         least, most, *_ = self.quantity
         # A mean outside the range shows that the column is not what its name suggests.
-        if not least - ROUNDING_ERROR <= value <= most + ROUNDING_ERROR:
+        if not least - self.sample.rounding <= value <= most + self.sample.rounding:
             return Interval(value, low, high)
         if not self.has_spread:
+            value = value if abs(value) > self.sample.rounding else 0.0
             low, high = value - self.room(error), value + self.room(error)
         elif self.quantity == RATE and self.sample.trials >= _FEWEST_TRIALS:
             high = max(high, self.room(error)) if value < _RARE else high

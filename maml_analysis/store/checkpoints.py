@@ -10,12 +10,15 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 
 from maml_analysis.errors import InputError
 from maml_analysis.learning.loop import State
 from maml_analysis.learning.parameters import Params
 from maml_analysis.store.files import write_atomically
 
+CONSTANTS = "constants.safetensors"
+"""In a run's folder: its network's buffers and frozen parameters, if it has any."""
 _OPTIMIZER, _CRITIC = "optimizer.", "critic."
 
 
@@ -94,5 +97,6 @@ def _as_damage(path: Path) -> Iterator[None]:
 def parameters_digest(tensors: Params) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        digest.update(name.encode() + tensors[name].numpy().tobytes())
+        content = tensors[name].reshape(-1).contiguous().view(torch.uint8)
+        digest.update(name.encode() + content.numpy().tobytes())
     return digest.hexdigest()

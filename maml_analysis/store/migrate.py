@@ -15,6 +15,8 @@ from typing import Any
 
 import pandas as pd
 
+from maml_analysis.config.family import UNCHECKED
+from maml_analysis.config.family_names import family_name
 from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.config.presets import settings_of_presets
@@ -52,6 +54,17 @@ def once_implied(defaults: Mapping[str, Any], analysis: str, given: Mapping[str,
     return {"tune_on": "return"} if given.get("step_scales") else {"step_scale": 1.0}
 
 
+def once_implied_for(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> _Json:
+    """The same for the settings of a run."""
+    is_users = family_name(given.get("env") or "navigation").kind == "user"
+    return {"conventions": UNCHECKED} if is_users and defaults.get("began_in_format") == 1 else {}
+
+
+def as_once_resolved(defaults: Mapping[str, Any], config: TrainConfig) -> TrainConfig:
+    is_clipped = defaults.get("began_in_format") == 1 and config.inputs == "standardized"
+    return config.model_copy(update={"inputs": "clipped"}) if is_clipped else config
+
+
 def is_old(values: Mapping[str, Any], path: Path) -> bool:
     """Whether these are of format 1. A format that is newer than this program is refused."""
     if not isinstance(found := values.get("format_version", 1), int) or found > FORMAT_VERSION:
@@ -66,6 +79,9 @@ def run_record(values: Mapping[str, Any], folder: Path) -> _Json:
         return dict(values)
     new = {**values, "format_version": FORMAT_VERSION, "revisions": [1], **_scores(values)}
     new["measured"] = {key: values.get(key) for key in _measured(values)}
+    new |= {"inputs": "clipped"} if values.get("inputs") == "standardized" else {}
+    if re.search(r":|^(?!ml1-).+-v\d+$", str(values.get("env"))):  # A user's environment.
+        new["conventions"] = UNCHECKED
     unhashed = {k: [unknown_key(values[k])] for k in PARTS if names_code(str(values.get(k)))}
     new["code"] = unhashed | values.get("code", {})
     if source := values.get("init_from"):
@@ -88,6 +104,10 @@ def _measured(settings: Mapping[str, Any]) -> list[str]:
 
 
 def _run_id(config: TrainConfig) -> str:
+    once = {"inputs": "standardized"} if config.inputs == "clipped" else _Json()
+    config = config.model_copy(
+        update=once | ({"conventions": None} if config.conventions == UNCHECKED else {})
+    )
     apart = {"num_iterations", *_measured(dict(config))}
     return _hashed(config.model_dump(mode="json", exclude_defaults=True, exclude=apart))[:16]
 

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from maml_analysis.config.methods import SEQUENCE
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.abilities import Trial, UsersOwn
+from maml_analysis.envs.family import Family
 from maml_analysis.learning.loop import REVISION
 from maml_analysis.scores import BY_RETURN, Scores
 
@@ -30,6 +32,8 @@ class RunRecord:
     """The words of a user's parts, for the report."""
     scores: Scores = BY_RETURN
     """As its family declares them."""
+    trial: Trial | None = None
+    """Of a user's environment."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -37,6 +41,10 @@ class RunRecord:
         facts = {key: values[key] for key in _FACTS if key in values}
         facts["measured"] = frozenset(values.get("measured", ()))
         facts["scores"] = Scores.parse(values["scores"]) if "scores" in values else BY_RETURN
+        if trial := values.get("trial"):
+            facts["trial"] = Trial(
+                **trial | {key: tuple(trial[key]) for key in ("doubts", "whole", "marks")}
+            )
         return cls(config, **facts)
 
     def as_json(self) -> dict[str, Any]:
@@ -46,7 +54,16 @@ class RunRecord:
         facts = {key: getattr(self, key) for key in _FACTS}
         facts["measured"] = {key: settings[key] for key in sorted(self.measured)}
         facts["scores"] = self.scores.as_json()
+        facts["trial"] = self.trial and self.trial._asdict()
         return first | settings | {key: value for key, value in facts.items() if value}
+
+
+def facts_of(family: Family) -> dict[str, Any]:
+    """What a run's record keeps of it, besides its settings."""
+    return {
+        "scores": family.scores,
+        "trial": family.trial if isinstance(family, UsersOwn) else None,
+    }
 
 
 _FACTS = [each.name for each in fields(RunRecord)][1:]

@@ -8,10 +8,12 @@ from typing import Any
 from maml_analysis.config.base import flag
 from maml_analysis.config.family_names import family_name
 from maml_analysis.config.training import TrainConfig
+from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.family import Family
-from maml_analysis.envs.registry import make_family, understood_settings
+from maml_analysis.envs.registry import known_family, make_family, settings_of, understood_settings
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.policy import Policy
+from maml_analysis.store.checkpoints import CONSTANTS, load_tensors
 from maml_analysis.store.keys import is_known
 from maml_analysis.store.run import RunFolder
 from maml_analysis.user_code.reference import Reference, as_named, names_code, short_name
@@ -71,18 +73,34 @@ def open_parts(
     env, inherited = _offered(run, "env", given), run.config.family_settings()
     if env is None or is_same(run, "env", env):
         config = named_again(run, ["env", *keys], given)
-        return config, make_family(config.env, **inherited | dict(overrides))
+        return config, known_family(config.env, inherited | dict(overrides), run.record.trial)
     env = env.as_now() if isinstance(env, Reference) else env
     understood = understood_settings(env) - {"task_range", "env_kwargs"}
+    if (family_name(env).kind == "user") != (family_name(run.config.env).kind == "user"):
+        understood -= {"conventions"}
     inherited = {key: value for key, value in inherited.items() if key in understood}
     return named_again(run, keys, given), make_family(env, **inherited | dict(overrides))
 
 
-def check_constants(run: RunFolder, policy: Policy) -> None:
-    if (digests := run.record.code.get("constants")) and digests[
-        -1
-    ] != policy.network.constants_digest:
+def restore_constants(run: RunFolder, policy: Policy) -> None:
+    """Give the network the buffers and frozen parameters that the run was trained with."""
+    if not (digests := run.record.code.get("constants")):
+        return
+    if (path := run.path / CONSTANTS).exists():
+        policy.network.use_constants(load_tensors(path)[0])
+    elif digests[-1] != policy.network.constants_digest:
         cause = (
             f"the network's buffers or frozen parameters have changed since {run.path} was trained"
         )
+        warnings.warn(f"{cause}, so results may differ", RunWarning, stacklevel=1)
+
+
+def warn_of_a_changed_environment(run: RunFolder, family: Family) -> None:
+    """Its code may be the same, and read a file that is not."""
+    is_its_own = (
+        family.name == run.config.env
+        and settings_of(family).get("test_vary") == run.config.test_vary
+    )
+    if is_its_own and isinstance(family, UsersOwn) and family.has_changed():
+        cause = f"{family.name} no longer gives the episodes that it did when {run.path} began"
         warnings.warn(f"{cause}, so results may differ", RunWarning, stacklevel=1)

@@ -8,11 +8,14 @@ from typing import Any
 
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.loop import REVISION, State
+from maml_analysis.learning.parameters import Params
 from maml_analysis.store.checkpoints import (
+    CONSTANTS,
     DamagedCheckpointError,
     checkpoint_path,
     load_checkpoint,
     save_checkpoint,
+    save_tensors,
     saved_iterations,
 )
 from maml_analysis.store.files import as_json, write_atomically
@@ -40,9 +43,11 @@ class RunWriter:
         self._folder = folder
         self.metrics = MetricsLog(folder)
 
-    def create(self, record: RunRecord) -> None:
+    def create(self, record: RunRecord, constants: Params) -> None:
         check_unused(self._folder)
         self._write(replace(record, versions=package_versions()))
+        if constants:
+            save_tensors(self._folder / CONSTANTS, constants, {})
         self.metrics.write()
 
     def _write(self, record: RunRecord) -> None:

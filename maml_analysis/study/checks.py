@@ -1,6 +1,6 @@
 """The refusals of a study that look at all of its entries, or at all that its folder holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from maml_analysis.analyses.catalogue import all_figures, analysis_named
@@ -15,12 +15,14 @@ from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.scores import Scores
 from maml_analysis.store.keys import Record, result_changes, result_key
+from maml_analysis.store.record import RunRecord
 from maml_analysis.store.study_folder import REPORT, StudyFolder
 from maml_analysis.study.drawings import study_place
 from maml_analysis.study.inventory import HeldResult, Inventory, training_record
 from maml_analysis.study.planned_run import PlannedRun
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
 from maml_analysis.study.variants import Variant
+from maml_analysis.user_code.reference import short_name
 
 _POOLED = "study.json, report.html, tables/, summary/ and figures/"
 _DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "score", *PARTS}
@@ -81,6 +83,25 @@ def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory)
             cause = f"{stored.folder.path} holds results whose runs are gone or damaged"
             advice = f"Choose another --out. To give them up, delete its {_POOLED}"
             raise InputError(f"{cause}, and this study no longer asks for them: {lost}. {advice}")
+
+
+def check_environments(wanted: Iterable[RunRecord], stored: Inventory) -> None:
+    """An environment's code may be the same, and read a file that is not."""
+    olds = [*stored.on_disk.values(), *(run.record for run in stored.listed)]
+    kinds = {_environment(old): old.trial for old in olds if old.trial}
+    for new in wanted:
+        if (
+            new.trial
+            and (old := kinds.get(_environment(new)))
+            and old.differs_from(new.trial.marks)
+        ):
+            cause = f"{new.config.env} no longer gives the episodes that it did for the stored runs"
+            advice = "Old and new cannot be pooled: restore what it reads, or use another --out"
+            raise InputError(f"{cause}, though its code is the same. {advice}")
+
+
+def _environment(run: RunRecord) -> str:
+    return repr([short_name(run.config.env), run.code.get("env"), run.config.family_settings()])
 
 
 def _check_makers(runs: Sequence[PlannedRun], stored: Inventory) -> None:

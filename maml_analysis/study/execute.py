@@ -15,7 +15,7 @@ from maml_analysis.api.analyses import analyse
 from maml_analysis.api.request import Request, continued
 from maml_analysis.api.training import run_training
 from maml_analysis.config.training import Execution
-from maml_analysis.envs.registry import make_family
+from maml_analysis.envs.registry import known_family
 from maml_analysis.errors import RunWarning, WorkerError
 from maml_analysis.instruments.analysed_run import Snapshot, stored_snapshot
 from maml_analysis.store.keys import result_key
@@ -144,7 +144,7 @@ def _request(run: PlannedRun, workers: int) -> Request:
         execution = Execution(workers=workers, resume=run.folder)
         length = {"num_iterations": run.config.num_iterations}
         return replace(continued(run.open(), length, execution), start=run.start)
-    family = make_family(run.config.env, **run.config.family_settings())
+    family = known_family(run.config.env, run.config.family_settings(), run.record.trial)
     return Request(run.folder, run.record, family, Execution(workers=workers), run.start)
 
 

@@ -29,7 +29,8 @@ def _findings(
     manifest: Mapping[str, Any], family: str, split: str, evidence: Evidence
 ) -> Iterator[Finding]:
     for name in ANALYSES:
-        analysis, about = analysis_named(name), ([name, family], ["training", family])
+        analysis = analysis_named(name)
+        about = [[kind, family] for kind in ("trial", name, "training")]
         for question in analysis.questions:
             is_asked = analysis.figures[question.figure].table in evidence.tables
             if not is_asked or not (answer := question.answer(evidence)):

@@ -158,4 +158,5 @@ class Inventory:
 def renamed(stored: RunRecord, wanted: RunRecord) -> RunRecord:
     """With the length of `wanted`, and its paths to the user's code."""
     found = {key: getattr(stored.config, key) for key in stored.measured}
-    return replace(stored, config=wanted.config.model_copy(update=found))
+    config = wanted.config.model_copy(update=found)
+    return replace(stored, config=config, trial=stored.trial or wanted.trial)

@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from maml_analysis.config.presets import copy_of
-from maml_analysis.store.checkpoints import checkpoint_path, saved_iterations
+from maml_analysis.store.checkpoints import CONSTANTS, checkpoint_path, saved_iterations
 from maml_analysis.store.files import Content, as_bytes, as_json, read_json
 from maml_analysis.store.keys import run_key
 from maml_analysis.store.replacing import (
@@ -72,6 +72,8 @@ class Origin:
             run = open_run(run_of(path))
             copy = self.out / _COPIES / run_key(run.record)[:8] / run.path.name
             self._copies[copy / "config.json"] = as_json(run.record.as_json())
+            if (run.path / CONSTANTS).exists():
+                self._copies[copy / CONSTANTS] = (run.path / CONSTANTS).read_bytes()
             for each in {iteration, *saved_iterations(run.path)[-1:]}:
                 if not checkpoint_path(copy, each).exists():
                     content = checkpoint_path(run.path, each).read_bytes()

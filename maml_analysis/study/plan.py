@@ -21,9 +21,10 @@ from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path
 from maml_analysis.store.files import check_writable
 from maml_analysis.store.keys import result_key, run_key
+from maml_analysis.store.record import facts_of
 from maml_analysis.store.run import RunFolder, run_of, whole_metrics
 from maml_analysis.store.tables import StoredResult
-from maml_analysis.study.checks import check_entries, check_folder
+from maml_analysis.study.checks import check_entries, check_environments, check_folder
 from maml_analysis.study.inventory import Inventory, training_record, weights_digest
 from maml_analysis.study.origin import Origin
 from maml_analysis.study.placing import Slot, placed, slots, usual_folders
@@ -48,6 +49,12 @@ def plan(spec: StudySpec, origin: Origin, stored: Inventory) -> list[PlannedRun]
     planner = _Planner(wanted, placed(wanted, stored), origin, stored)
     runs = [planner.with_work(usual, spec.analyses) for usual in wanted]
     check_folder(spec, runs, stored)
+    busy = [
+        slot
+        for run, slot in zip(runs, wanted.values(), strict=True)
+        if run.needs_training or run.missing
+    ]
+    check_environments((replace(s.record, **facts_of(s.variant.family)) for s in busy), stored)
     shared = shared_starts(
         zip(runs, (slot.variant.family for slot in wanted.values()), strict=True)
     )
@@ -97,6 +104,8 @@ class _Planner:
         if not self._stored.held([training_record(run.record)]):
             self._check_history(run)
         run = replace(run, chosen=variant.chosen)
+        if not start and run.needs_training and not run.iterations_done:
+            self._wanted[usual].method.policy.network.check_seeding()
         if start and run.needs_training and not run.iterations_done:
             source = self._folder_of(run_of(start.path))
             self._require(source, [start.iteration], f"starting {run.title}")

@@ -84,6 +84,10 @@ def _comparable(
         else:
             said |= {text: list(part[:2]) for text in cautions(what, [own for _, own in records])}
     said |= {text: [] for text in origin_cautions([(m.label, m.record) for m in members])}
+    for run in (member.record for member in members):
+        said |= {
+            text: ["trial", run.config.env] for text in (run.trial.doubts if run.trial else ())
+        }
     return uncompared, [{"text": text, "about": about} for text, about in said.items()]
 
 

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from maml_analysis.config.resolve import Resolved
 from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
+from maml_analysis.store import migrate
 from maml_analysis.study.spec import MAX_RUNS, ScoreChoice, StudySpec
 
 _Levels = dict[str, dict[str, Any]]
@@ -48,10 +50,21 @@ def variants(spec: StudySpec, presets: Presets) -> list[Variant]:
     count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
         raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
+    inspect = partial(_inspected, presets=presets, tried={})
     return [
-        _variant(spec, family, method, dict(zip(spec.sweep, values, strict=True)), presets)
+        _variant(spec, family, method, dict(zip(spec.sweep, values, strict=True)), inspect)
         for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values())
     ]
+
+
+def _inspected(
+    given: dict[str, Any], presets: Presets, tried: dict[str, Family]
+) -> tuple[Resolved, Family]:
+    defaults = study_defaults(presets)
+    resolved, family = inspect_and_resolve(
+        migrate.once_implied_for(defaults, given) | given, presets, tried
+    )
+    return resolved._replace(config=migrate.as_once_resolved(defaults, resolved.config)), family
 
 
 def _variant(
@@ -59,7 +72,7 @@ def _variant(
     family: dict[str, Any],
     method: dict[str, Any],
     swept: dict[str, Any],
-    presets: Presets,
+    inspect: Callable[[dict[str, Any]], tuple[Resolved, Family]],
 ) -> Variant:
     choice = ScoreChoice.model_fields.keys()
     levels = {
@@ -71,7 +84,7 @@ def _variant(
     given = {key: value for level in levels.values() for key, value in level.items()}
     if {"seed", "seeds"} & given.keys():
         raise InputError("list seeds under 'seeds', not as a setting")
-    (config, auto), opened = inspect_and_resolve(given, presets)
+    (config, auto), opened = inspect(given)
     if isinstance(opened, UsersOwn):
         config = config.model_copy(update={"env": opened.portable_name() or config.env})
     # An object is shown by its name.

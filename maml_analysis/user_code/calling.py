@@ -1,16 +1,20 @@
 """Calling a user's code so that its faults are named and its randomness repeats."""
 
+import contextlib
+import os
 import random
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from maml_analysis.errors import EnvironmentFault, InputError
+from maml_analysis.errors import EnvironmentFault, InputError, NumericalError, WorkerError
 
+_NOT_THEIRS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
 _GLOBAL_GENERATORS = threading.RLock()
 
 
@@ -22,12 +26,22 @@ def reporting_faults(name: str, place: str) -> Iterator[None]:
     """
     try:
         yield
-    except InputError:
+    except (InputError, NumericalError, EnvironmentFault, WorkerError):
         raise
     except (Exception, SystemExit) as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        trace = "".join(traceback.format_exception(type(error), error, frames))
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [
+            each for each in report.stack if not each.filename.startswith(_NOT_THEIRS)
+        ]
+        trace = "".join(report.format())
         raise EnvironmentFault(f"{name} failed {place}:\n{trace}") from error
+
+
+def keeping_to(contract: str, part: object, method: str) -> AbstractContextManager[None]:
+    """For a call of a part's method, if that is the user's. `contract` says what it must do."""
+    if type(part).__module__.startswith("maml_analysis."):
+        return nullcontext()
+    return reporting_faults(f"{type(part).__name__}.{method}", f"to {contract}")
 
 
 @contextmanager

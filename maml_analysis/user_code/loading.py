@@ -27,6 +27,7 @@ _OBJECT, _KEPT_IMPORTS = "object-", 64
 _namespaces: dict[uuid.UUID, dict[str, Any]] = {}
 _importing: ContextVar[str | None] = ContextVar("importing", default=None)
 _distrust: ContextVar[str | None] = ContextVar("distrust", default=None)
+_use: ContextVar[uuid.UUID | None] = ContextVar("use", default=None)
 _imported_digests: dict[Path, str] = {}
 
 
@@ -58,7 +59,7 @@ class Code:
         else:
             file, root = _module_file(source, folder)
         # The hash comes after the import, which may put other folders of its code on the path.
-        code = cls(name, "", file, root)
+        code = cls(name, "", file, root, token=uuid.uuid5(_use.get() or uuid.uuid4(), str(file)))
         _ = code.namespace
         return replace(code, digest=_imported_digests[file])
 
@@ -166,6 +167,16 @@ def refuse_while_importing() -> None:
     if source := _importing.get():
         guard = 'Put that work under `if __name__ == "__main__":`'
         raise InputError(f"{source} starts training or an analysis when it is imported. {guard}")
+
+
+@contextmanager
+def one_use() -> Iterator[None]:
+    """Within it, all that is named in one file comes from one import of it."""
+    outer = _use.set(uuid.uuid4())
+    try:
+        yield
+    finally:
+        _use.reset(outer)
 
 
 @contextmanager

@@ -2,12 +2,35 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from maml_analysis.user_code.loading import one_use
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """PyTorch 2.9 added a switch for each backend, and then refuses to read the old one."""
+    cuda, cpu = torch.backends.cuda, torch.backends.mkldnn
+    owners: list[Any] = [cuda.matmul, getattr(cpu, "matmul", None), getattr(cpu, "conv", None)]
+    saved = [(each, each.fp32_precision) for each in owners if hasattr(each, "fp32_precision")]
+    old = "highest"
+    with suppress(RuntimeError):
+        old = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    for owner, _ in saved:
+        owner.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(old)
+        for owner, precision in saved:
+            owner.fp32_precision = precision
 
 
 class _ProcessSettings:
@@ -21,8 +44,7 @@ class _ProcessSettings:
             if not self._users:
                 self._threads = torch.get_num_threads()
                 self._undo.callback(torch.set_default_dtype, torch.get_default_dtype())
-                matmul = torch.get_float32_matmul_precision()
-                self._undo.callback(torch.set_float32_matmul_precision, matmul)
+                self._undo.enter_context(_full_precision())
                 self._undo.enter_context(threadpool_limits(1))
                 fused = torch.backends.mha.get_fastpath_enabled()
                 self._undo.callback(torch.backends.mha.set_fastpath_enabled, fused)
@@ -30,7 +52,6 @@ class _ProcessSettings:
                 self._undo.enter_context(sdpa_kernel(SDPBackend.MATH))
                 torch.backends.mha.set_fastpath_enabled(False)
                 torch.set_default_dtype(torch.float32)
-                torch.set_float32_matmul_precision("highest")
             self._users += 1
             _this_thread.depth = getattr(_this_thread, "depth", 0) + 1
             torch.set_num_threads(1)
@@ -53,6 +74,7 @@ def isolated() -> Iterator[None]:
     """One thread, float32 on the CPU, gradients on, no autocast, and NumPy's usual warnings."""
     with ExitStack() as stack:
         stack.enter_context(_process_settings)
+        stack.enter_context(one_use())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.autocast("cpu", enabled=False))
         stack.enter_context(np.errstate(all="warn", under="ignore"))

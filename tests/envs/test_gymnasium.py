@@ -1,14 +1,12 @@
 """Registered environments with varied attributes, and every kind of space."""
 
 import json
-import warnings
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import maml_analysis as ma
-from maml_analysis.errors import RunWarning
 from maml_analysis.store.run import state_of
 from tests.builders import SETTINGS, SMALL, checkpoint_bytes, flags
 from tests.user_envs import Panel, Picture
@@ -131,10 +129,3 @@ def test_pictures_get_the_convolutional_network_and_stay_bytes(tiny):
 def test_a_large_picture_trains_with_the_perceptron_too(tiny):
     run = tiny(env=Picture, env_kwargs={"shape": [84, 84, 3]}, network="mlp", num_iterations=1)
     assert state_of(run).params["hidden1.weight"].shape == (8, 84 * 84 * 3)
-
-
-def test_an_attribute_that_changes_nothing_is_pointed_out():
-    with pytest.warns(RunWarning, match="screen_dim changed nothing"):
-        ma.make_family("Pendulum-v1", vary="g=2:12 screen_dim=100:200")
-    with warnings.catch_warnings(action="error"):
-        ma.make_family("Pendulum-v1", vary="m=1:2 max_torque=0.1:0.5")

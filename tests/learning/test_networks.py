@@ -169,7 +169,7 @@ def test_a_run_imports_its_network_only_when_it_is_named_again(tiny, command):
     assert set(ma.between_runs(run, other, **SMALL)["other_layer"]) == {"frozen", "blocks", "out"}
 
 
-def test_changed_frozen_weights_are_noticed(tiny, tmp_path):
+def test_frozen_weights_are_kept_with_the_run(tiny, tmp_path):
     def make(shape, outputs):
         body = nn.Linear(2, 3, bias=False).requires_grad_(False)
         body.weight.copy_(torch.from_numpy(np.load(tmp_path / "body.npy")))
@@ -177,9 +177,28 @@ def test_changed_frozen_weights_are_noticed(tiny, tmp_path):
 
     np.save(tmp_path / "body.npy", np.ones((3, 2)))
     run = tiny(network=make)
+    whole, seen = tiny("whole", network=make, num_iterations=3), np.ones(2)
+    acted, adapted = run.policy().act(seen), ma.adaptation(run, **SMALL)
     np.save(tmp_path / "body.npy", np.zeros((3, 2)))
+    assert run.policy().act(seen).tolist() == acted.tolist()
+    assert ma.adaptation(run, **SMALL | {"workers": 2}).equals(adapted)
+    started = tiny("started", network=make, init_from=run.path, num_iterations=0)
+    assert started.policy().act(seen).tolist() == acted.tolist()
+    ma.train(resume=run, num_iterations=3, workers=1)
+    assert checkpoint_bytes(whole).items() <= checkpoint_bytes(run).items()
+    # As a run of format 1 is.
+    (run.path / "constants.safetensors").unlink()
     with pytest.warns(RunWarning, match="frozen parameters have changed"):
         ma.adaptation(run, **SMALL)
+
+
+def test_a_network_that_seeds_itself_is_refused(tiny):
+    def make(shape, outputs):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Linear(2, 3), nn.Linear(3, outputs))
+
+    with pytest.raises(ma.InputError, match="every seed would start from the same weights"):
+        tiny(network=make)
 
 
 @pytest.mark.parametrize(

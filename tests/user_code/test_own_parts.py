@@ -16,7 +16,7 @@ import maml_analysis as ma
 from maml_analysis import testing
 from maml_analysis.assembly import BUILT_IN
 from maml_analysis.config.labels import method_label
-from maml_analysis.errors import RunWarning
+from maml_analysis.errors import EnvironmentFault, RunWarning
 from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.user_code.fingerprint import fingerprint
@@ -94,10 +94,11 @@ class Counting(ma.OuterStep):
         (testing.check_outer_step, Climbing, "lower the meta-loss"),
         (testing.check_outer_step, Counting, "resume"),
         (testing.check_measure, lambda x, y: x[0, 0], "order"),
-        (partial(testing.check_environment, task_range=(0, 0)), "navigation", "task must change"),
+        (testing.check_environment, "tests.user_envs:UnseededSteps", "the same episodes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.filterwarnings("ignore:.*UnseededSteps")
 def test_a_contract_catches_a_faulty_part(check, part, message):
     with pytest.raises(AssertionError, match=message):
         check(part)
@@ -266,3 +267,80 @@ def test_a_script_runs_a_study_of_its_own_parts_on_two_workers(tmp_path):
     assert set(study.table("rep_change")["measure"]) == {"cka_linear", "largest_change"}
     assert [run.config.network for run in study.runs] == ["mine.py:Residual"] * 2
     assert "the network Residual" in (study.path / "report.html").read_text()
+
+
+def test_two_parts_from_one_file_share_its_globals(tiny, tmp_path):
+    (file := tmp_path / "parts.py").write_text(
+        """
+from torch import nn
+from tests.zoo import Point
+
+made = []
+
+def env():
+    made.append(1)
+    return Point()
+
+def network(shape, outputs):
+    assert made
+    return nn.Sequential(nn.Linear(1, 3), nn.Linear(3, outputs))
+"""
+    )
+    named = {"env": f"{file}:env", "network": f"{file}:network"}
+    run = tiny(**named | {"workers": 2})
+    assert len(ma.adaptation(run.path, **named, **SMALL))
+
+
+class BadInner(ma.InnerStep):
+    def step(self, policy, params, batch, names, scale):
+        return {}["oops"]
+
+
+class BadOuter(ma.OuterStep):
+    def step(self, objective, params, state, rng):
+        return {}["oops"]
+
+
+class BadBaseline(ma.Baseline):
+    def values(self, observations, returns, mask):
+        return {}["oops"]
+
+
+class BadRemedy(ma.Remedy):
+    def after_task(self, *given):
+        return {}["oops"]
+
+
+def bad_measure(x, y):
+    return {}["oops"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "part", "contract"),
+    [
+        ("inner", BadInner, "BadInner.step failed to give new values"),
+        ("outer", BadOuter, "BadOuter.step failed to give the parameters"),
+        ("baseline", BadBaseline, "BadBaseline.values failed to give a value"),
+        ("remedy", BadRemedy, "after_task"),
+        ("measures", [bad_measure], "bad_measure failed to give one number"),
+    ],
+)
+def test_an_exception_names_the_part_and_shows_only_its_frames(setting, part, contract, tiny):
+    with pytest.raises(EnvironmentFault, match=contract) as caught:
+        if setting == "remedy":
+            ma.continual(tiny(), learner="ppo", steps_per_task=20, remedy=part, **SMALL)
+        elif setting == "measures":
+            ma.rep_change(tiny(), measures=part, **SMALL)
+        else:
+            tiny(**{setting: part})
+    assert '{}["oops"]' in str(caught.value) and "maml_analysis/" not in str(caught.value)
+
+
+def test_the_callers_precision_does_not_matter(tiny):
+    usual, backends = checkpoint_bytes(tiny("usual")), torch.backends
+    backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision = "tf32", "bf16"
+    try:
+        assert checkpoint_bytes(tiny()) == usual
+        assert backends.cuda.matmul.fp32_precision == "tf32"
+    finally:
+        backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "none"

@@ -1,33 +1,41 @@
 """Any Gymnasium environment as a task family: a user's own, or a registered one."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from maml_analysis.envs.abilities import UsersOwn
+from maml_analysis.config.family import UNCHECKED
+from maml_analysis.envs.abilities import Trial, UsersOwn
 from maml_analysis.envs.episodes import Episodes, Simulation
-from maml_analysis.envs.family import Family, Image
+from maml_analysis.envs.family import Family
+from maml_analysis.envs.images import Image
 from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.instances import Instances, Recipe, attribute_of
-from maml_analysis.envs.user.plain_data import from_plain, leaves_of, numbers_in, to_plain
+from maml_analysis.envs.user.plain_data import from_plain, numbers_in, to_plain
+from maml_analysis.envs.user.player import Player
 from maml_analysis.envs.user.scores import declared_scores
-from maml_analysis.envs.user.simulation import UserSimulation, seed_generators
+from maml_analysis.envs.user.simulation import Rules, UserSimulation, seed_generators
 from maml_analysis.envs.user.spaces import Spaces
-from maml_analysis.envs.user.tasks import OwnTasks, Ranges, VariedAttributes
-from maml_analysis.errors import InputError, RunWarning
+from maml_analysis.envs.user.tasks import OwnTasks
+from maml_analysis.envs.user.trial import (
+    USUAL_LENGTH,
+    check_repeats,
+    episode_length,
+    marks_of,
+    tried,
+    whole_numbers,
+)
+from maml_analysis.envs.user.varied import Ranges, VariedAttributes
+from maml_analysis.errors import InputError
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import reporting_faults, seeded_globals
 from maml_analysis.user_code.identity import local_classes
 
-_STATE_ADVICE = (
-    "Results would then depend on the workers, and that state would not be saved. Set everything "
-    "afresh in reset, and draw from self.np_random. Observations are scaled for you (--inputs), "
-    "or by --input-offset and --input-scale"
-)
+_WATCHED_STEPS = 100
 
 
 @dataclass(kw_only=True)
@@ -35,7 +43,8 @@ class UserFamily(Family, UsersOwn):
     """Each episode of a job gets its own instance. docs/own-environment.md has the contract."""
 
     max_path_length: int = 0
-    """Zero stands for the environment's own time limit, or 100 without one."""
+    """Zero stands for the environment's own."""
+    conventions: str | None = None
     env_kwargs: Mapping[str, Any] | None = None
     vary: Ranges | None = None
     test_vary: Ranges | None = None
@@ -52,26 +61,58 @@ class UserFamily(Family, UsersOwn):
         self._instances = Instances(Recipe.of(self.name, self.env_kwargs or {}))
         self.name = str(self.name)
         self.code_digest = self._instances.recipe.digest
-        self._tasks = (
-            VariedAttributes(self.name, self.vary, self.test_vary or {})
-            if self.vary
-            else OwnTasks(self.name)
-        )
-        (env,) = self._instances.first(1)
-        self._tasks.check(env)
-        self._spaces = Spaces.of(env, self.name)
+        (env,), is_unchecked = self._instances.first(1), self.conventions == UNCHECKED
+        source: OwnTasks | VariedAttributes = OwnTasks(self.name)
+        if self.vary:
+            source = VariedAttributes(self.name, self.vary, self.test_vary or {})
+            source = source if is_unchecked else source.made_consistent(self._instances)
+        source.check(env)
+        self._spaces = replace(Spaces.of(env, self.name), is_unchecked=is_unchecked)
         self.scores = declared_scores(attribute_of(env, "scores"), self.name)
         self.discrete = not isinstance(self._spaces.actions, spaces.Box)
         self.action_options = self._spaces.action_options
-        limit = attribute_of(env, "_max_episode_steps")
-        self.max_path_length = self.max_path_length or limit or 100
-        self._repeats, self._trial_length = True, self.max_path_length
-        self._check_tasks_repeat()
-        self._check_episodes_repeat()
+        self._rules = Rules(source, self._spaces, self.scores, not is_unchecked)
+        self._limit = attribute_of(env, "_max_episode_steps")
+
+    @property
+    def _player(self) -> Player:
+        return Player(self._instances, self._rules)
+
+    def _draw_two(self, seed: int, split: str) -> list[Task]:
+        return self.sample_tasks(2, seed, split)
+
+    def try_out(self) -> None:
+        self._check_classes_are_shared()
+        given, is_strict = self.max_path_length, self.conventions != UNCHECKED
+        self.max_path_length = given or self._limit or USUAL_LENGTH
+        if isinstance(source := self._rules.tasks, VariedAttributes):
+            self._keep_whole(whole_numbers(self._player, source, self.max_path_length))
+        if is_strict and (given or not self._limit):
+            tasks = [self.sample_tasks(2, seed)[0] for seed in range(3)]
+            self.max_path_length = episode_length(self._player, tasks, given)
+        self.recall(tried(self._player, self._draw_two, self.max_path_length, is_strict))
         if not self.reports(self.scores.main):
             raise InputError(f"{self.name} is scored by success, and puts none into its info")
-        if self.vary and self._repeats:
-            self._check_each_attribute_matters(self.vary)
+
+    def recall(self, trial: Trial | None) -> None:
+        self.max_path_length = self.max_path_length or self._limit or USUAL_LENGTH
+        if trial is None:
+            tasks = enumerate(self.sample_tasks(2))
+            played = (self._player.play(task, self.max_path_length, seed) for seed, task in tasks)
+            self.has_success = any(each.reports_success for each in played)
+        else:
+            self.trial, self.has_success = trial, trial.reports_success
+            self._keep_whole(frozenset(trial.whole))
+
+    def _keep_whole(self, names: frozenset[str]) -> None:
+        if isinstance(source := self._rules.tasks, VariedAttributes):
+            self._rules = self._rules._replace(tasks=replace(source, whole=source.whole & names))
+
+    def has_changed(self) -> bool:
+        if not self.trial:
+            return False
+        marks = marks_of(self._player, self._draw_two, self.trial.steps)
+        return self.trial.differs_from(islice(marks, 3))
 
     @property
     def state_size(self) -> int:
@@ -110,12 +151,7 @@ class UserFamily(Family, UsersOwn):
     def flattener(self) -> Callable[[Any], Any]:
         return self._spaces.flattened_for_policy
 
-    def _check_tasks_repeat(self) -> None:
-        draws = {
-            repr([list(leaves_of(task.params)) for task in self.sample_tasks(2)]) for _ in range(6)
-        }
-        if len(draws) > 1:
-            self._warn_of_chance("sample_tasks")
+    def _check_classes_are_shared(self) -> None:
         ours, theirs = (
             local_classes(self._drawn(e, 2, generator(0), "train"))
             for e in self._instances.first(2)
@@ -126,56 +162,6 @@ class UserFamily(Family, UsersOwn):
                 f"{self.name}: {cause}, so tasks would not match. Define it at the top level"
             )
 
-    def _check_episodes_repeat(self) -> None:
-        """Play one idle episode on two new instances, and on the first again after another task."""
-        first, second = self._instances.first(2)
-        if attribute_of(first, "update_running_mean"):
-            cause = "has a wrapper that keeps running statistics from episode to episode"
-            raise InputError(f"{self.name} {cause}. {_STATE_ADVICE}")
-        self._probe, other = self.sample_tasks(2)
-        self._expected = self._trial(first, self._probe, 0)
-        if not _alike(self._expected, self._trial(second, self._probe, 0)):
-            self._warn_of_chance("reset or step")
-            self._repeats = False
-        self._trial(first, other, 1)
-        self._check_nothing_outlives_reset(first)
-
-    def _check_nothing_outlives_reset(self, env: Any) -> None:
-        if self._repeats and not _alike(self._expected, self._trial(env, self._probe, 0)):
-            cause = "keeps state that outlives reset: one task and seed gave two different episodes"
-            raise InputError(f"{self.name} {cause}. {_STATE_ADVICE}")
-
-    def _check_each_attribute_matters(self, ranges: Ranges) -> None:
-        """One that was only read when the environment was made would leave all tasks the same."""
-        (env,), lows = self._instances.first(1), {name: low for name, (low, _) in ranges.items()}
-        lowest = self._trial(env, self.task_from(lows), 0, idle=False)
-        for name, (low, high) in ranges.items():
-            varied = self._trial(env, self.task_from(lows | {name: high}), 0, idle=False)
-            if high > low and np.array_equal(varied, lowest):
-                cause = f"{name} changed nothing in a trial episode of {self.name}"
-                warnings.warn(f"{cause}. Check that step reads it", RunWarning, stacklevel=1)
-
-    def _trial(self, env: Any, task: Task, seed: int, idle: bool = True) -> np.ndarray:
-        """An episode's summed observations and its rewards. It notes a report of success."""
-        rng, shape = generator(seed), (self._trial_length, 1, 1, *self.action_shape)
-        options = self.action_options or self.action_size
-        actions = rng.integers(options, size=shape) if self.discrete else rng.normal(size=shape)
-        actions[:] = 0 if idle else actions
-        with seeded_globals(generator(seed)):
-            trial = self._simulation([env], [task], [generator(seed)], self._trial_length)
-            seen = trial.observations.astype(float)
-            for time in range(self._trial_length):
-                trial.step(time, actions[time])
-                seen += trial.observations
-                if not trial.running.any():
-                    break
-        self.has_success |= trial.reports_success
-        return np.append(seen, trial.rewards)
-
-    def _warn_of_chance(self, method: str) -> None:
-        cause = f"{method} draws from neither self.np_random nor a global generator"
-        warnings.warn(f"{self.name}: {cause}, so runs will not repeat", RunWarning, stacklevel=1)
-
     def _draw_tasks(self, n: int, rng: np.random.Generator, split: str) -> list[Task]:
         drawn = self._drawn(self._instances.first(1)[0], n, rng, split)
         return [self._instances.task(to_plain(task)) for task in drawn]
@@ -184,7 +170,7 @@ class UserFamily(Family, UsersOwn):
         seed_generators(env, int(rng.spawn(1)[0].integers(2**31)))
         getattr(env, "unwrapped", env).np_random = rng
         with seeded_globals(rng), reporting_faults(self.name, "in sample_tasks"):
-            drawn = self._tasks.draw(env, n, rng, split)
+            drawn = self._rules.tasks.draw(env, n, rng, split)
         if len(drawn) != n:
             raise InputError(f"{self.name}: sample_tasks({n}) gave {len(drawn)} tasks")
         return drawn
@@ -209,10 +195,11 @@ class UserFamily(Family, UsersOwn):
     def start(
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
     ) -> Simulation:
-        envs = self._instances.first(len(tasks) * episodes)
-        simulation = self._simulation(
-            envs, list(map(self.adopt, tasks)), rngs, self.max_path_length
-        )
+        tasks = list(map(self.adopt, tasks))
+        envs = [
+            self._player.instance(tasks[n // episodes], n) for n in range(len(tasks) * episodes)
+        ]
+        simulation = UserSimulation(self._rules, envs, tasks, rngs, self.max_path_length)
         simulation.expects_success = self.has_success
         return simulation
 
@@ -220,25 +207,17 @@ class UserFamily(Family, UsersOwn):
         with seeded_globals(generator(0)):
             return super().first_observations(tasks)
 
-    def _simulation(
-        self,
-        envs: Sequence[Any],
-        tasks: Sequence[Task],
-        rngs: Sequence[np.random.Generator],
-        steps: int,
-    ) -> UserSimulation:
-        return UserSimulation(self._tasks, self._spaces, envs, tasks, rngs, steps, self.scores)
-
     def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
+        # Some state shows only after many episodes, so a short one is played again after 1, 2, 4,
+        # ... rollouts.
+        own, is_watched = self._instances, bool(self.trial and self.trial.repeats)
+        if is_watched and not own.rollouts:
+            task, steps = self.adopt(tasks[0]), min(self.max_path_length, _WATCHED_STEPS)
+            own.first_episode = task.params, steps, self._player.play(task, steps)
         with seeded_globals(generator(seeds[0], "globals")):
             episodes = super()._run(tasks, seeds, *rest)
-        # Some state shows only after real actions or many resets, so the trial is played again
-        # after 1, 2, 4, ... rollouts.
-        self._instances.rollouts += 1
-        if self._instances.rollouts.bit_count() == 1:
-            self._check_nothing_outlives_reset(self._instances.first(1)[0])
+        own.rollouts += 1
+        if own.first_episode and own.rollouts.bit_count() == 1:
+            params, steps, first = own.first_episode
+            check_repeats(self.name, first, self._player.play(own.task(params), steps))
         return episodes
-
-
-def _alike(first: np.ndarray, second: np.ndarray) -> bool:
-    return bool(np.allclose(first, second, rtol=1e-6, atol=1e-9))

@@ -1,12 +1,13 @@
 """The instances of a user's environment that one process holds, and the tasks that they share."""
 
 import copy
+import inspect
 import sys
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, Self
 
 import gymnasium
 from gymnasium import Env
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from maml_analysis.config.family_names import EXAMPLES
 from maml_analysis.envs.tasks import Task
@@ -75,14 +76,27 @@ class Recipe:
         reference.code = Code(self.name, self.digest or UNKNOWN, target=self.spec)
         return reference
 
-    def make(self) -> Any:
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The constructor's that can be named, each with the value that it would get."""
+        maker = self.spec.entry_point if self.spec else self.code and self.code.load()
+        maker = load_env_creator(maker) if isinstance(maker, str) else maker
+        own = inspect.signature(maker).parameters.values() if callable(maker) else ()
+        given = {**(self.spec.kwargs if self.spec else {}), **self.arguments}
+        named = (
+            each for each in own if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD)
+        )
+        return {each.name: given.get(each.name, each.default) for each in named}
+
+    def make(self, changes: Mapping[str, Any]) -> Any:
+        arguments = {**self.arguments, **changes}
         if self.spec:
-            return gymnasium.make(self.spec, **{"disable_env_checker": True, **self.arguments})
+            return gymnasium.make(self.spec, **{"disable_env_checker": True, **arguments})
         made = self.code and self.code.load()
         if not callable(made):
             cause = "each episode needs an instance of its own"
             raise InputError(f"give the class of {self.name}, or a function that makes it: {cause}")
-        return made(**copy.deepcopy(self.arguments))
+        return made(**copy.deepcopy(arguments))
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -96,27 +110,50 @@ class Instances:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, self.rollouts = recipe, 0
+        self.first_episode: Any = None
+        """One to play again now and then, with its task."""
         self._file = recipe.code.file if recipe.code else None
         self.definitions = (
             definitions_in(recipe.code.namespace) if recipe.code and self._file else {}
         )
         _imports.append((self._file, self.definitions))
-        self._made: list[Any] = []
+        self._made: dict[int, tuple[Mapping[str, Any], Any]] = {}
         weakref.finalize(self, _close, self._made)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_this_worker, (self.recipe,)
 
     def first(self, count: int) -> list[Any]:
-        name = self.recipe.name
-        while len(self._made) < count:
-            # The same seed each time, since any instance may serve any episode.
-            with seeded_globals(generator(0)), reporting_faults(name, "while being made"):
-                env = self.recipe.make()
-            if any(env is other for other in self._made):
-                raise InputError(f"{name} must return a new environment at each call")
-            self._made.append(env)
-        return self._made[:count]
+        """As they are, for whatever does not depend on the task."""
+        return [self._made[n][1] if n in self._made else self.at(n, {}) for n in range(count)]
+
+    def at(self, place: int, changes: Mapping[str, Any]) -> Any:
+        """One whose constructor had these arguments too. It displaces one that had others."""
+        if place in self._made and self._made[place][0] != changes:
+            _close({place: self._made.pop(place)})
+        if place not in self._made:
+            self._made[place] = changes, self._new(changes)
+        return self._made[place][1]
+
+    @contextmanager
+    def spare(self, changes: Mapping[str, Any]) -> Iterator[Any]:
+        env = self._new(changes)
+        try:
+            yield env
+        finally:
+            _close({0: (changes, env)})
+
+    def renew(self) -> None:
+        """Close those that may have played."""
+        _close(self._made)
+
+    def _new(self, changes: Mapping[str, Any]) -> Any:
+        # The same seed each time, since any instance may serve any episode.
+        with seeded_globals(generator(0)), reporting_faults(self.recipe.name, "while being made"):
+            env = self.recipe.make(changes)
+        if any(env is other for _, other in self._made.values()):
+            raise InputError(f"{self.recipe.name} must return a new environment at each call")
+        return env
 
     def task(self, params: Any) -> Task:
         """A task that these instances drew."""
@@ -155,10 +192,10 @@ def _in_this_worker(recipe: Recipe) -> Instances:
     return Instances(recipe)
 
 
-def _close(envs: list[Any]) -> None:
-    for env in envs:
+def _close(made: dict[int, tuple[Mapping[str, Any], Any]]) -> None:
+    while made:
         with suppress(Exception):  # The work is done, and must not be lost to a faulty `close`.
-            env.close()
+            made.popitem()[1][1].close()
 
 
 def attribute_of(env: Any, name: str) -> Any:

@@ -1,18 +1,22 @@
 """Stepping a user's environments, and checking all that they return."""
 
 import math
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from maml_analysis.envs.episodes import Simulation
 from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.plain_data import from_plain
+from maml_analysis.envs.user.source_code import layers_of
 from maml_analysis.envs.user.spaces import Spaces, as_array
-from maml_analysis.envs.user.tasks import OwnTasks, VariedAttributes
+from maml_analysis.envs.user.tasks import OwnTasks
+from maml_analysis.envs.user.varied import VariedAttributes
 from maml_analysis.errors import EnvironmentFault, InputError, RunWarning
 from maml_analysis.scores import BY_RETURN, Score, Scores
 from maml_analysis.user_code.calling import reporting_faults
@@ -25,22 +29,33 @@ _OLD_GYM = (
 _SIGNS_OF_OLD_GYM = ("keyword argument 'seed'", "keyword argument 'options'", "(expected 5, got 4)")
 
 
+class Rules(NamedTuple):
+    """What all episodes of one family share."""
+
+    tasks: OwnTasks | VariedAttributes
+    spaces: Spaces
+    scores: Scores
+    lifts_limit: bool
+    """Whether a `TimeLimit` gives way to a longer episode."""
+
+
 class UserSimulation(Simulation):
     """`envs` holds one instance for each episode, task by task."""
 
     def __init__(
         self,
-        source: OwnTasks | VariedAttributes,
-        spaces: Spaces,
+        rules: Rules,
         envs: Sequence[Any],
         tasks: Sequence[Task],
         rngs: Sequence[np.random.Generator],
         horizon: int,
-        scores: Scores,
     ) -> None:
-        shape = len(tasks), len(envs) // len(tasks)
+        shape, (source, spaces, scores, lifts_limit) = (len(tasks), len(envs) // len(tasks)), rules
         super().__init__(*shape, horizon)
         self._name, self._source, self._spaces = source.owner, source, spaces
+        for layer in (each for env in envs for each in layers_of(env)) if lifts_limit else ():
+            if isinstance(layer, TimeLimit):
+                layer._max_episode_steps = max(layer._max_episode_steps, horizon)
         self._horizon = horizon
         self._places = [f"in the task {task.params!r:.300}" for task in tasks]
         self._envs = dict(zip(np.ndindex(shape), envs, strict=True))
@@ -81,12 +96,22 @@ class UserSimulation(Simulation):
                 success = (info or {}).get("success", (info or {}).get("is_success"))
                 if success is not None:
                     self.reports_success = True
+                    if "success" not in info and not self._spaces.is_unchecked:
+                        self.successes[task, episode] = False  # Only its last value counts.
                     self.successes[task, episode, time] = _succeeded(success)
                 if self._own_scores and (terminated or truncated or time + 1 == self._horizon):
                     for score in self._own_scores:
                         self.outcomes[score.name][task, episode] = _outcome(score, info or {})
 
+    def check_physics(self) -> None:
+        """MuJoCo answers an explosion by starting again, in mid-episode and without an error."""
+        for (task, _), env in self._envs.items() if "mujoco" in sys.modules else ():
+            from maml_analysis.envs.physics import check_stable, worlds_in
+
+            check_stable(worlds_in(layers_of(env)[-1]), f"{self._name} {self._places[task]}")
+
     def finish(self) -> None:
+        self.check_physics()
         if self.reports_success and not self.expects_success:
             cause = "reports success in some episodes only; put it into every step's info"
             warnings.warn(f"{self._name} {cause}", RunWarning, stacklevel=1)

@@ -1,5 +1,6 @@
 """Between a user's Gymnasium spaces and the policy's flat arrays."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from maml_analysis.envs.family import Image
+from maml_analysis.envs.images import Image
+from maml_analysis.envs.user.pictures import image_of
 from maml_analysis.errors import InputError
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-_SMALLEST_PICTURE, _MOST_CHANNELS = 8, 4
 _MOST_FLOAT64 = 1024
 
 
@@ -20,6 +21,7 @@ _MOST_FLOAT64 = 1024
 class Spaces:
     observations: spaces.Space[Any]
     actions: spaces.Space[Any]
+    is_unchecked: bool = False
 
     @classmethod
     def of(cls, env: Any, name: str) -> Self:
@@ -32,7 +34,7 @@ class Spaces:
             raise InputError(f"{name}: observation_space must be {wanted}, not {observations}")
         if not isinstance(actions, _ARRAYS):
             raise InputError(f"{name}: action_space must be {arrays}, not {actions}")
-        return cls(observations, actions)
+        return cls(copy.deepcopy(observations), copy.deepcopy(actions))
 
     @cached_property
     def observation_shape(self) -> tuple[int, ...]:
@@ -46,18 +48,7 @@ class Spaces:
 
     @cached_property
     def image(self) -> Image | None:
-        """For [height, width], with or without an axis of at most four channels."""
-        space, shape = self.observations, self.observation_shape
-        if not isinstance(space, spaces.Box) or len(shape) not in (2, 3):
-            return None
-        first = len(shape) == 3 and shape[2] > _MOST_CHANNELS
-        channels, *sides = shape if first else (*(shape[2:] or (1,)), *shape[:2])
-        is_bounded = space.is_bounded()
-        if channels > _MOST_CHANNELS or min(sides) < _SMALLEST_PICTURE:
-            return None
-        if len(shape) == 2 and not (is_bounded and space.low.min() == 0):  # Just a matrix.
-            return None
-        return Image(first, float(np.abs([space.low, space.high]).max()) if is_bounded else 1.0)
+        return image_of(self.observations, plain_only=self.is_unchecked)
 
     @cached_property
     def observation_dtype(self) -> type:
@@ -99,6 +90,8 @@ class Spaces:
             return int(action + space.start)
         action = action.reshape(space.shape or ())
         if isinstance(space, spaces.Box):
+            is_whole = np.dtype(space.dtype).kind != "f" and not self.is_unchecked
+            action = action.round() if is_whole else action
             return action.clip(space.low, space.high).astype(space.dtype)
         return (action + getattr(space, "start", 0)).astype(space.dtype)
 

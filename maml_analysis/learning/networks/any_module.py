@@ -1,7 +1,6 @@
 """Any feed-forward `nn.Module` as a function of its parameters."""
 
 import copy
-import hashlib
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -34,7 +33,7 @@ class ModuleNetwork(Network):
         self, inputs: Inputs, outputs: int, make: Make, name: str, head_scale: float = 1.0
     ) -> None:
         self.inputs, self.outputs, self._make, self._name = inputs, outputs, make, name
-        self._head_scale = head_scale
+        self._head_scale, self._kept = head_scale, Params()
         # `functional_call` swaps a module's tensors while it runs, so each thread has its own.
         self._local = threading.local()
 
@@ -45,6 +44,10 @@ class ModuleNetwork(Network):
         vars(self).update(state, _local=threading.local())
 
     def _made(self, rng: np.random.Generator) -> nn.Module:
+        return self._made_and_seed(rng)[0]
+
+    def _made_and_seed(self, rng: np.random.Generator) -> tuple[nn.Module, int]:
+        """With the seed that PyTorch's generator was left with."""
         with seeded_globals(rng), reporting_faults(self._name, "while being made"):
             module = self._make(self.inputs.shape, self.outputs)
             if not isinstance(module, nn.Module):
@@ -52,13 +55,15 @@ class ModuleNetwork(Network):
             module = module.float().eval()
             if any(map(nn.parameter.is_lazy, module.parameters())):
                 module(torch.zeros(2, *self.inputs.shape))
-        return module
+            return module, torch.initial_seed()
 
     @property
     def _module(self) -> nn.Module:
         if not hasattr(self._local, "module"):
             # A copy, in case `make` builds on a module that it shares, such as a pretrained body.
             self._local.module = copy.deepcopy(self._made(generator(0, "template")))
+            for name, value in self._kept.items():
+                self._constants_of(self._local.module)[name].detach().copy_(value)
         return cast(nn.Module, self._local.module)
 
     @cached_property
@@ -98,14 +103,37 @@ class ModuleNetwork(Network):
     def units(self) -> int:
         return self._trace.units + self.inputs.size
 
-    @cached_property
-    def constants_digest(self) -> str | None:
-        tensors = [*self._module.named_parameters(), *self._module.named_buffers()]
-        constants = [
-            value.detach().float().cpu() for name, value in tensors if name not in self.shapes
-        ]
-        content = b"".join(value.numpy().tobytes() for value in constants)
-        return hashlib.sha256(content).hexdigest() if constants else None
+    @property
+    def constants(self) -> Params:
+        return {
+            name: value.detach().cpu() for name, value in self._constants_of(self._module).items()
+        }
+
+    def _constants_of(self, module: nn.Module) -> Params:
+        frozen = {
+            name: value for name, value in module.named_parameters() if not value.requires_grad
+        }
+        return frozen | dict(module.named_buffers())
+
+    def use_constants(self, constants: Params) -> None:
+        own = self.constants
+        if {k: v.shape for k, v in own.items()} != {k: v.shape for k, v in constants.items()}:
+            raise InputError(f"{self._name} has other buffers or frozen parameters than the run's")
+        # They travel with every job, so only those that `make` no longer gives are kept.
+        self._kept = {
+            name: value for name, value in constants.items() if not value.equal(own[name].to(value))
+        }
+        self._local = threading.local()
+
+    def check_seeding(self) -> None:
+        def made(seed: int) -> tuple[Tensor, int]:
+            module, last_seed = self._made_and_seed(generator(seed))
+            return flatten(dict(module.named_parameters())[name] for name in self.shapes), last_seed
+
+        (first, its_seed), (second, other_seed) = made(0), made(1)
+        if its_seed == other_seed and first.equal(second):
+            cause = "calls torch.manual_seed, so every seed would start from the same weights"
+            raise InputError(f"{self._name} {cause}. Remove the call: it is seeded for you")
 
     def initial_params(self, rng: np.random.Generator) -> Params:
         """The module's own initialisation, seeded, with the last weights scaled by `head_scale`.

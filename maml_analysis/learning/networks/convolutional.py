@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from maml_analysis.envs.family import Image
+from maml_analysis.envs.images import Image
 from maml_analysis.errors import InputError
 from maml_analysis.learning.networks.any_module import ModuleNetwork
 from maml_analysis.learning.networks.inputs import Inputs
@@ -41,23 +41,37 @@ class _Patches(nn.Linear):
 class _Layers(nn.Module):
     def __init__(self, image: Image, shape: tuple[int, ...], outputs: int) -> None:
         super().__init__()
-        self.image = image
-        channels, *sides = shape if image.channels_first else (*(shape[2:] or (1,)), *shape[:2])
+        if image.is_whole:  # A context has added to its channels.
+            image = image._replace(pictures=(image.pictures[0]._replace(shape=shape),))
+        self.image, self.sides = image, max(each.sides for each in image.pictures)
+        channels, sides = sum(each.channels for each in image.pictures), self.sides
+        others = math.prod(shape) - sum(each.size for each in image.pictures)
         self.conv1 = _Patches(channels, _CHANNELS[0], [math.ceil(side / _GRID) for side in sides])
         self.conv2 = _Patches(*_CHANNELS, (2, 2))
         features = self.conv2(self.conv1(torch.zeros(1, *sides, channels))).numel()
-        self.hidden = nn.Sequential(nn.Flatten(), nn.Linear(features, _HIDDEN), nn.Tanh())
+        self.hidden = nn.Sequential(nn.Flatten(), nn.Linear(features + others, _HIDDEN), nn.Tanh())
         self.head = nn.Linear(_HIDDEN, outputs)
         for part in self.modules():
             if isinstance(part, nn.Linear):
                 nn.init.xavier_uniform_(part.weight)
                 nn.init.zeros_(part.bias)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        x = pictures[..., None] if pictures.ndim == 3 else pictures
-        x = x.movedim(1, -1) if self.image.channels_first else x
-        x = self.conv1(x / self.image.brightest)
-        return cast(Tensor, self.head(self.hidden(self.conv2(x))))
+    def forward(self, observations: Tensor) -> Tensor:
+        flat = observations.flatten(1)
+        planes = [self._resized(picture.planes(flat)) for picture in self.image.pictures]
+        x = self.conv2(self.conv1(torch.cat(planes, -1) if planes[1:] else planes[0]))
+        if not self.image.is_whole:
+            x = torch.cat([x.flatten(1), self.image.others(flat)], 1)
+        return cast(Tensor, self.head(self.hidden(x)))
+
+    def _resized(self, planes: Tensor) -> Tensor:
+        """To the largest picture's sides, by repeating pixels."""
+        for axis, side in enumerate(self.sides, 1):
+            if (own := planes.shape[axis]) != side:
+                planes = planes.index_select(
+                    axis, torch.arange(side, device=planes.device) * own // side
+                )
+        return planes
 
 
 class ConvolutionalNetwork(ModuleNetwork):

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from maml_analysis.envs.family import Image
 from maml_analysis.envs.features import Features
+from maml_analysis.envs.images import Image
 from maml_analysis.learning.parameters import CONTEXT, Params
 from maml_analysis.learning.part import Part
 
 _MOST_DEVIATIONS = 10.0
 """A trained policy can go far beyond the first episodes, which gave the scale."""
+_MOST_IN_FLOAT32 = 1000.0
+"""Deviations from zero, beyond which float32 would round off a ten-thousandth of one."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,15 @@ class Inputs(Part):
     @property
     def _context_axis(self) -> int:
         """In a picture, each number of the context is a channel of its own."""
-        return -len(self.observation_shape) if self.image and self.image.channels_first else -1
+        is_first = self.image and self.image.is_whole and self.image.pictures[0].channels_first
+        return -3 if is_first else -1
+
+    @cached_property
+    def dtype(self) -> type:
+        """That in which observations must be kept until they are centred."""
+        far = np.abs(np.multiply(*(each.numpy() for each in self.scaling(torch.zeros(0).double()))))
+        is_far = self.inputs == "standardized" and (far > _MOST_IN_FLOAT32).any()
+        return np.float64 if is_far else np.float32
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,6 +76,8 @@ class Inputs(Part):
 
     def scaled(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """[..., size] -> [..., :], without any context."""
+        if self.dtype is np.float64 and dtype != torch.float64:
+            return self.scaled(observations, torch.float64).to(dtype)
         observations = observations.to(dtype)
         if self.features:
             return Features._make(torch.from_numpy(a).to(observations) for a in self.features)(
@@ -76,12 +88,14 @@ class Inputs(Part):
         offset, scale = self.scaling(observations)
         if self.is_plain:
             return (observations - offset) * scale
-        return _standardized(offset, scale, observations)
+        return _standardized(offset, scale, self.inputs == "clipped", observations)
 
     def in_numpy(self) -> Callable[[np.ndarray], np.ndarray]:
         """`scaled`, for inputs that are not plain."""
-        offset, scale = self.scaling(torch.zeros(0))
-        standardize = partial(_standardized, offset.numpy(), scale.numpy())
+        offset, scale = self.scaling(torch.from_numpy(np.zeros(0, self.dtype)))
+        standardize = partial(
+            _standardized, offset.numpy(), scale.numpy(), self.inputs == "clipped"
+        )
         return self.features.__call__ if self.features else standardize
 
     def prepared(self, params: Params, observations: Tensor) -> Tensor:
@@ -108,5 +122,10 @@ class Inputs(Part):
         return " and ".join(scaled + context)
 
 
-def _standardized(offset: Any, scale: Any, observations: Any) -> Any:
-    return ((observations - offset) * scale).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+def _standardized(offset: Any, scale: Any, is_clipped: bool, observations: Any) -> Any:
+    """Far values are drawn in by asinh, which keeps them apart and cannot swamp a layer."""
+    x = (observations - offset) * scale
+    near = x.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    if is_clipped:
+        return near
+    return near + (torch.asinh if isinstance(x, Tensor) else np.arcsinh)(x - near)

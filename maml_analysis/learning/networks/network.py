@@ -1,5 +1,6 @@
 """The interface of a network."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -67,9 +68,20 @@ class Network(Part, ABC):
         raise NotImplementedError
 
     @property
+    def constants(self) -> Params:
+        """Any tensors that it needs and that no checkpoint holds."""
+        return {}
+
+    @property
     def constants_digest(self) -> str | None:
-        """The hash of any tensors that it needs and that no checkpoint holds."""
-        return None
+        content = b"".join(value.float().numpy().tobytes() for value in self.constants.values())
+        return hashlib.sha256(content).hexdigest() if self.constants else None
+
+    def use_constants(self, constants: Params) -> None:
+        """Those that a run was trained with, in place of the ones that it would make now."""
+
+    def check_seeding(self) -> None:
+        """Refuse to give every seed the same first weights by mistake."""
 
     @property
     def head(self) -> str:

@@ -123,8 +123,8 @@ class Perceptron(Network):
         ]
 
         def forward(observations: np.ndarray) -> np.ndarray:
-            x = observations.astype(np.float32)
-            x = encode(x) if encode else x
+            x: np.ndarray = observations.astype(inputs.dtype)
+            x = encode(x).astype(np.float32, copy=False) if encode else x
             for number, (weight, bias) in enumerate(hidden):
                 x = x @ weight
                 x += bias

@@ -1,0 +1,180 @@
+"""The trial of a user's environment: a few episodes that establish what training assumes.
+
+It runs once, before a run or a study starts. docs/own-environment.md lists what it refuses.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from maml_analysis.envs.abilities import Trial
+from maml_analysis.envs.tasks import Task
+from maml_analysis.envs.user.differing import Flaw, across_ranges, of_attributes, of_own_tasks
+from maml_analysis.envs.user.instances import attribute_of
+from maml_analysis.envs.user.plain_data import leaves_of, numbers_in
+from maml_analysis.envs.user.player import Played, Player
+from maml_analysis.envs.user.varied import VariedAttributes
+from maml_analysis.errors import EnvironmentFault, InputError, NumericalError, RunWarning
+
+Draw = Callable[[int, str], list[Task]]
+"""Two tasks, by a seed and a split."""
+
+USUAL_LENGTH = 100
+STATE_ADVICE = (
+    "Results would then depend on the workers, and that state would not be saved. Set everything "
+    "afresh in reset, and draw from self.np_random. Observations are scaled for you (--inputs), "
+    "or by --input-offset and --input-scale"
+)
+_LONGEST_PROBE, _SHORT, _REMEMBERED = 2000, 200, 30
+_DRAWS = {"train": 100, "test": 20}
+
+
+def tried(player: Player, draw: Draw, steps: int, is_strict: bool) -> Trial:
+    """`steps` is the length of an episode. Unless it `is_strict`, tasks that are alike pass."""
+    name, source, steps = player.rules.tasks.owner, player.rules.tasks, min(steps, _SHORT)
+    train, test = ([t for seed in range(n) for t in draw(seed, k)] for k, n in _DRAWS.items())
+    again = [task for seed in range(6) for task in draw(seed, "train")]
+    if not (is_seeded := list(map(_content, again)) == list(map(_content, train[:12]))):
+        _warn_of_chance(name, "sample_tasks")
+    tasks = list({_content(task): task for task in train}.values())
+    repeats = _episodes_repeat(player, train[0], tasks[-1], steps)
+    ranges, whole = {}, frozenset[str]()
+    if isinstance(source, VariedAttributes):
+        ranges, whole = across_ranges(player, source), source.whole
+    some = enumerate([*tasks[:6], *test[:2], *chain(*ranges.values())])
+    played = [player.play(task, steps, seed) for seed, task in some]
+    if len(tasks) == 1:
+        flaws = [Flaw("there is only one task, and so nothing to adapt to", False)]
+    elif isinstance(source, VariedAttributes):
+        flaws = [*of_attributes(player, source, ranges, steps, repeats)]
+    else:
+        flaws = [*of_own_tasks(player, source, tasks, steps, repeats)]
+    if tasks[1:] and set(map(_content, train)) & set(map(_content, test)):
+        cause = f", as {min(whole)} takes whole numbers" if whole else ""
+        flaws.append(
+            Flaw(f"the test tasks are not held out: training draws them too{cause}", False)
+        )
+    if is_strict and (certain := [flaw for flaw in flaws if flaw.is_certain]):
+        raise InputError(f"{name}: {certain[0].text}")
+    for flaw in flaws:
+        warnings.warn(f"{name}: {flaw.text}", RunWarning, stacklevel=1)
+    kept = min(steps, _REMEMBERED)
+    return Trial(
+        repeats,
+        any(each.reports_success for each in played),
+        tuple(f"in {name}, {flaw.text}" for flaw in flaws),
+        tuple(sorted(whole)),
+        kept,
+        tuple(marks_of(player, draw, kept)) if repeats and is_seeded else (),
+    )
+
+
+def marks_of(player: Player, draw: Draw, steps: int) -> Iterator[float]:
+    """Numbers that change if the environment does: of its tasks, and of short episodes of some.
+
+    Each episode is played only when its numbers are asked for.
+    """
+    tasks = [task for seed in range(10) for split in _DRAWS for task in draw(seed, split)]
+    numbers = np.array([x for task in tasks for x in numbers_in(task.params)], dtype=float)
+    yield _mark(numbers[np.isfinite(numbers)])
+    for number, task in enumerate(tasks[:8]):
+        played = player.play(task, steps, seed=number)
+        yield from (_mark(played.seen), _mark(played.rewards))
+
+
+def _mark(values: np.ndarray) -> float:
+    """Uneven weights, so that values cannot change places unseen."""
+    weights = 1 + np.arange(len(values)) * 0.618 % 1
+    return float((np.abs(values) + values / 2) @ weights)
+
+
+def _content(task: Task) -> str:
+    """Objects without any numbers or text are told apart by what they are."""
+    return repr(list(leaves_of(task.params)) or task.params)
+
+
+def _warn_of_chance(name: str, method: str) -> None:
+    cause = f"{method} draws from neither self.np_random nor a global generator"
+    warnings.warn(f"{name}: {cause}, so runs will not repeat", RunWarning, stacklevel=1)
+
+
+def _episodes_repeat(player: Player, task: Task, other: Task, steps: int) -> bool:
+    """One episode on two new instances, and on the first again after another."""
+    name = player.rules.tasks.owner
+    if attribute_of(player.instance(task), "update_running_mean"):
+        cause = "has a wrapper that keeps running statistics from episode to episode"
+        raise InputError(f"{name} {cause}. {STATE_ADVICE}")
+    player.instances.renew()
+    expected = player.play(task, steps)
+    if not expected.repeats(player.play(task, steps, instance=1)):
+        _warn_of_chance(name, "reset or step")
+        return False
+    player.play(other, steps, seed=1)
+    check_repeats(name, expected, player.play(task, steps))
+    return True
+
+
+def check_repeats(name: str, first: Played, again: Played) -> None:
+    if not first.repeats(again):
+        cause = "keeps state that outlives reset: one task and seed gave two different episodes"
+        raise InputError(f"{name} {cause}. {STATE_ADVICE}")
+
+
+def whole_numbers(player: Player, source: VariedAttributes, steps: int) -> frozenset[str]:
+    """Of the attributes that hold an integer, those that are not shown to take fractions.
+
+    `goal = 0` may well stand for any number, and `frame_skip = 5` cannot.
+    """
+
+    def takes_fractions(name: str) -> bool:
+        free = replace(source, whole=source.whole - {name})
+        own = replace(player, rules=player.rules._replace(tasks=free))
+        low, high = source.train[name]
+        points = ((low + high) // 2 + fraction for fraction in (0.1, 0.3))
+        first, second = (player.instances.task(source.halfway({name: x})) for x in points)
+        try:
+            found = own.difference(first, second, min(steps, _SHORT)) if low < high else None
+            return bool(found) and own.play(first, steps).repeats(own.play(first, steps))
+        except (EnvironmentFault, InputError):
+            player.instances.renew()
+            return False
+
+    return frozenset(name for name in source.whole if not takes_fractions(name))
+
+
+def episode_length(player: Player, tasks: Sequence[Task], given: int) -> int:
+    """The `given` one or the usual one, unless the environment has a clock that says otherwise.
+
+    An ending is by the clock if it is a truncation, or if other actions bring it at the same step.
+    """
+    name, longest, clocks = player.rules.tasks.owner, min(given or np.inf, _LONGEST_PROBE), set()
+    for seed, task in enumerate(tasks):
+        first = None
+        # One without an end need not bear being played for so long.
+        with suppress(EnvironmentFault, InputError, NumericalError):
+            first = player.play(task, int(longest), 3 * seed)
+        if first is None or (steps := len(first.rewards)) == longest:
+            break
+        if given and not first.is_truncated:
+            return given
+        if first.is_truncated or (
+            steps > USUAL_LENGTH and len(player.play(task, steps + 1, 3 * seed, 1).rewards) == steps
+        ):
+            clocks.add(steps)
+    else:
+        if given and len(clocks) == 1:
+            cause = f"{name} ends its own episodes after {min(clocks)} steps"
+            warnings.warn(f"{cause}, and not {given}", RunWarning, stacklevel=1)
+            return min(clocks)
+    if given or max(clocks, default=0) <= USUAL_LENGTH:
+        return given or USUAL_LENGTH
+    if len(clocks) > 1:
+        cause = (
+            f"has no TimeLimit, and ends its episodes after {min(clocks)} to {max(clocks)} steps"
+        )
+        raise InputError(f"{name} {cause}. Give the longest as --max-path-length")
+    return max(clocks)
