@@ -38,6 +38,7 @@ BROKEN = [
     ("Hopper-v5", "model.geom_size.1.0=0.03:0.08", "bounding volumes"),
     ("Pendulum-v1", "max_torque=2:10", "action_space"),
     ("Pendulum-v1", "g=2:12 screen_dim=100:200", "no step or reset reads screen_dim"),
+    ("Hopper-v5", "dt=0.01:0.02", "dt of Hopper-v5 cannot be set"),
     ("CartPole-v1", "total_mass=1:2", "follows from masscart"),
 ]
 
@@ -248,6 +249,11 @@ def test_an_argument_of_the_constructor_goes_to_the_constructor():
     episodes = idle(ma.make_family(zoo.Takes, vary="mass=1:2", max_path_length=1), [1.5])
     expected = -abs(episodes.observations.item() / 0.5 - 0.75)
     assert episodes.rewards.item() == pytest.approx(expected)
+    hopper = ma.make_family("Hopper-v5", vary="healthy_reward=0:2", max_path_length=1)
+    low, high = (
+        hopper.rollout([hopper.task_from([x])], lambda _: np.zeros((1, 1, 3))) for x in (0, 2)
+    )
+    assert (high.rewards - low.rewards).item() == pytest.approx(2)
 
 
 @pytest.mark.parametrize(("env", "expected"), [(zoo.PassesThrough, False), (zoo.Succeeds, True)])

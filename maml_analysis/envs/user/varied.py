@@ -42,8 +42,8 @@ class VariedAttributes:
 
     def check(self, env: Any) -> None:
         for name in self.names:
-            if name not in self.constructed:
-                self.find(env, name)
+            if name not in self.constructed and _is_read_only(*self.find(env, name)):
+                raise InputError(f"{name} of {self.owner} cannot be set. Vary what it follows from")
 
     def made_consistent(self, instances: Instances) -> Self:
         """With each attribute's kind, as far as it shows without an episode."""
@@ -68,7 +68,9 @@ class VariedAttributes:
     def _is_just_kept(self, instances: Instances, name: str, value: float) -> bool:
         """Whether setting it gives what the constructor would."""
         with instances.spare({}) as assigned, instances.spare({name: value}) as made:
-            _assign(*self.find(assigned, name), value)
+            if _is_read_only(*(place := self.find(assigned, name))):
+                return False
+            _assign(*place, value)
             ours, theirs = (state_of(layers_of(each)[-1]) for each in (assigned, made))
         kept_for_pickling = ("_ezpickle_args", "_ezpickle_kwargs", "metadata", "mujoco_renderer")
         return all(key in kept_for_pickling for _, key in ours.differences(theirs))
@@ -177,6 +179,11 @@ def _model_in(env: Any, name: str) -> Any:
 
 def _item(holder: Any, key: Any) -> Any:
     return holder[key] if isinstance(key, int) or isinstance(holder, dict) else getattr(holder, key)
+
+
+def _is_read_only(holder: Any, key: Any) -> bool:
+    found = getattr(type(holder), str(key), None)
+    return isinstance(found, property) and found.fset is None
 
 
 def _assign(holder: Any, key: Any, value: float) -> None:
