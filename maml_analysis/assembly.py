@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from maml_analysis.config.family import UNCHECKED
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import TrainConfig
-from maml_analysis.envs.abilities import RelativeInputs
+from maml_analysis.envs.abilities import RelativeInputs, UsersOwn
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.advantages import Advantages
@@ -116,13 +117,14 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
     # A critic is for the outer step alone: an inner step knows nothing but its own episodes.
     for_inner_steps = config.model_copy(update={"baseline": "linear"}) if critic else config
     baseline = _part("baseline", Baseline, for_inner_steps, reads_states=is_plain)
+    in_any_units = isinstance(family, UsersOwn) and config.conventions != UNCHECKED
     return Method(
         method_label(config),
         policy,
         groups,
         inner,
         _part("outer", OuterStep, config) if for_training else OuterStep(),
-        build(Advantages, config, baseline=baseline),
+        build(Advantages, config, baseline=baseline, in_any_units=in_any_units),
         config.kl_penalty,
         config.entropy_bonus,
         config.saturation_penalty,

@@ -152,6 +152,27 @@ class EndsWhenItLikes(Point):
         return False, self.t >= 200 + 50 * self.goal
 
 
+class DerivesAnArray(Point):
+    def __init__(self):
+        self.goal, self.mass = 0.5, 1.0
+        self.inertia = np.eye(2) * self.mass
+
+    def set_mass(self, mass):
+        self.mass, self.inertia = mass, np.eye(2) * mass
+
+    def reward(self):
+        return -abs(self.x / self.inertia[0, 0] - self.goal * self.mass)
+
+
+class _Poles(_Gravities):
+    def set_task(self, task):
+        self.unwrapped.masspole = task
+
+
+def heavier_poles():
+    return _Poles(gym.make("CartPole-v1"))
+
+
 # Sound ones.
 
 
@@ -186,6 +207,34 @@ class SparseAtReset(Sparse):
     def reset(self, *, seed=None, options=None):
         self.goal, self.pending = self.pending, None
         return super().reset(seed=seed)
+
+
+class SparseThroughGetTask(Point):
+    def set_task(self, task):
+        self._task = task
+
+    def get_task(self):
+        return self._task
+
+    def reward(self):
+        return float(abs(self.x - 50 - self.get_task()) < 1e-3)
+
+
+class SparseInASlot(Sparse):
+    __slots__ = ("goal",)
+
+
+class SparseAndMovesTheStart(Sparse):
+    def set_task(self, task):
+        self.goal = self.x = task
+
+
+class TasksAreFunctions(Point):
+    def sample_tasks(self, n):
+        return [lambda x, goal=goal: -abs(x - goal) for goal in super().sample_tasks(n)]
+
+    def reward(self):
+        return self.goal(self.x)
 
 
 class SparseWithJitter(Sparse):
@@ -290,6 +339,25 @@ class Truncates(Terminates):
         return super().ends()[::-1]
 
 
+class FailsOrTerminates(Terminates):
+    def ends(self):
+        return self.t == 150 or abs(self.x) > 0.2, False
+
+
+class SucceedsLate(Point):
+    scores = ("success",)
+
+    def ends(self):
+        return False, self.t == 300
+
+    def info(self):
+        return {"success": True} if self.t == 300 else {}
+
+
+def takes_any(**arguments):
+    return Takes(**arguments)
+
+
 class PassesThrough(Point):
     key = "is_success"
 
@@ -320,7 +388,7 @@ class ReadsAFile(Point):
         self.goal, self.price = 0.0, float(Path(os.environ["PRICES"]).read_text())
 
     def reward(self):
-        return self.price * super().reward()
+        return super().reward() + self.price * (self.t == 8)
 
 
 class Pictured(Point):

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from maml_analysis.envs.features import Features
@@ -45,11 +44,13 @@ class Trial(NamedTuple):
     """The varied attributes that take whole numbers only."""
     steps: int
     marks: tuple[float, ...]
-    """Numbers from episodes of so many steps, which change if the environment does."""
+    """Numbers that change if the environment does. The first two are of an episode of `steps`."""
+    machine: str
 
-    def differs_from(self, marks: Iterable[float]) -> bool:
-        """By more than another processor would."""
-        pairs = zip(self.marks, marks, strict=False)
+    def differs_from(self, other: "Trial") -> bool:
+        """By more than another machine would. There, a whole episode may go quite another way."""
+        first = 0 if self.machine == other.machine else 2
+        pairs = zip(self.marks[first:], other.marks[first:], strict=False)
         return not all(math.isclose(ours, theirs, rel_tol=1e-5) for ours, theirs in pairs)
 
 

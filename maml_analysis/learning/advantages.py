@@ -18,6 +18,13 @@ class Advantages(Part):
     gae_lambda: float = 1.0
     standardize_advantages: bool = True
     loss_average: str = "steps"
+    in_any_units: bool = False
+    """Whether rewards may be so small that the 1e-8 in `standardized` would swamp them."""
+
+    def unit_of(self, rewards: np.ndarray) -> float:
+        largest = float(np.abs(rewards).max())
+        is_faint = self.in_any_units and self.standardize_advantages and 0 < largest < 1e-5
+        return largest if is_faint else 1.0
 
     def weights(self, mask: np.ndarray) -> np.ndarray:
         """[..., episode, time]. A task's sum to 1."""
@@ -30,7 +37,7 @@ class Advantages(Part):
         if carries_no_signal(rewards, mask):
             return np.zeros(mask.shape)
         rewards = np.where(mask, rewards, 0.0)
-        rewards = rewards / unit_of(rewards) if self.standardize_advantages else rewards
+        rewards = rewards / self.unit_of(rewards)
         with keeping_to("give a value [episode, time] for each step", self.baseline, "values"):
             values = self.baseline.values(observations, discounted_sum(rewards, self.gamma), mask)
             values = np.where(mask, values, 0.0)
@@ -79,11 +86,6 @@ def standardized(advantages: np.ndarray, weights: np.ndarray) -> np.ndarray:
     mean = np.average(valid, weights=weights)
     std = np.sqrt(np.average((valid - mean) ** 2, weights=weights))
     return np.where(mask, (advantages - mean) / (std + 1e-8), 0.0)
-
-
-def unit_of(rewards: np.ndarray) -> float:
-    """1; or the size of rewards so small that the 1e-8 in `standardized` would swamp them."""
-    return largest if 0 < (largest := float(np.abs(rewards).max())) < 1e-5 else 1.0
 
 
 def carries_no_signal(rewards: np.ndarray, mask: np.ndarray) -> bool:

@@ -16,7 +16,6 @@ from maml_analysis.learning.advantages import (
     discounted_sum,
     generalized_advantages,
     standardized,
-    unit_of,
 )
 from maml_analysis.learning.networks.derivatives import BackwardPass
 from maml_analysis.learning.networks.inputs import Inputs
@@ -170,7 +169,9 @@ def _by_class(raw: np.ndarray, episodes: Trajectories, estimator: Advantages) ->
         if carries_no_signal(episodes.rewards[own], episodes.mask[own]):
             result[own] = 0.0
         elif estimator.standardize_advantages:
-            result[own] = standardized(raw[own] / unit_of(episodes.rewards[own]), weights[own])
+            result[own] = standardized(
+                raw[own] / estimator.unit_of(episodes.rewards[own]), weights[own]
+            )
     return result
 
 

@@ -84,11 +84,10 @@ def open_parts(
 
 def restore_constants(run: RunFolder, policy: Policy) -> None:
     """Give the network the buffers and frozen parameters that the run was trained with."""
-    if not (digests := run.record.code.get("constants")):
-        return
+    digests = run.record.code.get("constants")
     if (path := run.path / CONSTANTS).exists():
         policy.network.use_constants(load_tensors(path)[0])
-    elif digests[-1] != policy.network.constants_digest:
+    elif digests and digests[-1] != policy.network.constants_digest:
         cause = (
             f"the network's buffers or frozen parameters have changed since {run.path} was trained"
         )

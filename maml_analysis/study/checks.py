@@ -90,11 +90,7 @@ def check_environments(wanted: Iterable[RunRecord], stored: Inventory) -> None:
     olds = [*stored.on_disk.values(), *(run.record for run in stored.listed)]
     kinds = {_environment(old): old.trial for old in olds if old.trial}
     for new in wanted:
-        if (
-            new.trial
-            and (old := kinds.get(_environment(new)))
-            and old.differs_from(new.trial.marks)
-        ):
+        if new.trial and (old := kinds.get(_environment(new))) and old.differs_from(new.trial):
             cause = f"{new.config.env} no longer gives the episodes that it did for the stored runs"
             advice = "Old and new cannot be pooled: restore what it reads, or use another --out"
             raise InputError(f"{cause}, though its code is the same. {advice}")

@@ -32,6 +32,8 @@ BROKEN = [
     (zoo.GrowingObservations, None, "its observation_space is"),
     (zoo.EndsWhenItLikes, None, "--max-path-length"),
     (zoo.Derives, "mass=1:2", "works out inertia from mass"),
+    (zoo.DerivesAnArray, "mass=1:2", "works out inertia from mass"),
+    (zoo.heavier_poles, None, "total_mass is worked out from masspole"),
     (zoo.Saturates, "limit=0.05:1", "most tasks are the same"),
     (zoo.Redraws, "goal=-1:1", "does not keep the value of goal"),
     ("Hopper-v5", "model.geom_friction.0.0=0.2:1.9", "larger friction of its two shapes"),
@@ -64,6 +66,10 @@ SOUND = {
     zoo.Sparse: UNSEEN,
     zoo.SparseInAHelper: UNSEEN,
     zoo.SparseAtReset: UNSEEN,
+    zoo.SparseThroughGetTask: UNSEEN,
+    zoo.SparseInASlot: UNSEEN,
+    zoo.SparseAndMovesTheStart: UNSEEN,
+    zoo.TasksAreFunctions: None,
     zoo.SparseWithJitter: UNSEEN,
     zoo.sparse_on_a_wrapper: UNSEEN,
     zoo.Bandit: UNSEEN,
@@ -175,7 +181,7 @@ def idle(family, task):
     return family.rollout([family.task_from(task)], lambda seen: 0 * seen[..., :1])
 
 
-@pytest.mark.parametrize("env", [zoo.Terminates, zoo.Truncates])
+@pytest.mark.parametrize("env", [zoo.Terminates, zoo.Truncates, zoo.FailsOrTerminates])
 def test_an_episode_that_ends_itself_is_played_whole(env):
     family = ma.make_family(env)
     assert family.max_path_length == 150
@@ -245,8 +251,9 @@ def test_a_mass_gives_the_model_that_would_be_compiled_with_it():
         np.testing.assert_allclose(getattr(ours.model, name), getattr(spec.compile(), name), 1e-6)
 
 
-def test_an_argument_of_the_constructor_goes_to_the_constructor():
-    episodes = idle(ma.make_family(zoo.Takes, vary="mass=1:2", max_path_length=1), [1.5])
+@pytest.mark.parametrize("env", [zoo.Takes, zoo.takes_any])
+def test_an_argument_of_the_constructor_goes_to_the_constructor(env):
+    episodes = idle(ma.make_family(env, vary="mass=1:2", max_path_length=1), [1.5])
     expected = -abs(episodes.observations.item() / 0.5 - 0.75)
     assert episodes.rewards.item() == pytest.approx(expected)
     hopper = ma.make_family("Hopper-v5", vary="healthy_reward=0:2", max_path_length=1)
@@ -281,3 +288,11 @@ def test_a_task_that_is_a_word_needs_no_quotes(tiny):
         for q in ("", '"')
     )
     assert plain.equals(quoted)
+
+
+def test_success_at_the_end_of_a_long_episode_is_seen():
+    assert ma.make_family(zoo.SucceedsLate).has_success
+
+
+def test_a_weaker_motor_within_the_action_space_makes_tasks():
+    assert not ma.make_family("Pendulum-v1", vary="max_torque=0.1:2").trial.doubts

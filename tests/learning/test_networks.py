@@ -223,3 +223,18 @@ def test_a_module_that_cannot_work_is_refused_with_the_reason(make, reason, tiny
     with pytest.raises(ma.InputError, match=reason):
         tiny(network=make)
     assert not (tmp_path / "tiny").exists()
+
+
+def test_a_tensor_in_a_plain_attribute_is_kept_too(tiny, tmp_path):
+    class Projecting(nn.Sequential):
+        def __init__(self, shape, outputs):
+            super().__init__(nn.Linear(2, 3), nn.Linear(3, outputs))
+            self.matrix = torch.load(tmp_path / "matrix.pt")
+
+        def forward(self, x):
+            return super().forward(x @ self.matrix)
+
+    torch.save(torch.eye(2), tmp_path / "matrix.pt")
+    acted = (run := tiny(network=Projecting)).policy().act(np.ones(2))
+    torch.save(-torch.eye(2), tmp_path / "matrix.pt")
+    assert run.policy().act(np.ones(2)).tolist() == acted.tolist()

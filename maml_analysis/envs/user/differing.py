@@ -5,6 +5,7 @@ environment's state and code decide.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,9 +13,9 @@ import numpy as np
 
 from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.plain_data import from_plain
-from maml_analysis.envs.user.player import Player
+from maml_analysis.envs.user.player import SHORT, Player
 from maml_analysis.envs.user.simulation import seed_generators
-from maml_analysis.envs.user.source_code import layers_of, names_in_play
+from maml_analysis.envs.user.source_code import derived_once, layers_of, names_in_play
 from maml_analysis.envs.user.state import Place, State, state_of
 from maml_analysis.envs.user.tasks import OwnTasks
 from maml_analysis.envs.user.varied import VariedAttributes
@@ -34,7 +35,8 @@ def of_own_tasks(
     player: Player, source: OwnTasks, tasks: Sequence[Task], steps: int, repeats: bool
 ) -> Iterator[Flaw]:
     """`tasks` are distinct. Episodes that do not repeat differ whatever the task."""
-    played = [player.play(task, steps if repeats else 1) for task in tasks[:_COMPARED]]
+    yield from _left_behind(player, source, *tasks[:2])
+    played = [player.play(task, min(steps, SHORT) if repeats else 1) for task in tasks[:_COMPARED]]
     commonest = max(played, key=lambda one: sum(map(one.equals, played)))
     alike = [
         k for k, one in zip(tasks, played, strict=False) if not repeats or one.equals(commonest)
@@ -55,20 +57,43 @@ def of_own_tasks(
         yield Flaw("its tasks were not seen to differ under random actions", False)
 
 
+def _setter_name(source: OwnTasks, env: Any) -> str:
+    return getattr(source.setter(env), "__name__", "").replace("<lambda>", "") or "set_task"
+
+
+def _states(source: OwnTasks, env: Any, task: Task, seed: int) -> tuple[State, State]:
+    """Once the task is set, and again after `reset`."""
+    place, setter = f"in {_setter_name(source, env)}", source.setter(env)
+    with seeded_globals(generator(seed)), reporting_faults(source.owner, place):
+        seed_generators(env, seed)
+        source.apply(env, from_plain(task.params))
+        before = state_of(env, setter)
+        env.reset(seed=seed)
+        return before, state_of(env, setter)
+
+
+def _left_behind(player: Player, source: OwnTasks, first: Task, second: Task) -> Iterator[Flaw]:
+    """What was worked out from something that the task sets, and does not follow it."""
+    env = player.instance(first)
+    layers, (ours, theirs) = layers_of(env), (_states(source, env, k, 0) for k in (first, second))
+    written, kept = (a.differences(b) for a, b in zip(ours, theirs, strict=True))
+    for layer, name in sorted(place for place in written & kept if place[0] >= 0):
+        for each in derived_once(layers[layer], name):
+            if (layer, each) not in kept and "space" not in each:
+                cause = f"{each} is worked out from {name} only when it is made"
+                is_known = type(layers[layer]).__module__.startswith("gymnasium.")
+                yield Flaw(f"{cause}, and {_setter_name(source, env)} does not update it", is_known)
+                return
+
+
 def _lost_task(player: Player, source: OwnTasks, first: Task, second: Task) -> str | None:
     """Why what `set_task` did cannot reach an episode, if that can be shown."""
     env = player.instance(first)
-    layers, setter = layers_of(env), source.setter(env)
-    method = getattr(setter, "__name__", "").replace("<lambda>", "") or "set_task"
-
-    def states(task: Task, seed: int) -> tuple[State, State]:
-        with seeded_globals(generator(seed)), reporting_faults(source.owner, f"in {method}"):
-            seed_generators(env, seed)
-            source.apply(env, from_plain(task.params))
-            before = state_of(env, setter)
-            env.reset(seed=seed)
-            return before, state_of(env, setter)
-
+    layers, method, states = (
+        layers_of(env),
+        _setter_name(source, env),
+        partial(_states, source, env),
+    )
     states(first, 0)  # So that both start from what a reset leaves.
     ours, again, theirs = states(first, 0), states(first, 0), states(second, 0)
     noisy = ours[0].differences(again[0]) | ours[1].differences(again[1])
@@ -76,14 +101,17 @@ def _lost_task(player: Player, source: OwnTasks, first: Task, second: Task) -> s
     if not written:
         is_sure = ours[0].is_whole and not noisy
         return f"{method} changes nothing in the environment" if is_sure else None
-    redrawn = written & ours[1].differences(states(first, 1)[1]) - kept
-    if kept <= written and (lost := redrawn or (not kept and ours[1].is_whole and written)):
+    redrawn, read = (
+        written & ours[1].differences(states(first, 1)[1]) - kept,
+        names_in_play(*layers),
+    )
+    is_unread = all(layer >= 0 and not read.has(name) for layer, name in kept)
+    if is_unread and (lost := redrawn or (not kept and ours[1].is_whole and written)):
         return f"reset overwrites {min(lost)[1]}, which {method} set. Leave it alone in reset"
     if all(_is_on_a_wrapper(place, layers) for place in kept):
         cause = f"{method} sets {min(kept)[1]} on a wrapper, and the environment keeps its own"
         return f"{cause}. Set it on env.unwrapped" if kept else None
-    read = names_in_play(*layers)
-    if all(layer >= 0 and name not in read for layer, name in kept):
+    if is_unread:
         return f"{method} sets {min(kept)[1]}, which no step or reset reads. Check its spelling"
     return None
 
@@ -92,7 +120,7 @@ def _is_on_a_wrapper(place: Place, layers: Sequence[Any]) -> bool:
     """Whether an inner layer has an attribute of that name, and the wrapper never reads its own."""
     layer, name = place
     is_shadow = layer >= 0 and any(hasattr(inner, name) for inner in layers[layer + 1 :])
-    return is_shadow and name not in names_in_play(*layers[: layer + 1])
+    return is_shadow and not names_in_play(*layers[: layer + 1]).has(name)
 
 
 def across_ranges(player: Player, source: VariedAttributes) -> dict[str, list[Task]]:
@@ -142,10 +170,13 @@ def _of_an_attribute(
     layers = layers_of(player.instance(tasks[0]))
     if cause := _outweighed_friction(layers[-1], name, values):
         yield Flaw(cause)
-    elif moves and len(flat) >= len(values) - 1:
+    elif "action_space" in derived_once(layers[-1], name):
+        cause = f"{name} sets its action_space, which must be the same in all tasks"
+        yield Flaw(f"{cause}, so {where} it changes nothing. Narrow the range")
+    elif moves and len(flat) > len(values):
         cause = f"{name} moves the system in part of its range, and {where} changes nothing"
         yield Flaw(f"{cause}, so most tasks are the same. Narrow the range")
-    elif name not in source.constructed and name.partition(".")[0] not in names_in_play(*layers):
+    elif name not in source.constructed and not names_in_play(*layers).has(name.partition(".")[0]):
         yield Flaw(f"no step or reset reads {name}, so it makes no tasks. Vary what they read")
     else:
         yield Flaw(f"{name} was not seen to change an episode {where}, under random actions", False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from maml_analysis.envs.user.trial import (
     check_repeats,
     episode_length,
     marks_of,
+    this_machine,
     tried,
     whole_numbers,
 )
@@ -84,13 +84,13 @@ class UserFamily(Family, UsersOwn):
     def try_out(self) -> None:
         self._check_classes_are_shared()
         given, is_strict = self.max_path_length, self.conventions != UNCHECKED
-        self.max_path_length = given or self._limit or USUAL_LENGTH
+        self.max_path_length, doubts = given or self._limit or USUAL_LENGTH, list[str]()
         if isinstance(source := self._rules.tasks, VariedAttributes):
             self._keep_whole(whole_numbers(self._player, source, self.max_path_length))
         if is_strict and (given or not self._limit):
             tasks = [self.sample_tasks(2, seed)[0] for seed in range(3)]
-            self.max_path_length = episode_length(self._player, tasks, given)
-        self.recall(tried(self._player, self._draw_two, self.max_path_length, is_strict))
+            self.max_path_length, doubts = episode_length(self._player, tasks, given)
+        self.recall(tried(self._player, self._draw_two, self.max_path_length, is_strict, doubts))
         if not self.reports(self.scores.main):
             raise InputError(f"{self.name} is scored by success, and puts none into its info")
 
@@ -109,10 +109,11 @@ class UserFamily(Family, UsersOwn):
             self._rules = self._rules._replace(tasks=replace(source, whole=source.whole & names))
 
     def has_changed(self) -> bool:
-        if not self.trial:
+        if not (self.trial and self.trial.marks):
             return False
-        marks = marks_of(self._player, self._draw_two, self.trial.steps)
-        return self.trial.differs_from(islice(marks, 3))
+        marks = marks_of(self._player, self._draw_two, self.trial.steps, episodes=1)
+        now = self.trial._replace(marks=tuple(marks), machine=this_machine())
+        return self.trial.differs_from(now)
 
     @property
     def state_size(self) -> int:

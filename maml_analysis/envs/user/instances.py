@@ -27,6 +27,8 @@ from maml_analysis.user_code.loading import UNKNOWN, Code, modules_of
 from maml_analysis.user_code.reference import Reference, short_name
 from maml_analysis.user_code.sources import is_installed
 
+ANY_OTHER = "**"
+"""Among a constructor's parameters, if it takes keywords that it does not name."""
 _imports: deque[tuple[Path | None, Definitions]] = deque(maxlen=64)
 
 
@@ -86,7 +88,8 @@ class Recipe:
         named = (
             each for each in own if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD)
         )
-        return {each.name: given.get(each.name, each.default) for each in named}
+        rest = dict.fromkeys(ANY_OTHER for each in own if each.kind is each.VAR_KEYWORD)
+        return {each.name: given.get(each.name, each.default) for each in named} | rest
 
     def make(self, changes: Mapping[str, Any]) -> Any:
         arguments = {**self.arguments, **changes}

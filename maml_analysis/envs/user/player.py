@@ -17,6 +17,10 @@ from maml_analysis.user_code.calling import seeded_globals
 
 _HOLDS = (1, 10, 10**9)
 """For how many steps an action is kept. Held ones reach what jittering does not."""
+SHORT, _WHOLE_EPISODES = 200, (5, 7, 8)
+"""The steps that most episodes of a trial are cut to, and the seeds in a search that are not."""
+IDLE = -1
+"""In place of the actions' seed: the middle of the box, or the first choice."""
 _STEPS_IN_A_SEARCH, _FEWEST_EPISODES, _MOST_EPISODES = 1200, 9, 90
 
 
@@ -74,7 +78,8 @@ class Player:
         for seed in range(_MOST_EPISODES):
             if seed >= _FEWEST_EPISODES and spent >= _STEPS_IN_A_SEARCH:
                 break
-            pair = self.play(first, steps, seed), self.play(second, steps, seed, instance=1)
+            length = steps if seed in _WHOLE_EPISODES else min(steps, SHORT)
+            pair = self.play(first, length, seed), self.play(second, length, seed, instance=1)
             if not pair[0].equals(pair[1]):
                 return pair
             spent += len(pair[0].rewards)
@@ -95,14 +100,19 @@ class Player:
 
     def _actions(self, steps: int, seed: int) -> np.ndarray:
         """[step, ...], as a policy would give them."""
-        rng, space, hold = generator(seed, "actions"), self.rules.spaces.actions, _HOLDS[seed % 3]
+        rng, space, hold = (
+            generator(abs(seed), "actions"),
+            self.rules.spaces.actions,
+            _HOLDS[seed % 3],
+        )
         if isinstance(space, spaces.Box):
             low, high = (np.asarray(side, dtype=float).ravel() for side in (space.low, space.high))
             is_bounded = np.maximum(-low, high) < 1e30
             low, high = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
-            drawn = (high + low + (high - low) * rng.normal(size=(steps, len(low)))) / 2
-        elif options := self.rules.spaces.action_options:
+            noise = rng.normal(size=(steps, len(low))) * (seed != IDLE)
+            return np.asarray((high + low + (high - low) * noise)[np.arange(steps) // hold] / 2)
+        if options := self.rules.spaces.action_options:
             drawn = rng.integers(options, size=(steps, len(options)))
         else:
             drawn = rng.integers(spaces.flatdim(space), size=steps)
-        return np.asarray(drawn[np.arange(steps) // hold])
+        return np.asarray(drawn[np.arange(steps) // hold] * (seed != IDLE))

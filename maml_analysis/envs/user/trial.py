@@ -3,20 +3,25 @@
 It runs once, before a run or a study starts. docs/own-environment.md lists what it refuses.
 """
 
+import platform
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from importlib.metadata import version
+from itertools import chain, product
+from typing import Any
 
 import numpy as np
+import torch
 
 from maml_analysis.envs.abilities import Trial
 from maml_analysis.envs.tasks import Task
 from maml_analysis.envs.user.differing import Flaw, across_ranges, of_attributes, of_own_tasks
 from maml_analysis.envs.user.instances import attribute_of
 from maml_analysis.envs.user.plain_data import leaves_of, numbers_in
-from maml_analysis.envs.user.player import Played, Player
+from maml_analysis.envs.user.player import IDLE, SHORT, Played, Player
+from maml_analysis.envs.user.state import digest_of
 from maml_analysis.envs.user.varied import VariedAttributes
 from maml_analysis.errors import EnvironmentFault, InputError, NumericalError, RunWarning
 
@@ -29,31 +34,34 @@ STATE_ADVICE = (
     "afresh in reset, and draw from self.np_random. Observations are scaled for you (--inputs), "
     "or by --input-offset and --input-scale"
 )
-_LONGEST_PROBE, _SHORT, _REMEMBERED = 2000, 200, 30
+_LONGEST_PROBE, _REMEMBERED = 2000, 30
 _DRAWS = {"train": 100, "test": 20}
 
 
-def tried(player: Player, draw: Draw, steps: int, is_strict: bool) -> Trial:
+def tried(player: Player, draw: Draw, steps: int, is_strict: bool, doubts: Sequence[str]) -> Trial:
     """`steps` is the length of an episode. Unless it `is_strict`, tasks that are alike pass."""
-    name, source, steps = player.rules.tasks.owner, player.rules.tasks, min(steps, _SHORT)
+    name, source, short = player.rules.tasks.owner, player.rules.tasks, min(steps, SHORT)
     train, test = ([t for seed in range(n) for t in draw(seed, k)] for k, n in _DRAWS.items())
     again = [task for seed in range(6) for task in draw(seed, "train")]
-    if not (is_seeded := list(map(_content, again)) == list(map(_content, train[:12]))):
+    leaves = (repr([list(leaves_of(task.params)) for task in own]) for own in (again, train[:12]))
+    if not (is_seeded := len(set(leaves)) == 1):
         _warn_of_chance(name, "sample_tasks")
-    tasks = list({_content(task): task for task in train}.values())
-    repeats = _episodes_repeat(player, train[0], tasks[-1], steps)
+    distinct = {digest_of(task.params): task for task in train}
+    tasks = list(distinct.values())
+    repeats = _episodes_repeat(player, train[0], tasks[-1], short)
     ranges, whole = {}, frozenset[str]()
     if isinstance(source, VariedAttributes):
         ranges, whole = across_ranges(player, source), source.whole
     some = enumerate([*tasks[:6], *test[:2], *chain(*ranges.values())])
-    played = [player.play(task, steps, seed) for seed, task in some]
+    played = [player.play(task, short if seed else steps, seed) for seed, task in some]
+    flaws = [Flaw(text, False) for text in doubts]
     if len(tasks) == 1:
-        flaws = [Flaw("there is only one task, and so nothing to adapt to", False)]
+        flaws.append(Flaw("there is only one task, and so nothing to adapt to", False))
     elif isinstance(source, VariedAttributes):
-        flaws = [*of_attributes(player, source, ranges, steps, repeats)]
+        flaws += of_attributes(player, source, ranges, steps, repeats)
     else:
-        flaws = [*of_own_tasks(player, source, tasks, steps, repeats)]
-    if tasks[1:] and set(map(_content, train)) & set(map(_content, test)):
+        flaws += of_own_tasks(player, source, tasks, steps, repeats)
+    if tasks[1:] and any(digest_of(task.params) in distinct for task in test):
         cause = f", as {min(whole)} takes whole numbers" if whole else ""
         flaws.append(
             Flaw(f"the test tasks are not held out: training draws them too{cause}", False)
@@ -62,39 +70,39 @@ def tried(player: Player, draw: Draw, steps: int, is_strict: bool) -> Trial:
         raise InputError(f"{name}: {certain[0].text}")
     for flaw in flaws:
         warnings.warn(f"{name}: {flaw.text}", RunWarning, stacklevel=1)
-    kept = min(steps, _REMEMBERED)
     return Trial(
         repeats,
         any(each.reports_success for each in played),
         tuple(f"in {name}, {flaw.text}" for flaw in flaws),
         tuple(sorted(whole)),
-        kept,
-        tuple(marks_of(player, draw, kept)) if repeats and is_seeded else (),
+        steps,
+        tuple(marks_of(player, draw, steps)) if repeats and is_seeded else (),
+        this_machine(),
     )
 
 
-def marks_of(player: Player, draw: Draw, steps: int) -> Iterator[float]:
-    """Numbers that change if the environment does: of its tasks, and of short episodes of some.
-
-    Each episode is played only when its numbers are asked for.
-    """
+def marks_of(player: Player, draw: Draw, steps: int, episodes: int = 8) -> Iterator[float]:
+    """Numbers that change if the environment does: two of a whole episode, one of its tasks, and
+    two each of the beginnings of `episodes`."""
     tasks = [task for seed in range(10) for split in _DRAWS for task in draw(seed, split)]
+    yield from map(_mark, player.play(tasks[0], steps)[:2])
     numbers = np.array([x for task in tasks for x in numbers_in(task.params)], dtype=float)
     yield _mark(numbers[np.isfinite(numbers)])
-    for number, task in enumerate(tasks[:8]):
-        played = player.play(task, steps, seed=number)
-        yield from (_mark(played.seen), _mark(played.rewards))
+    for number, task in enumerate(tasks[:episodes]):
+        yield from map(_mark, player.play(task, min(steps, _REMEMBERED), seed=number)[:2])
 
 
-def _mark(values: np.ndarray) -> float:
+def this_machine() -> str:
+    """A hash of what may change the last digits of a simulation."""
+    facts = platform.platform(), torch.backends.cpu.get_cpu_capability()
+    versions = [version(name) for name in ("numpy", "gymnasium", "mujoco")]
+    return digest_of([facts, versions]).hex()[:8]
+
+
+def _mark(values: Any) -> float:
     """Uneven weights, so that values cannot change places unseen."""
     weights = 1 + np.arange(len(values)) * 0.618 % 1
     return float((np.abs(values) + values / 2) @ weights)
-
-
-def _content(task: Task) -> str:
-    """Objects without any numbers or text are told apart by what they are."""
-    return repr(list(leaves_of(task.params)) or task.params)
 
 
 def _warn_of_chance(name: str, method: str) -> None:
@@ -137,7 +145,7 @@ def whole_numbers(player: Player, source: VariedAttributes, steps: int) -> froze
         points = ((low + high) // 2 + fraction for fraction in (0.1, 0.3))
         first, second = (player.instances.task(source.halfway({name: x})) for x in points)
         try:
-            found = own.difference(first, second, min(steps, _SHORT)) if low < high else None
+            found = own.difference(first, second, steps) if low < high else None
             return bool(found) and own.play(first, steps).repeats(own.play(first, steps))
         except (EnvironmentFault, InputError):
             player.instances.renew()
@@ -146,35 +154,38 @@ def whole_numbers(player: Player, source: VariedAttributes, steps: int) -> froze
     return frozenset(name for name in source.whole if not takes_fractions(name))
 
 
-def episode_length(player: Player, tasks: Sequence[Task], given: int) -> int:
+def episode_length(player: Player, tasks: Sequence[Task], given: int) -> tuple[int, list[str]]:
     """The `given` one or the usual one, unless the environment has a clock that says otherwise.
+    With any doubt about it.
 
-    An ending is by the clock if it is a truncation, or if other actions bring it at the same step.
+    An ending is by the clock if it is a truncation, or if another episode has it at the same step.
     """
-    name, longest, clocks = player.rules.tasks.owner, min(given or np.inf, _LONGEST_PROBE), set()
-    for seed, task in enumerate(tasks):
-        first = None
+    name, longest = player.rules.tasks.owner, min(given or _LONGEST_PROBE, _LONGEST_PROBE)
+    ends: list[Played] = []
+    for seed, (actions, task) in enumerate(product((IDLE, 0), tasks)):
+        played = None
         # One without an end need not bear being played for so long.
         with suppress(EnvironmentFault, InputError, NumericalError):
-            first = player.play(task, int(longest), 3 * seed)
-        if first is None or (steps := len(first.rewards)) == longest:
-            break
-        if given and not first.is_truncated:
-            return given
-        if first.is_truncated or (
-            steps > USUAL_LENGTH and len(player.play(task, steps + 1, 3 * seed, 1).rewards) == steps
-        ):
-            clocks.add(steps)
-    else:
-        if given and len(clocks) == 1:
-            cause = f"{name} ends its own episodes after {min(clocks)} steps"
+            played = player.play(task, longest, seed, actions)
+        if played is None or len(played.rewards) == longest:
+            return given or USUAL_LENGTH, []
+        ends.append(played)
+    lengths = [len(each.rewards) for each in ends]
+    clocks = {len(each.rewards) for each in ends if each.is_truncated}
+    if given:
+        if len(clocks) == 1 and max(lengths) in clocks:
+            cause = f"{name} ends its own episodes after {max(lengths)} steps"
             warnings.warn(f"{cause}, and not {given}", RunWarning, stacklevel=1)
-            return min(clocks)
-    if given or max(clocks, default=0) <= USUAL_LENGTH:
-        return given or USUAL_LENGTH
+            return max(lengths), []
+        return given, []
+    if (last := max(lengths, default=0)) <= USUAL_LENGTH:
+        return USUAL_LENGTH, []
     if len(clocks) > 1:
         cause = (
             f"has no TimeLimit, and ends its episodes after {min(clocks)} to {max(clocks)} steps"
         )
         raise InputError(f"{name} {cause}. Give the longest as --max-path-length")
-    return max(clocks)
+    if last in clocks or lengths.count(last) > 1:
+        return last, []
+    cause = f"episodes are cut at {USUAL_LENGTH} steps, and one ended by itself after {last}"
+    return USUAL_LENGTH, [f"{cause}: --max-path-length sets their length"]

@@ -3,16 +3,17 @@
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
-from maml_analysis.envs.user.instances import Instances
+from maml_analysis.envs.user.instances import ANY_OTHER, Instances
 from maml_analysis.envs.user.source_code import derived_once, layers_of
 from maml_analysis.envs.user.state import state_of
-from maml_analysis.errors import InputError, nearest_name
+from maml_analysis.errors import EnvironmentFault, InputError, nearest_name
 
 Ranges = Mapping[str, tuple[float, ...]]
 
@@ -52,14 +53,17 @@ class VariedAttributes:
         for name in self.names:
             if name in _CARTPOLES_SUMS and _is_cartpole(layers_of(env)[-1]):
                 raise InputError(f"{name} follows from masscart, masspole and length: vary those")
-            is_held = name not in takes or any(hasattr(each, name) for each in layers_of(env))
-            usual = _item(*self.find(env, name)) if is_held else takes[name]
-            bounds = self.train[name]
+            bounds, is_held = self.train[name], any(hasattr(k, name) for k in layers_of(env))
+            is_taken = name in takes or (
+                ANY_OTHER in takes and name.isidentifier() and _takes(instances, name, bounds)
+            )
+            is_held = is_held or not is_taken
+            usual = _item(*self.find(env, name)) if is_held else takes.get(name)
             if isinstance(usual, Integral) and not any(bound % 1 for bound in bounds):
                 whole.add(name)
             other = max(bounds, key=lambda bound: bound != usual)
             other = int(other) if name in whole else other
-            if name in takes and not (is_held and self._is_just_kept(instances, name, other)):
+            if is_taken and not (is_held and self._is_just_kept(instances, name, other)):
                 constructed.add(name)
         return replace(
             self, whole=frozenset(whole), constructed=frozenset(constructed), is_consistent=True
@@ -71,9 +75,7 @@ class VariedAttributes:
             if _is_read_only(*(place := self.find(assigned, name))):
                 return False
             _assign(*place, value)
-            ours, theirs = (state_of(layers_of(each)[-1]) for each in (assigned, made))
-        kept_for_pickling = ("_ezpickle_args", "_ezpickle_kwargs", "metadata", "mujoco_renderer")
-        return all(key in kept_for_pickling for _, key in ours.differences(theirs))
+            return _are_alike(assigned, made)
 
     def stale(self, env: Any) -> str | None:
         """In words, something that follows from an attribute, and that would not follow it."""
@@ -84,10 +86,9 @@ class VariedAttributes:
             if _is_cartpole(inner):
                 followers = [each for each in followers if each not in _CARTPOLES_SUMS]
             if _model_in(inner, name) and name.split(".")[1] in _COMPILED:
-                followers = ["bounding volumes"]
-            if followers := [each for each in followers if each not in self.names]:
-                if "space" in followers[-1]:
-                    return f"{name} sets its {followers[-1]}, which must be the same in all tasks"
+                cause = f"MuJoCo works out bounding volumes from {name} only when it compiles"
+                return f"{cause}. Vary a body's place, or compile the model anew in set_task"
+            if followers := [k for k in followers if k not in self.names and "space" not in k]:
                 cause = f"it works out {followers[0]} from {name} only when it is made"
                 return f"{cause}. Let its constructor take {name}, or write set_task"
         return None
@@ -141,7 +142,9 @@ class VariedAttributes:
     def check_applied(self, env: Any, params: Any) -> None:
         """After `reset`."""
         for name, value in self._attributes(params).items():
-            if not np.isclose(_item(*self.find(env, name)), value, rtol=1e-6):
+            if not np.isclose(kept := _item(*self.find(env, name)), value, rtol=1e-6):
+                if isinstance(kept, np.integer) and value % 1:
+                    raise InputError(f"{name} of {self.owner} is in an array of integers")
                 raise InputError(f"{self.owner} does not keep the value of {name} through a reset")
 
     def find(self, env: Any, name: str) -> tuple[Any, Any]:
@@ -165,6 +168,20 @@ class VariedAttributes:
             hint = f"Name an element, as in {name}.0" if is_an_array else numeric_attributes(value)
             raise InputError(f"{name} of {self.owner} is not a number. {hint}")
         return holder, keys[-1]
+
+
+def _takes(instances: Instances, name: str, bounds: Sequence[float]) -> bool:
+    """Whether a constructor does anything with a keyword that it does not name."""
+    low, high = ({name: bound if bound % 1 else int(bound)} for bound in bounds)
+    with suppress(EnvironmentFault), instances.spare(low) as one, instances.spare(high) as other:
+        return not _are_alike(one, other)
+    return False
+
+
+def _are_alike(*envs: Any) -> bool:
+    ours, theirs = (state_of(layers_of(each)[-1]) for each in envs)
+    kept_for_pickling = ("_ezpickle_args", "_ezpickle_kwargs", "metadata", "mujoco_renderer")
+    return all(key in kept_for_pickling for _, key in ours.differences(theirs))
 
 
 def _is_cartpole(env: Any) -> bool:

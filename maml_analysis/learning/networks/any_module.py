@@ -13,7 +13,7 @@ from torch.func import functional_call, vmap
 
 from maml_analysis.errors import EnvironmentFault, InputError
 from maml_analysis.learning.networks.inputs import Inputs
-from maml_analysis.learning.networks.network import Actor, Network
+from maml_analysis.learning.networks.network import PLAIN, Actor, Network
 from maml_analysis.learning.networks.tracing import Trace, recording, traced
 from maml_analysis.learning.parameters import Params, flatten
 from maml_analysis.seeding import generator
@@ -105,15 +105,21 @@ class ModuleNetwork(Network):
 
     @property
     def constants(self) -> Params:
-        return {
-            name: value.detach().cpu() for name, value in self._constants_of(self._module).items()
-        }
+        """Of a new module: one that has run may have cached more."""
+        made = self._constants_of(self._made(generator(0, "template")))
+        return {name: value.detach().cpu().clone() for name, value in made.items()} | self._kept
 
     def _constants_of(self, module: nn.Module) -> Params:
         frozen = {
             name: value for name, value in module.named_parameters() if not value.requires_grad
         }
-        return frozen | dict(module.named_buffers())
+        plain = {
+            f"{PLAIN}{owner}.{name}": value
+            for owner, part in module.named_modules()
+            for name, value in vars(part).items()
+            if isinstance(value, Tensor) and not value.requires_grad
+        }
+        return frozen | dict(module.named_buffers()) | plain
 
     def use_constants(self, constants: Params) -> None:
         own = self.constants

@@ -16,6 +16,9 @@ from maml_analysis.learning.part import Part
 Actor = Callable[[np.ndarray], np.ndarray]
 """Observations [T, N, size] -> outputs [T, N, :]. Each rollout gets a new one."""
 
+PLAIN = "attribute:"
+"""Begins the name of a constant that is neither a buffer nor a parameter."""
+
 
 class Network(Part, ABC):
     """It holds no parameters. Those that it is given have a task axis: [T, ...]."""
@@ -74,8 +77,9 @@ class Network(Part, ABC):
 
     @property
     def constants_digest(self) -> str | None:
-        content = b"".join(value.float().numpy().tobytes() for value in self.constants.values())
-        return hashlib.sha256(content).hexdigest() if self.constants else None
+        own = [value for name, value in self.constants.items() if not name.startswith(PLAIN)]
+        content = b"".join(value.float().numpy().tobytes() for value in own)
+        return hashlib.sha256(content).hexdigest() if own else None
 
     def use_constants(self, constants: Params) -> None:
         """Those that a run was trained with, in place of the ones that it would make now."""
