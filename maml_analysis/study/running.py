@@ -14,6 +14,7 @@ import pandas as pd
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.config.commands import StudyExecution, StudyPlace
 from maml_analysis.errors import InputError, RunWarning, StudyError
+from maml_analysis.store import migrate
 from maml_analysis.store.files import Content, locked, safe_name
 from maml_analysis.store.keys import result_key, run_key
 from maml_analysis.store.replacing import EARLIER, free_name
@@ -108,8 +109,11 @@ def _without_folders(cause: str) -> str:
 def _is_in_its_run(result: HeldResult) -> bool:
     if result.record["analysis"] == "training":
         return True  # The plan has checked it.
-    folder = result.run.folder
-    return folder is not None and result_key(result.record) in results_by_key(open_run(folder))
+    own = results_by_key(open_run(result.run.folder)) if result.run.folder else {}
+    once = (
+        form for each in own.values() for form in migrate.as_once_recorded(each.record, None)[1]
+    )
+    return result_key(result.record) in {*own, *map(result_key, once)}
 
 
 def _set_aside(run: PlannedRun, out: Path) -> None:
