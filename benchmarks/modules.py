@@ -69,7 +69,7 @@ def rows() -> Iterator[Row]:
         )
         for n in (_SAMPLES, 10 * _SAMPLES)
     )
-    yield Row("all pairs of 10 layers on 20,000 samples, peak memory", small, " GB", at_most=1)
+    yield Row("all pairs of 10 layers on 20,000 samples, peak memory", small, " GB", at_most=0.5)
     yield Row("the same on ten times the samples", large / small, "x", at_most=1.05)
     peers = _peers()
     # Some take minutes, so the fastest is found on a part of the samples.
@@ -79,8 +79,8 @@ def rows() -> Iterator[Row]:
         partial(ours, "cka_linear"),
         partial(peers[fastest], _SAMPLES),
     ]
-    *times, theirs = alternating(*(partial(seconds, work) for work in works), repeats=3)
-    for kind, time in zip(("minibatch", "exact"), times, strict=True):
+    *times, theirs = alternating(*(partial(seconds, work) for work in works), repeats=7)
+    for kind, time, target in zip(("minibatch", "exact"), times, (0.8, 1.5), strict=True):
         detail = f"{time:.2f} s against {theirs:.2f} s for {fastest}, the fastest of {len(peers)}"
         work = f"its time with {kind} CKA, over a package's minibatch CKA"
-        yield Row(work, time / theirs, "x", at_most=1, detail=detail)
+        yield Row(work, time / theirs, "x", at_most=target, detail=detail)

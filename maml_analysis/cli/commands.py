@@ -13,9 +13,9 @@ from typing import Any
 
 from maml_analysis.analyses.analysis import LongWork
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
-from maml_analysis.cli.progress import following, progress_bar
 from maml_analysis.config.base import flag
 from maml_analysis.errors import EnvironmentFault, WorkerError
+from maml_analysis.progress import following, progress_bar
 from maml_analysis.scores import Score, Scores
 
 

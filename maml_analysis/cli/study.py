@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from maml_analysis.cli.progress import following
 from maml_analysis.errors import InputError
+from maml_analysis.progress import following
 from maml_analysis.store.metrics import read_metrics
 from maml_analysis.study.execute import Finished, pending
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun

@@ -14,6 +14,7 @@ from maml_analysis.figures.style import own_style
 from maml_analysis.statistics.grouping import by
 
 _TITLES = {"other": "second model", "random_network": "second model, newly initialised"}
+_COLUMNS = {"other": "second model", "random_network": "newly initialised"}
 
 
 def heat_map(
@@ -26,17 +27,20 @@ def heat_map(
 ) -> Figure:
     """Layer against layer, from the table of `compare_modules(..., pairs="all")`.
 
-    `measure` is by default the table's first. With controls there are two panels. `labels`, `size`
-    and `ax` are as in `Study.figure`.
+    `measure` is by default the table's first. With controls there are two panels. Layers of the
+    same name get one column for each condition. `labels`, `size` and `ax` are as in `Study.figure`.
     """
-    if not {"layer", "other_layer", "measure", "value"} <= set(getattr(table, "columns", ())):
-        raise InputError("a heat map needs the table of compare_modules(..., pairs='all')")
+    if not {"layer", "measure", "value"} <= set(getattr(table, "columns", ())):
+        raise InputError("a heat map needs the table of compare_modules")
     measures = by(table, "measure")
     look = FigureSettings.parse({"labels": labels, "size": size})
     if (measure := measure or next(iter(measures))) not in measures:
         raise unknown_name("measure of the table", measure, measures)
     rows = measures[measure]
-    parts = by(rows if "condition" in rows else rows.assign(condition="other"), "condition")
+    rows = rows if "condition" in rows else rows.assign(condition="other")
+    if "other_layer" not in rows:
+        rows = rows.assign(other_layer=rows["condition"].map(_COLUMNS), condition="")
+    parts = by(rows, "condition")
     limits = min(0.0, rows["value"].min()), max(1.0, rows["value"].max())
     canvas = Canvas({}, look.labels, look.size, ax)
     with own_style(is_guest=ax is not None):

@@ -3,9 +3,8 @@
 Each gives what its namesake in the catalogue would on all the samples at once.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -21,26 +20,17 @@ class LayerSums:
 
     def __init__(self, first: Representation, dtype: type, enough: int) -> None:
         self._enough = enough
-        self.scale, self.tolerance, self._dtype = first.scale, first.tolerance, dtype
+        self.scale, self.tolerance = first.scale, first.tolerance
         self.offset = first.values.mean(axis=0).astype(dtype)
         self.width = len(self.offset)
         self.own = np.zeros((self.width + 2,) * 2)
+        """The sum over samples of the outer product of [x, ||x||^2, 1]."""
         self.distinct: set[float] = set()
         """The samples' squared norms, until there are `enough` for any two ranks."""
 
-    def add(self, values: np.ndarray) -> np.ndarray:
-        """[n, unit] -> [n, unit + 2], with each sample's squared norm and a 1.
-
-        The products of such rows hold the means, and the debiased estimator's fourth moments.
-        """
-        rows: np.ndarray = np.empty((len(values), self.width + 2), self._dtype)
-        x = np.subtract(values, self.offset, out=rows[:, :-2], casting="unsafe")
-        x /= self.scale
-        rows[:, -2], rows[:, -1] = np.einsum("ij,ij->i", x, x), 1
-        self.own += rows.T @ rows
+    def note_norms(self, squares: np.ndarray) -> None:
         if len(self.distinct) < self._enough:
-            self.distinct.update(np.unique(rows[:, -2])[: self._enough].tolist())
-        return rows
+            self.distinct.update(np.unique(squares)[: self._enough].tolist())
 
     @property
     def count(self) -> float:
@@ -87,11 +77,6 @@ class PairSums:
         self.x, self.y = x, y
         self.cross = np.zeros((x.width + 2, y.width + 2))
         self.change, self.squared_change = np.zeros(x.width), 0.0
-
-    def add_change(self, x: np.ndarray, y: np.ndarray) -> None:
-        change = np.subtract(y, x, dtype=float) / self.x.scale
-        self.change += change.sum(axis=0)
-        self.squared_change += np.vdot(change, change)
 
     @property
     def scatter(self) -> np.ndarray:
@@ -170,34 +155,5 @@ FROM_SUMS: dict[str, Callable[[PairSums], float]] = {
         *("cca", "svcca", "pwcca", "angular_cca", "relative_change", "mean_shift_share"),
     )
 }
-_OF_CHANGES = {"relative_change", "mean_shift_share"}
-_FINE_IN_FLOAT32 = {"cka_linear", "cka_linear_debiased", *_OF_CHANGES}
-
-
-class Sums:
-    """For `pairs` of layers, from chunks that map each layer's key to its activations."""
-
-    def __init__(
-        self,
-        first: Mapping[Any, Representation],
-        pairs: Sequence[tuple[Any, Any]],
-        measures: Sequence[str],
-    ) -> None:
-        # Products within a chunk are the whole cost, and take half the time in single precision.
-        is_single = _FINE_IN_FLOAT32.issuperset(measures) and all(
-            x.tolerance > 1e-9 for x in first.values()
-        )
-        enough = 2 * max(x.values.shape[1] for x in first.values()) + 1
-        self.layers = {
-            key: LayerSums(x, np.float32 if is_single else float, enough)
-            for key, x in first.items()
-        }
-        self.pairs = {pair: PairSums(*(self.layers[key] for key in pair)) for pair in pairs}
-        self._has_changes = bool(_OF_CHANGES.intersection(measures))
-
-    def add(self, chunk: Mapping[Any, np.ndarray]) -> None:
-        rows = {key: layer.add(chunk[key]) for key, layer in self.layers.items()}
-        for (x, y), pair in self.pairs.items():
-            pair.cross += rows[x].T @ rows[y]
-            if self._has_changes and pair.x.width == pair.y.width:
-                pair.add_change(chunk[x], chunk[y])
+OF_CHANGES = {"relative_change", "mean_shift_share"}
+FINE_IN_FLOAT32 = {"cka_linear", "cka_linear_debiased", *OF_CHANGES}

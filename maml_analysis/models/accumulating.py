@@ -1,6 +1,7 @@
 """Measures over batches: from the activations while they are few, and from sums beyond that."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,12 +13,15 @@ from maml_analysis.errors import InputError
 from maml_analysis.learning.memory import memory_limit
 from maml_analysis.measures.catalogue import Measure, Value
 from maml_analysis.measures.geometry import MAX_PAIRWISE_SAMPLES, PAIRWISE
-from maml_analysis.measures.moments import FROM_SUMS, Sums
+from maml_analysis.measures.moments import FROM_SUMS
 from maml_analysis.measures.representation import Representation, Undefined
+from maml_analysis.models.grams import gram_of, precision_of
+from maml_analysis.models.summing import Sums
 
 MINIBATCH_CKA = "cka_minibatch"
-_NUMBERS_IN_A_CHUNK = 8_000_000
-_MOST_SUMS = 100_000_000
+_MOST_HELD = 2_000_000
+_OF_GRAMS = {"cka_linear", "cka_linear_debiased", "relative_change"}
+_MOST_SUMS, _WIDEST = 100_000_000, 4096
 
 
 class Layer(NamedTuple):
@@ -28,12 +32,18 @@ class Layer(NamedTuple):
 Pair = tuple[Layer, Layer]
 
 
+def by_width(pairs: Sequence[Pair], batch: Mapping[Layer, Tensor]) -> list[list[Pair]]:
+    """Those whose sums are small, and the rest: one wide layer must not have all of them held."""
+    wide = [pair for pair in pairs if any(batch[k].shape[1] > _WIDEST for k in pair if k in batch)]
+    return [own for own in (sorted(set(pairs) - set(wide), key=pairs.index), wide) if own]
+
+
 class Accumulator:
     def __init__(self, pairs: Sequence[Pair], measures: Sequence[Measure]) -> None:
         self._pairs, self._measures = pairs, measures
         self._held: dict[Layer, list[Tensor]] = {layer: [] for pair in pairs for layer in pair}
         self._widths: dict[Layer, int] = {}
-        self._numbers = 0
+        self._numbers, self._rows = 0, Counter[Layer]()
         self._sums: Sums | None = None
 
     def add(self, batch: Mapping[Layer, Tensor]) -> None:
@@ -42,10 +52,15 @@ class Accumulator:
                 advice = "Use pool='mean'; or drop_last, if the model squeezes a batch of one"
                 sizes = f"{self._widths[layer]} units in one batch and {width} in another"
                 raise InputError(f"the layer {layer.name!r} has {sizes}. {advice}")
-            held.append(batch[layer])
+            held.append(batch[layer].cpu())
             self._numbers += batch[layer].numel()
-        if self._numbers > _NUMBERS_IN_A_CHUNK:
+            self._rows[layer] += len(batch[layer])
+        if self._sums or self._numbers > _MOST_HELD:
             self._add_to_sums() if self._sums or self._sums_pay() else self._check_room()
+
+    @property
+    def has_more_units_than_samples(self) -> bool:
+        return any(width > self._rows[layer] for layer, width in self._widths.items())
 
     def _sums_pay(self) -> bool:
         """A layer's sums are as large as the activations of as many samples as it has units."""
@@ -72,25 +87,20 @@ class Accumulator:
             )
 
     def _add_to_sums(self) -> None:
-        chunk = {layer: torch.cat(held) for layer, held in self._held.items()}
-        self._held, self._numbers = {layer: [] for layer in chunk}, 0
+        held, self._held = self._held, {layer: [] for layer in self._held}
         if self._sums is None:
             # A few rows give a layer's scale and centre well enough.
-            first = {
-                layer: Representation(x[:: len(x) // 256 + 1], layer.name)
-                for layer, x in chunk.items()
-            }
+            rows = ((layer, torch.cat(own)) for layer, own in held.items())
+            first = {k: Representation(x[:: len(x) // 64 + 1], k.name) for k, x in rows}
             self._sums = Sums(first, self._pairs, [measure.name for measure in self._measures])
-        self._sums.add(
-            {k: (x if x.dtype == torch.float64 else x.float()).numpy() for k, x in chunk.items()}
-        )
+        for batch in zip(*held.values(), strict=True):
+            self._sums.add(dict(zip(held, batch, strict=True)))
 
     def values(self) -> dict[Pair, list[Value]]:
         """Of each measure."""
         if self._sums is None:
             return self._from_activations()
-        if self._numbers:
-            self._add_to_sums()
+        self._sums.flush()
         for layer, sums in self._sums.layers.items():
             if not np.isfinite(sums.own).all():
                 raise InputError(f"{layer.name} holds NaN or infinite values")
@@ -111,58 +121,39 @@ class Accumulator:
     def _from_activations(self) -> dict[Pair, list[Value]]:
         """A layer is converted once, and let go after its last pair."""
         last = {layer: pair for pair in self._pairs for layer in pair}
-        known, found = dict[Layer, Representation](), {}
+        by_grams = all(m.kind != "custom" and m.name in _OF_GRAMS for m in self._measures)
+        known, found = dict[Layer, Representation](), dict[Pair, list[Value]]()
         for pair in self._pairs:
+            wide = [k for k in pair if by_grams and self._widths[k] > max(_WIDEST, self._rows[k])]
             for layer in set(pair) - known.keys():
-                known[layer] = Representation(torch.cat(self._held.pop(layer)), layer.name)
-            sides = known[pair[0]], known[pair[1]]
-            found[pair] = [
-                measure(*sides, self._have_same_units(pair)) for measure in self._measures
-            ]
-            known = {layer: x for layer, x in known.items() if last[layer] != pair}
+                held = self._held[layer]
+                x = _narrowed(held, layer.name) if layer in wide else torch.cat(held)
+                known[layer] = Representation(x, layer.name)
+            are_alike, found[pair] = self._have_same_units(pair), []
+            for measure in self._measures:
+                sides = known[pair[0]], known[pair[1]]
+                if wide and are_alike and measure.needs_same_units:
+                    sides = _sizes(*(self._held[layer] for layer in pair))
+                found[pair].append(measure(*sides, are_alike))
+            for layer in (layer for layer in pair if last[layer] == pair):
+                del known[layer], self._held[layer]
         return found
 
 
-class MinibatchCka:
-    """Linear CKA from the sum of each batch's unbiased HSIC (Nguyen et al. 2021).
+def _narrowed(batches: Sequence[Tensor], name: str) -> Tensor:
+    """[sample, sample + 1], with the same inner products about the mean, and the same norm."""
+    if not (gram := gram_of(batches)).isfinite().all():
+        raise InputError(f"{name} holds NaN or infinite values")
+    (squares, directions), dtype = torch.linalg.eigh(gram), precision_of(*batches)
+    mean = torch.stack([x.sum(0, dtype=dtype) for x in batches]).double().sum(0) / len(gram)
+    rows = directions * squares.clamp(min=0).sqrt()
+    return torch.nn.functional.pad(rows, (0, 1), value=mean.norm().item()).to(dtype)
 
-    It holds nothing but one batch's Gram matrices, however wide the layers. Batches must be random.
-    """
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        self._pairs = pairs
-        self._layers = list(dict.fromkeys(layer for pair in pairs for layer in pair))
-        self._hsic = np.zeros((len(self._layers),) * 2)
-
-    def add(self, batch: Mapping[Layer, Tensor]) -> None:
-        if len(sizes := {len(batch[layer]) for layer in self._layers}) > 1:
-            raise InputError(f"{MINIBATCH_CKA} needs as many samples in every layer")
-        if (n := sizes.pop()) < 4:
-            return
-        # In PyTorch, since NumPy's threads would compete with those that run the models.
-        is_double = any(batch[layer].dtype == torch.float64 for layer in self._layers)
-        grams = torch.empty(
-            len(self._layers), n, n, dtype=torch.float64 if is_double else torch.float32
-        )
-        for gram, layer in zip(grams, self._layers, strict=True):
-            x = batch[layer].to(gram)
-            x = x - x.mean(0)
-            torch.mm(x, x.T, out=gram)
-        # With centred features, the estimator needs only the Gram matrices and their diagonals.
-        flat, norms = grams.flatten(1), grams.diagonal(0, 1, 2).double()
-        traces = torch.outer(norms.sum(1), norms.sum(1)) / ((n - 1) * (n - 2))
-        hsic = flat @ flat.T + traces - n / (n - 2) * norms @ norms.T
-        # Weighted by its size, so that a short last batch counts for less.
-        self._hsic += hsic.numpy() / (n - 3)
-
-    def values(self) -> dict[Pair, list[Value]]:
-        if not np.isfinite(self._hsic).all():
-            raise InputError("the activations hold NaN or infinite values")
-        found = {}
-        for pair in self._pairs:
-            x, y = map(self._layers.index, pair)
-            if min(own := (self._hsic[x, x], self._hsic[y, y])) > 0:
-                found[pair] = [Value(self._hsic[x, y] / math.sqrt(own[0] * own[1]), "similarity")]
-            else:
-                found[pair] = [Value(math.nan, "similarity", "no batch has 4 samples that differ")]
-        return found
+def _sizes(
+    ours: Sequence[Tensor], theirs: Sequence[Tensor]
+) -> tuple[Representation, Representation]:
+    """Two small arrays, whose first has the norm of ours and is as far from the second."""
+    rows = (row for x, y in zip(ours, theirs, strict=True) for row in zip(x, y, strict=True))
+    norms = np.array([[x.double().norm(), (y.double() - x).norm()] for x, y in rows])
+    return Representation(norms * [1, 0]), Representation(norms)

@@ -1,22 +1,28 @@
 """Which layers of any fine-tuned model earn its gain."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.special import stdtrit
-from torch import Tensor, nn
+from torch import nn
 
-from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.measures.shapley import shares
-from maml_analysis.models.recording import duplicate, unwrapped
+from maml_analysis.errors import InputError
+from maml_analysis.measures.shapley import evaluations, shares
+from maml_analysis.models.alone import tuned_alone
+from maml_analysis.models.borrowing import borrowed, duplicate, settle_statistics
+from maml_analysis.models.groups import groups_of
+from maml_analysis.models.mixing import Mixer, other_difference
+from maml_analysis.models.naming import checked
+from maml_analysis.models.recording import seeded_everywhere
+from maml_analysis.progress import progress_bar
 from maml_analysis.seeding import generator
-from maml_analysis.user_code.calling import seeded_globals
 
-_REST = "(the rest)"
+_Score = Callable[[nn.Module], np.ndarray]
 
 
 def attribute_modules(
@@ -25,107 +31,117 @@ def attribute_modules(
     score: Callable[[nn.Module], Any],
     layers: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     *,
+    fine_tune: Callable[[nn.Module], Any] | None = None,
+    batch_statistics: bool | None = None,
     orders: int | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Each layer's Shapley share of the gain in `score`, as `layer, gain, low, high, error`.
 
-    `score(model)` gives a number, or one for each example. It is called on copies of `before` that
-    hold some layers of `after`, in evaluation mode, without gradients, and always under the same
-    global random state. A layer's buffers go with it. The gains sum to the whole gain.
+    `score(model)` gives a number, or one for each example. It is called on the two models, and on
+    copies of `before` that hold some layers of `after`: in evaluation mode, without gradients, and
+    always under the same global random state. A layer's buffers go with it. The gains sum to the
+    whole gain, and both models are left as they were.
 
     `low` and `high` are a 95% interval over the examples and over any sampled orders, and are empty
     without either. `error` is the standard error from sampling orders, and 0 for exact values.
 
     layers: Names from `named_modules()`, or a mapping from your own groups' names to such lists.
-        By default the model's children. Whatever else has changed is one more group.
+        By default the model's children, or a large one's blocks. Whatever else has changed is one
+        more group, and layers that share weights are named together.
+    fine_tune: Trains the model that it gets, or returns a trained one. It is called for each layer,
+        on a copy of `before` in which no other requires a gradient. What each gains so is added as
+        `alone, alone_low, alone_high`.
+    batch_statistics: As in `compare_modules`.
     orders: Sample this many orders of the layers. By default the values are exact up to 8 layers
         that have changed, and beyond that from 64 orders.
     """
     if orders is not None and not (isinstance(orders, int | np.integer) and orders >= 4):
         raise InputError(f"orders must be a whole number from 4 up, not {orders!r}")
-    old, new = (_tensors(unwrapped(model)) for model in (before, after))
-    if odd := {(k, v.shape) for k, v in old.items()} ^ {(k, v.shape) for k, v in new.items()}:
-        raise InputError(f"the two models must have one architecture, and differ in {min(odd)[0]}")
-    changed = {name for name in old if not old[name].equal(new[name].to(old[name]))}
-    groups, model = _groups(unwrapped(before), list(old), changed, layers), duplicate(before)
-    players = [group for group, names in groups.items() if changed.intersection(names)]
+    scored = _scoring(score, seed)
+    with borrowed(checked(before), checked(after)), progress_bar("attributing") as update:
+        for model in (before, after):
+            settle_statistics(model, batch_statistics)
+        mixer = Mixer(before, after)
+        groups = groups_of(mixer.model, mixer.changed, layers)
+        players = [group for group, names in groups.items() if mixer.changed.intersection(names)]
+        update(total=evaluations(len(players), orders) + len(groups) * bool(fine_tune))
+
+        @cache
+        def value_of(updated: frozenset[str]) -> np.ndarray:
+            update(advance=1)
+            return scored(mixer.mixed({name for group in updated for name in groups[group]}))
+
+        start = value_of(frozenset())
+        _check_repeats(scored, mixer, start)
+        _check_ends(scored, (before, after), (start, value_of(frozenset(players))))
+        rows = {group: _estimate(np.zeros((1, len(start)))) for group in groups}
+        if players:
+            draws = shares(players, value_of, generator(seed, "orders"), orders).draws
+            rows |= {group: _estimate(draws[:, place]) for place, group in enumerate(players)}
+        for group, names in groups.items() if fine_tune else ():
+            with seeded_everywhere(seed):
+                tuned = tuned_alone(mixer, names, fine_tune)  # type: ignore[arg-type]
+            own = _estimate(
+                (scored(tuned) - start if tuned is not None else np.full(1, np.nan))[None]
+            )
+            rows[group] |= {
+                "alone": own["gain"],
+                "alone_low": own["low"],
+                "alone_high": own["high"],
+            }
+            update(advance=1)
+    return pd.DataFrame({"layer": group} | row for group, row in rows.items())
+
+
+def _scoring(score: Callable[[nn.Module], Any], seed: int) -> _Score:
     shapes = set()
 
-    @torch.no_grad()
-    def coalition_value(updated: frozenset[str]) -> np.ndarray:
-        from_after = {name for group in updated for name in groups[group]}
-        for name, tensor in _tensors(unwrapped(model)).items():
-            tensor.copy_((new if name in from_after else old)[name])
-        with seeded_globals(generator(seed, "score")):
+    def scored(model: nn.Module) -> np.ndarray:
+        with seeded_everywhere(seed):
             values = _numbers(score(model.eval()))
         shapes.add(values.shape)
         if len(shapes) > 1:
             raise InputError("score must give as many numbers for every model")
         return values
 
-    draws = (
-        shares(players, coalition_value, generator(seed, "orders"), orders).draws
-        if players
-        else None
-    )
-    unchanged = np.zeros(
-        (1, len(coalition_value(frozenset())) if draws is None else draws.shape[-1])
-    )
-    return pd.DataFrame(
-        {"layer": group}
-        | _estimate(
-            draws[:, players.index(group)] if draws is not None and group in players else unchanged
-        )
-        for group in groups
-    )
+    return scored
 
 
-def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    """A tensor that layers share is listed once, under the first."""
-    return dict([*model.named_parameters(), *model.named_buffers()])
+def _check_repeats(scored: _Score, mixer: Mixer, first: np.ndarray) -> None:
+    advice = "It must read the same data at each call: an iterator is used up, and a list is not"
+    try:
+        again = scored(mixer.mixed(()))
+    except Exception as error:
+        raise InputError(
+            f"score does not repeat: a second call gave {error!r}. {advice}"
+        ) from error
+    if not _are_close(first, again, 0):
+        values = f"{first.mean():.4g}, and then {again.mean():.4g}"
+        raise InputError(f"score does not repeat: one model got {values}. {advice}")
 
 
-def _groups(
-    model: nn.Module, names: list[str], changed: set[str], layers: Any
-) -> dict[str, list[str]]:
-    given = [layers] if isinstance(layers, str) else layers
-    parts = list(_children(model)) if given is None else given
-    groups: dict[str, list[str]] = {}
-    for group, own in (
-        parts.items() if isinstance(parts, Mapping) else zip(parts, parts, strict=True)
-    ):
-        prefixes = [own] if isinstance(own, str) else own
-        for prefix in prefixes if given is not None else ():
-            if not any(_is_in(name, prefix) for name in names):
-                owners = dict.fromkeys(name.rpartition(".")[0] or name for name in names)
-                raise unknown_name("layer with parameters", prefix, owners)
-        if members := [name for name in names if any(_is_in(name, prefix) for prefix in prefixes)]:
-            groups[group] = members
-    listed = [name for members in groups.values() for name in members]
-    if twice := [name for name in listed if listed.count(name) > 1]:
-        raise InputError(f"{twice[0]} is in two of the layers. Name layers that do not overlap")
-    rest = [name for name in names if name in changed and name not in listed]
-    return groups | ({_REST: rest} if rest else {})
+def _check_ends(scored: _Score, models: Sequence[nn.Module], mixed: Sequence[np.ndarray]) -> None:
+    """The mixtures of no layer and of all must be the two models, or the shares are of others."""
+    device, gain = _device(models[0]), float(np.abs(mixed[1] - mixed[0]).mean())
+    for name, model, ours in zip(("before", "after"), models, mixed, strict=True):
+        try:
+            theirs = scored(model if _device(model) == device else duplicate(model).to(device))
+        except RuntimeError as error:
+            raise InputError(f"score fails on {name}: {other_difference(*models)}") from error
+        if not _are_close(ours, theirs, gain):
+            values = (
+                f"{name} scores {theirs.mean():.4g}, and a copy with its weights {ours.mean():.4g}"
+            )
+            raise InputError(f"{values}: {other_difference(*models)}")
 
 
-def _is_in(name: str, prefix: str) -> bool:
-    return f"{name}.".startswith(f"{prefix}.")
+def _device(model: nn.Module) -> torch.device:
+    return next(model.parameters(), torch.zeros(0)).device
 
 
-def _children(model: nn.Module, prefix: str = "") -> Iterator[str]:
-    """A list of blocks counts as its blocks, and an only child as its children."""
-    own = [name for name, _ in model.named_parameters(recurse=False)]
-    children = {name: child for name, child in model.named_children() if _tensors(child)}
-    yield from (prefix + name for name in own)
-    for name, child in children.items():
-        is_container = (
-            isinstance(child, nn.ModuleList | nn.ModuleDict) or len(children) + len(own) == 1
-        )
-        if is_container and any(map(_tensors, child.children())):
-            yield from _children(child, f"{prefix}{name}.")
-        else:
-            yield prefix + name
+def _are_close(first: np.ndarray, second: np.ndarray, gain: float) -> bool:
+    return bool(np.abs(first - second).mean() <= 1e-5 * np.abs(first).mean() + 1e-4 * gain)
 
 
 def _numbers(score: Any) -> np.ndarray:

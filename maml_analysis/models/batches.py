@@ -1,144 +1,180 @@
-"""From what a `DataLoader` gives to the arguments of a model."""
+"""From what a `DataLoader` or a tokenizer gives to the arguments of a model."""
 
-import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from inspect import Parameter
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import Dataset, IterableDataset
 
 from maml_analysis.errors import InputError
-
-_LABELS = r"label|target|^y$"
-
-
-class Arguments(NamedTuple):
-    positional: tuple[Any, ...]
-    named: dict[str, Any]
-
+from maml_analysis.models.arguments import BY_PLACE, Arguments, parameters_of, tensors_in
+from maml_analysis.models.recording import Runner, agree
 
 Unpack = Callable[[Any], Arguments]
 
+_LABELS = r"label|target|^y$"
+_SAY_WHICH = (
+    "Say what it gets with arguments=, a function from a batch to a tuple or a dictionary, "
+    "such as lambda batch: (batch[0],)"
+)
 
-def batches_of(inputs: Any, model: nn.Module) -> Iterator[Any]:
+
+class _Given(tuple[Any, ...]):
+    """The tuple that the caller gave as the inputs: its parts are meant as arguments."""
+
+
+def batches_of(inputs: Any, run: Runner) -> Iterable[Any]:
     """A tensor, a tuple or a mapping is one batch. So is `[x, y]`, as a loader gives it, and a list
     that the model takes whole."""
     if isinstance(inputs, Dataset) and not isinstance(inputs, IterableDataset):
         raise InputError("a Dataset gives single samples: wrap it in a DataLoader")
     if isinstance(inputs, tuple):
-        return iter(
-            [Arguments(inputs if not isinstance(inputs, PackedSequence) else (inputs,), {})]
+        return [inputs if isinstance(inputs, PackedSequence) else _Given(inputs)]
+    if isinstance(inputs, Tensor | np.ndarray | Mapping | str) or not isinstance(inputs, Iterable):
+        return [inputs]
+    if not (isinstance(inputs, list) and inputs):
+        return inputs
+    if isinstance(inputs[0], str):
+        return [_Given([inputs])]
+    if not all(isinstance(each, Tensor | np.ndarray) for each in inputs):
+        return inputs
+    if len({each.ndim for each in inputs}) > 1:
+        return [inputs]
+    if _error(run, Arguments((inputs[0],), {})):
+        return [inputs if _error(run, Arguments((inputs,), {})) else _Given([inputs])]
+    if len(inputs) == 2 and len(inputs[0]) == len(inputs[1]):
+        if inputs[0].dtype != inputs[1].dtype or _error(run, Arguments((inputs[1],), {})):
+            return [inputs]
+        advice = "Give iter(inputs) for two batches, or the first alone"
+        raise InputError(
+            f"a list of two tensors may be two batches, or inputs and targets. {advice}"
         )
-    is_one = isinstance(inputs, Tensor | np.ndarray | Mapping | str) or not isinstance(
-        inputs, Iterable
-    )
-    if isinstance(inputs, list) and all(isinstance(each, Tensor | np.ndarray) for each in inputs):
-        is_one = len({each.ndim for each in inputs}) > 1
-    if isinstance(inputs, list) and inputs and not is_one:
-        whole = Arguments((inputs,), {})
-        if isinstance(inputs[0], str) or (not _runs(model, inputs[0]) and _runs(model, whole)):
-            return iter([whole])
-    return iter([inputs] if is_one else inputs)
+    return inputs
 
 
-def _runs(model: nn.Module, batch: Any) -> bool:
-    try:
-        way_that_runs(model, batch)
-    except InputError:
-        return False
-    return True
-
-
-def way_that_runs(model: nn.Module, batch: Any) -> Unpack:
-    errors = []
-    for unpack in _ways_to_unpack(model, batch):
-        try:
-            positional, named = for_model(model, unpack(batch))
-            model(*positional, **named)
-        except Exception as error:
-            errors.append(error)
-        else:
-            return unpack
-    cause = f"{type(model).__name__} cannot run on the first batch: {errors[0]}"
-    raise InputError(f"{cause}. Give batches that are just its arguments") from errors[0]
-
-
-def _ways_to_unpack(model: nn.Module, batch: Any) -> Iterator[Unpack]:
-    """From the likeliest down. A batch may hold more than the model takes, such as labels."""
-    taken = inspect.signature(model.forward).parameters.values()
-    by_place = [p for p in taken if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    if isinstance(batch, Arguments):
-        yield lambda given: given
-        return
-    if isinstance(batch, Mapping):
-        names = [p.name for p in taken if p.name in batch]
-        if any(p.kind is p.VAR_KEYWORD for p in taken):
-            yield lambda given: Arguments((), dict(given))
-        if names:
-            yield lambda given: Arguments((), {name: given[name] for name in names})
+def unpacking(run: Runner, batch: Any, chosen: Callable[[Any], Any] | None) -> Unpack:
+    """How batches like this one go to the model. `chosen` is the caller's word on that."""
+    if chosen:
+        ways: Sequence[Unpack] = [lambda given: _as_arguments(chosen(given))]
+    elif isinstance(batch, Mapping):
+        ways = list(_of_a_mapping(run, batch))
     elif isinstance(batch, tuple | list) and not isinstance(batch, PackedSequence):
-        needed = most = max(sum(p.default is p.empty for p in by_place), 1)
-        # An optional argument may be a mask or a state. One number for each sample is a label.
-        while most < min(len(by_place), len(batch)) and getattr(batch[most], "ndim", 2) > 1:
-            most += 1
-        for count in range(most, needed - 1, -1):
-            yield lambda given, count=count: Arguments(tuple(given[:count]), {})  # type: ignore[misc]
-    yield lambda given: Arguments((given,), {})
-    if isinstance(batch, Mapping):  # Such as {"image": ..., "label": ...} for forward(x).
-        keys = [key for key, value in batch.items() if getattr(value, "ndim", 0) > 1]
-        if len(keys) == 1:
-            yield lambda given: Arguments((given[keys[0]],), {})
+        ways = list(_of_a_sequence(run, batch))
+    else:
+        ways = [_whole]
+    # A few samples are quicker to try, but failing on them shows nothing.
+    if not _error(run, _few(ways[0](batch))):
+        return ways[0]
+    errors = []
+    for unpack in ways:
+        if not (error := _error(run, unpack(batch))):
+            return unpack
+        errors.append(error)
+    cause = f"{type(run.model).__name__} cannot run on the first batch: {errors[0]}"
+    raise InputError(cause if chosen else f"{cause}. {_SAY_WHICH}") from errors[0]
 
 
-def tensors_in(value: Any) -> list[Tensor]:
-    """In order, through tuples, lists and mappings."""
+def _as_arguments(value: Any) -> Arguments:
     if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return [tensor for part in value for tensor in tensors_in(part)]
-    return [value] if isinstance(value, Tensor) else []
+        return Arguments((), dict(value))
+    return Arguments(tuple(value) if type(value) in (tuple, list, _Given) else (value,), {})
 
 
-def mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """`value` with each of its tensors or arrays replaced, in the order of `tensors_in`."""
-    if isinstance(value, Mapping):
-        return {key: mapped(function, part) for key, part in value.items()}
-    if isinstance(value, tuple | list):
-        parts = [mapped(function, part) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
-    value = torch.tensor(value) if isinstance(value, np.ndarray) else value
-    return function(value) if isinstance(value, Tensor) else value
+def _whole(batch: Any) -> Arguments:
+    return Arguments((batch,), {})
 
 
-def for_model(model: nn.Module, arguments: Arguments) -> Arguments:
-    """On the model's device and in its precision. They are copies, in case it works in place."""
-    weight = next((p for p in model.parameters() if p.is_floating_point()), None)
-
-    def moved(tensor: Tensor) -> Tensor:
-        if weight is None:
-            return tensor.clone()
-        dtype = weight.dtype if tensor.is_floating_point() else tensor.dtype
-        return tensor.to(weight.device, dtype, copy=True)
-
-    return Arguments(*mapped(moved, tuple(arguments)))
+def _few(arguments: Arguments) -> Arguments:
+    shapes = (tensor.shape[:1] for tensor in tensors_in(arguments.mapped(lambda tensor: tensor)))
+    size = next(shapes, None)
+    return arguments.mapped(lambda x: x[:3] if x.ndim and x.shape[:1] == size else x)
 
 
-def doubt_about(model: nn.Module, batch: Any, passed: Arguments) -> str | None:
-    """Where an optional argument of a user's model could as well have had, or not had, an item."""
-    taken = inspect.signature(model.forward).parameters.values()
-    optional = [p.name for p in taken if p.default is not p.empty]
-    if not optional or isinstance(batch, Arguments) or type(model).__module__.startswith("torch."):
-        return None
-    if isinstance(batch, Mapping):
-        unused = [str(k) for k in batch if k not in passed.named and not re.search(_LABELS, str(k))]
-        is_open = passed.named and unused and set(optional) - passed.named.keys()
-        return f"does not get {', '.join(unused)} of a batch" if is_open else None
-    needed = sum(p.default is p.empty for p in taken)
-    if isinstance(batch, tuple | list) and len(batch) > needed:
-        names = [p.name for p in taken][: len(passed.positional)]
-        return f"gets {len(names)} of a batch's {len(batch)} items, as {', '.join(names)}"
+def _error(run: Runner, arguments: Arguments) -> Exception | None:
+    try:
+        run(arguments, ())
+    except InputError:
+        raise
+    except Exception as error:
+        return error
     return None
+
+
+def _is_open(parameter: Parameter) -> bool:
+    """Whether it could take a tensor of a batch. A flag or a number has a default of that kind."""
+    is_named = parameter.kind is not parameter.VAR_KEYWORD
+    return is_named and (parameter.default is None or parameter.default is parameter.empty)
+
+
+def _of_a_mapping(run: Runner, batch: Mapping[Any, Any]) -> Iterator[Unpack]:
+    taken = parameters_of(run.model)
+    names = [each.name for each in taken if each.name in batch]
+    arrays = [key for key, value in batch.items() if isinstance(value, Tensor | np.ndarray)]
+    others = [key for key in arrays if key not in names and not re.search(_LABELS, str(key))]
+    if takes_any := any(each.kind is each.VAR_KEYWORD for each in taken):
+        yield lambda given: Arguments((), dict(given))
+    if names:
+        # A model of the transformers library goes by these names, and has many spare parameters.
+        spare = [each.name for each in taken if _is_open(each) and each.name not in batch]
+        is_settled = takes_any or {"attention_mask", "pixel_values"}.intersection(names)
+        if others and spare and not is_settled:
+            cause = f"{type(run.model).__name__} has no parameter {others[0]}, and may want it as"
+            raise InputError(f"{cause} {spare[0]}. {_SAY_WHICH}")
+        names += [key for key in others if takes_any and "mask" in str(key)]
+        yield lambda given: Arguments((), {name: given[name] for name in names})
+    yield _whole
+    # Such as {"image": ..., "label": ...} for forward(x).
+    keys = [key for key in others if batch[key].ndim > 1]
+    keys = keys if sum(map(_is_open, taken)) > 1 else [k for k in keys if "mask" not in str(k)]
+    if len(keys) == 1 and not names:
+        yield lambda given: Arguments((given[keys[0]],), {})
+
+
+def _of_a_sequence(run: Runner, batch: Sequence[Any]) -> Iterator[Unpack]:
+    taken = [p for p in parameters_of(run.model) if p.kind in (*BY_PLACE, p.VAR_POSITIONAL)]
+    room = len(batch) if any(p.kind is p.VAR_POSITIONAL for p in taken) else len(taken)
+    if isinstance(batch, _Given) and len(batch) <= room:
+        yield _as_arguments
+        return
+    kinds = {(getattr(x, "dtype", None), getattr(x, "shape", ())[1:]) for x in batch[:2]}
+    if isinstance(batch, _Given) and len(kinds) == 1:
+        cause = f"a tuple is one batch, and {type(run.model).__name__} takes {room} of its parts"
+        raise InputError(f"{cause}. Give iter(inputs) if they are batches, or leave out the rest")
+    needed = sum(p.default is p.empty and p.kind in BY_PLACE for p in taken)
+    if len(batch) == needed > 1 and not any(map(_is_a_label, batch)):
+        yield _as_arguments
+        return
+    spare = [each.name for each in taken[1:] if _is_open(each)]
+    if batch[1:] and spare and (needed > 1 or not _are_idle(run, batch, spare[0])):
+        cause = (
+            f"{type(run.model).__name__} takes {spare[0]} too, and a batch has {len(batch)} parts"
+        )
+        raise InputError(f"{cause}. {_SAY_WHICH}")
+    yield lambda given: Arguments((given[0],), {})
+    yield _whole
+
+
+def _is_a_label(part: Any) -> bool:
+    """Whether it is one number, or one word, for each sample."""
+    return not hasattr(part, "shape") or int(np.prod(part.shape[1:])) == 1
+
+
+def _are_idle(run: Runner, batch: Sequence[Any], name: str) -> bool:
+    """Whether the further parts are labels, that the next parameter rejects or ignores."""
+    if not all(map(_is_a_label, batch[1:])):
+        return False
+    if len(batch) == 2 and name in ("labels", "label", "targets", "target", "y"):
+        return True
+    alone = Arguments((batch[0],), {})
+    if _error(run, _few(alone)) and _error(run, alone):
+        return False
+    for both in (Arguments((batch[0], part), {}) for part in batch[1:]):
+        if not _error(run, both):
+            ours, theirs = (run(each, [""]).get("") for each in (alone, both))
+            if ours is None or theirs is None or not agree(ours, theirs):
+                return False
+    return True

@@ -1,25 +1,28 @@
 """Comparing any two PyTorch models, layer by layer."""
 
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, product
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.measures.catalogue import UserMeasure, chosen_measures, value_columns
-from maml_analysis.models.accumulating import MINIBATCH_CKA, Accumulator, Layer, MinibatchCka, Pair
+from maml_analysis.measures.catalogue import UserMeasure, Value, chosen_measures, value_columns
+from maml_analysis.models.accumulating import MINIBATCH_CKA, Accumulator, Layer, Pair, by_width
 from maml_analysis.models.batches import batches_of
-from maml_analysis.models.reader import POOLS, Reader
-from maml_analysis.models.recording import duplicate, evaluating, unwrapped
-from maml_analysis.seeding import generator
-from maml_analysis.user_code.calling import seeded_globals
+from maml_analysis.models.borrowing import borrowed, settle_statistics
+from maml_analysis.models.control import new_weights
+from maml_analysis.models.minibatch import MinibatchCka, as_small
+from maml_analysis.models.naming import is_large, to_run
+from maml_analysis.models.pooling import POOLS
+from maml_analysis.models.reader import Reader, Reading
+from maml_analysis.models.recording import Runner
+from maml_analysis.progress import progress_bar
 
 Names = str | Sequence[str] | None
+_DEBIASED = "cka_linear_debiased"
 _CONDITIONS = (None, "other", "random_network")
 
 
@@ -34,70 +37,94 @@ def compare_modules(
     other_layers: Names = None,
     pool: str | None = None,
     controls: bool = False,
+    batch_statistics: bool | None = None,
+    arguments: Callable[[Any], Any] | None = None,
+    mask: Callable[[Any], Any] | None = None,
     sample_axis: int | None = None,
+    unit_axis: int | Mapping[str, int] | None = None,
 ) -> pd.DataFrame:
     """A table of `layer, measure, value, kind, reason` for two models on the same inputs.
 
-    `inputs` is one batch, a tuple of arguments, or any iterable of batches, such as a `DataLoader`.
-    Labels in a batch are left out. Both models run in evaluation mode and are left as they were.
+    `inputs` is one batch, such as a tokenizer's output; a tuple of arguments; or any iterable of
+    batches, such as a `DataLoader`. Labels are left out, and padding does not count. Both models
+    run in evaluation mode and are left as they were.
 
-    layers: Names from `named_modules()`; by default every innermost module that runs.
-    measures: By default `cka_linear`, and for layers of the same name `relative_change`.
+    layers: Names from `named_modules()`; by default a large model's blocks, and otherwise every
+        innermost module that runs.
+    measures: By default `cka_linear`; for layers of the same name `relative_change`; and
+        `cka_linear_debiased` if a layer has more units than there are samples.
     pairs: "same" for layers of the same name; "all"; or a list of (layer, other layer). The last
-        two add the column `other_layer`, and `heat_map` draws the table.
+        two add the column `other_layer`.
     other_layers: The second model's, if they are not `layers`.
     pool: Over a picture's or a sequence's positions: "mean", "max", "first", "last", or "samples"
         to make each position a sample. By default, channels and positions all count as units.
     controls: Also compare with a newly initialised second model, which shows the floor. The column
         `condition` then says "other" or "random_network".
+    batch_statistics: True to normalise by each batch's own statistics, as few-shot networks do, and
+        False by the running ones. By default the running ones, unless they were never updated.
+    arguments: From a batch to the model's arguments, as a tuple or a dictionary.
+    mask: From a batch to [sample, position], true where a position is real. By default it is the
+        batch's `attention_mask`, or another mask that the model gets.
     sample_axis: That of the inputs. By default it is found by trial, or the inputs are refused.
+    unit_axis: That of the layers' outputs, or a mapping from their names, for `pool`. By default it
+        is followed from the last weights before each.
     """
     is_same = isinstance(pairs, str) and pairs == "same"
-    measures = (
-        measures if measures is not None else ["cka_linear", "relative_change"][: 1 + is_same]
-    )
-    named = list(measures) if isinstance(measures, list | tuple) else [measures]
+    usual = ["cka_linear", *["relative_change"] * is_same, _DEBIASED]
+    given = usual if measures is None else measures
+    named = list(given) if isinstance(given, list | tuple) else [given]
     chosen = chosen_measures([each for each in named if each != MINIBATCH_CKA])
     if not named:
         raise InputError("name at least one measure")
     if pool not in (None, *POOLS):
         raise unknown_name("pool", pool, POOLS)
-    ours, theirs = _layer_names(layers, other_layers, pairs)
-    models = [unwrapped(first), unwrapped(second)]
-    with ExitStack() as stack:
-        models += [_reinitialised(models[1])] if controls else []
+    names, models = _layer_names(layers, other_layers, pairs), [to_run(first), to_run(second)]
+    by_block = [any(map(is_large, models if is_same else [model])) for model in models]
+    how = Reading(
+        pool, sample_axis, unit_axis, arguments, mask, Tensor.clone if chosen else as_small
+    )
+    with borrowed(*models), ExitStack() as stack:
         for model in models:
-            stack.enter_context(evaluating(model))
-        batches = batches_of(inputs, models[0])
+            settle_statistics(model.eval(), batch_statistics)
+        runs = [Runner(model) for model in models]
+        runs += [Runner(models[1], new_weights(models[1]))] if controls else []
+        batches = stack.enter_context(closing(_followed(batches_of(inputs, runs[0]))))
         if (batch := next(batches, None)) is None:
             raise InputError("the inputs hold no batch")
         readers = [
-            Reader(m, batch, theirs if n else ours, pool, sample_axis) for n, m in enumerate(models)
+            Reader(run, batch, names[n > 0], by_block[n > 0], how) for n, run in enumerate(runs)
         ]
-        every = (_read(readers, each) for each in chain([batch], batches))
-        outputs = next(every)
+        outputs = _read(readers, batch)
         wanted = _pairs(outputs, pairs)
-        collectors: list[Accumulator | MinibatchCka] = (
-            [Accumulator(wanted, chosen)] if chosen else []
-        )
+        exact = [Accumulator(own, chosen) for own in by_width(wanted, outputs)] if chosen else []
+        collectors: list[Accumulator | MinibatchCka] = [*exact]
         collectors += [MinibatchCka(wanted)] if MINIBATCH_CKA in named else []
-        for each in chain([outputs], every):
+        for each in chain([outputs], (_read(readers, other) for other in batches)):
             _check_alike(each, wanted)
             for collector in collectors:
                 collector.add(each)
-    found = [each.values() for each in collectors]
-    names = [*(m.name for m in chosen), MINIBATCH_CKA]
+    found: dict[Pair, list[Value]] = {pair: [] for pair in wanted}
+    for pair, values in (item for each in collectors for item in each.values().items()):
+        found[pair] += values
+    is_spare = measures is None and not any(each.has_more_units_than_samples for each in exact)
     table = pd.DataFrame(
         {"layer": x.name, "other_layer": y.name, "condition": _CONDITIONS[y.model], "measure": name}
         | value_columns(value)
-        for x, y in wanted
-        for name, value in zip(names, (v for own in found for v in own[x, y]), strict=False)
+        for (x, y), values in found.items()
+        for name, value in zip([*(m.name for m in chosen), MINIBATCH_CKA], values, strict=False)
+        if not (is_spare and name == _DEBIASED)
     )
-    return table.drop(
-        columns=[
-            k for k, unused in (("other_layer", is_same), ("condition", not controls)) if unused
-        ]
-    )
+    return table.drop(columns=[*["other_layer"] * is_same, *["condition"] * (not controls)])
+
+
+def _followed(batches: Iterable[Any]) -> Generator[Any, None, None]:
+    total = None
+    with suppress(TypeError):  # A loader of a stream has the method, and no length.
+        total = len(batches) if isinstance(batches, Sized) else None
+    with progress_bar("comparing", total) as update:
+        for done, batch in enumerate(batches, 1):
+            yield batch
+            update(completed=done)
 
 
 def _layer_names(layers: Names, other_layers: Names, pairs: Any) -> list[Sequence[str] | None]:
@@ -138,20 +165,3 @@ def _check_alike(outputs: Mapping[Layer, Tensor], pairs: Sequence[Pair]) -> None
         if sizes[x] != sizes[y]:
             counts = f"{x.name!r} has {sizes[x]} samples and {y.name!r} has {sizes[y]}"
             raise InputError(f"{counts}; rows must be the same samples")
-
-
-@torch.no_grad()
-def _reinitialised(model: nn.Module) -> nn.Module:
-    """By each module's own `reset_parameters`. A parameter that has none is shuffled."""
-    device = next(model.parameters(), torch.zeros(0)).device
-    fresh = duplicate(model).cpu()
-    old = [parameter.clone() for parameter in fresh.parameters()]
-    with seeded_globals(generator(0, "random network")):
-        # From the inside out, as when it was built.
-        for module in reversed(list(fresh.modules())):
-            for method in ("reset_parameters", "_reset_parameters"):
-                getattr(module, method, lambda: None)()
-        for parameter, then in zip(fresh.parameters(), old, strict=True):
-            if parameter.equal(then):
-                parameter.copy_(then.flatten()[torch.randperm(math.prod(then.shape))].view_as(then))
-    return fresh.to(device)

@@ -11,13 +11,12 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import maml_analysis as ma
-from maml_analysis.errors import RunWarning
 from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.measures.moments import FROM_SUMS
 from maml_analysis.measures.representation import Representation
 from maml_analysis.measures.shapley import coalitions, shapley_values, shares
-from maml_analysis.models import accumulating
-from maml_analysis.models.batches import tensors_in
+from maml_analysis.models import accumulating, summing
+from maml_analysis.models.arguments import tensors_in
 from tests.builders import ROOT
 
 
@@ -32,6 +31,7 @@ def nets():
         nn.Flatten(),
     )
     first = nn.Sequential(*layers, nn.Linear(48, 5))
+    first(torch.randn(9, 1, 6, 6))
     second = copy.deepcopy(first)
     second[5].weight.data.normal_()
     return first, second, torch.randn(100, 1, 6, 6)
@@ -43,7 +43,7 @@ def test_only_the_changed_layer_differs_and_the_models_are_untouched(nets):
     assert table.query("value > 0")["layer"].tolist() == ["5"]
     assert len(table) == 6
     assert all(module.training and not module._forward_hooks for module in first.modules())
-    assert not first[2].running_mean.any()
+    assert first[2].num_batches_tracked == 1
 
 
 def test_a_convolution_is_read_before_an_in_place_activation(nets):
@@ -133,7 +133,8 @@ def test_attention_is_a_layer_and_masks_keep_their_own_axes():
     padding = torch.arange(5) > torch.tensor([[4], [3], [2], [4], [1]])
     table = ma.compare_modules(a, b, (x, causal, padding), measures="cka_linear").set_index("layer")
     ours, theirs = (
-        net.self_attn(x, x, x, padding, attn_mask=causal)[0].transpose(0, 1) for net in (a, b)
+        net.self_attn(x, x, x, padding, attn_mask=causal)[0].transpose(0, 1) * ~padding[..., None]
+        for net in (a, b)
     )
     assert [table["value"]["self_attn"]] == by_hand(ours, theirs)
 
@@ -193,15 +194,6 @@ class Masked(nn.Linear):
         return {"logits": super().forward(features if mask is None else features * mask)}
 
 
-def test_a_guess_about_an_optional_argument_is_said():
-    a, x = Masked(4, 3), torch.randn(20, 4)
-    with pytest.warns(RunWarning, match="gets 1 of a batch's 2 items, as features"):
-        ma.compare_modules(a, a, [(x, torch.arange(20))])
-    with pytest.warns(RunWarning, match="does not get padding of a batch"):
-        ma.compare_modules(a, a, [{"features": x, "padding": x, "labels": x}])
-
-
-@pytest.mark.filterwarnings("ignore:Masked gets")
 def test_labels_are_left_out_of_a_batch_and_masks_are_not():
     (a, b), x, y = two(lambda: Masked(4, 3)), torch.randn(20, 4), torch.arange(20)
     mask = (torch.rand(20, 4) > 0.3).float()
@@ -210,7 +202,7 @@ def test_labels_are_left_out_of_a_batch_and_masks_are_not():
         ([x, y], plain),
         ([[x, y]], plain),
         ([{"image": x, "label": y}], plain),
-        ([(x, mask, y)], masked),
+        ((x, mask), masked),
         ({"mask": mask.numpy(), "features": x.double(), "label": y}, masked),
     ]
     for inputs, expected in ways:
@@ -238,7 +230,8 @@ def test_each_model_runs_in_its_own_precision(dtype):
     "measures", [list(FROM_SUMS), ["cka_linear", "cka_linear_debiased"]], ids=len
 )
 def test_sums_over_batches_equal_the_measures_of_all_samples(measures, monkeypatch):
-    monkeypatch.setattr(accumulating, "_NUMBERS_IN_A_CHUNK", 500)
+    monkeypatch.setattr(accumulating, "_MOST_HELD", 500)
+    monkeypatch.setattr(summing, "_SAMPLES_IN_A_CHUNK", 60)
     monkeypatch.setattr(accumulating.Accumulator, "_from_activations", None)
     a, b = two(lambda: nn.Sequential(nn.Linear(3, 7), nn.ReLU(), nn.Linear(7, 4)))
     # Far from zero, and sorted, so that the first batch is unlike the others.
@@ -261,6 +254,27 @@ def test_minibatch_cka_of_one_batch_is_the_debiased_one_and_of_many_is_near_it()
     exact = ma.compare(a(x), b(x), "cka_linear_debiased")
     assert value(a, b, x, "1", "cka_minibatch") == pytest.approx([exact], abs=1e-5)
     assert value(a, b, DataLoader(x, 33), "1", "cka_minibatch") == pytest.approx([exact], abs=0.02)
+
+
+@pytest.mark.parametrize("scale", [1, 1e25])
+def test_wide_layers_give_what_their_activations_do(scale):
+    a, b = two(lambda: nn.Sequential(nn.Conv2d(1, 30, 3, bias=False), nn.ReLU(inplace=True)))
+    x = scale * (2 + torch.randn(30, 1, 16, 16))
+    names, sides = ("cka_linear", "relative_change", "cka_linear_debiased"), (a[0](x), b[0](x))
+    assert value(a, b, DataLoader(x, 8), "0") == by_hand(*sides, *names)
+    assert value(a, b, x, "0", "cka_minibatch") == by_hand(*sides, names[-1])
+
+
+def test_summed_layers_may_have_unlike_numbers_of_positions(monkeypatch):
+    monkeypatch.setattr(accumulating, "_MOST_HELD", 500)
+    monkeypatch.setattr(summing, "_SAMPLES_IN_A_CHUNK", 60)
+    (a, b), x = (
+        two(lambda: nn.Sequential(nn.Conv1d(2, 3, 3), nn.Conv1d(3, 4, 3, 2))),
+        torch.randn(90, 2, 9),
+    )
+    rows = [[net[:k](x).mT.flatten(0, 1) for net in (a, b)] for k in (1, 2)]
+    expected = [ma.compare(*sides, k) for sides in rows for k in ("cka_linear", "relative_change")]
+    assert value(a, b, DataLoader(x, 7), pool="samples") == pytest.approx(expected, abs=2e-6)
 
 
 def test_unlike_models_get_all_pairs_a_floor_and_a_heat_map(nets):
@@ -339,6 +353,7 @@ def test_sampled_values_cover_the_exact_ones_at_their_stated_rate():
 
 def test_a_layers_buffers_go_with_it_and_a_shuffled_loader_stays_aligned():
     before = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 1))
+    before[0].running_mean += 0.5
     after, x = copy.deepcopy(before), torch.randn(30, 2)
     after[0].running_mean += 1
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import maml_analysis as ma
+from maml_analysis import progress
 from maml_analysis.api.analyses import analyse, analysed_for
-from maml_analysis.cli import progress
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.parameters import as_one_task
 from maml_analysis.sequences import alone, one_task

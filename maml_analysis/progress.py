@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_LINES = 1.0, 30.0
 def progress_bar(
     label: str, total: int | None = None, done: int = 0
 ) -> Iterator[Callable[..., None]]:
-    """Gives `update(completed=, total=, status=)`. It draws on a terminal only."""
+    """Gives `update(completed=, total=, status=)`. It draws on a terminal or in a notebook."""
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -25,7 +25,7 @@ def progress_bar(
         TimeRemainingColumn(compact=True),
         TextColumn("left  {task.fields[status]}", markup=False),
     )
-    options = {"transient": True, "disable": not console.is_terminal}
+    options = {"transient": True, "disable": not (console.is_terminal or console.is_jupyter)}
     with Progress(*columns, console=console, speed_estimate_period=600, **options) as bar:  # type: ignore[arg-type]
         task = bar.add_task(label, total=total, completed=done, status="")
         yield lambda **fields: bar.update(task, **fields)
