@@ -1,6 +1,7 @@
 """Outside RL: which layers change, and which matter, when a digit classifier is fine-tuned?"""
 
 import copy
+from functools import partial
 
 import torch
 from sklearn.datasets import load_digits
@@ -31,4 +32,5 @@ after = fit(copy.deepcopy(before), mirrored, epochs=3)
 x, y = mirrored[1200:], labels[1200:]  # Held out.
 loader = DataLoader(TensorDataset(x, y), 128)
 print(ma.compare_modules(before, after, loader, ["1", "4", "5"], "cka_linear", controls=True))
-print(ma.attribute_modules(before, after, lambda net: net(x).argmax(1) == y))
+tune = partial(fit, pictures=mirrored, epochs=3)
+print(ma.attribute_modules(before, after, lambda net: net(x).argmax(1) == y, fine_tune=tune))

@@ -14,7 +14,7 @@ from maml_analysis.figures.style import own_style
 from maml_analysis.statistics.grouping import by
 
 _TITLES = {"other": "second model", "random_network": "second model, newly initialised"}
-_COLUMNS = {"other": "second model", "random_network": "newly initialised"}
+_COLUMNS = {"other": "second", "random_network": "untrained"}
 
 
 def heat_map(
@@ -39,7 +39,7 @@ def heat_map(
     rows = measures[measure]
     rows = rows if "condition" in rows else rows.assign(condition="other")
     if "other_layer" not in rows:
-        rows = rows.assign(other_layer=rows["condition"].map(_COLUMNS), condition="")
+        rows = rows.assign(other_layer=rows["condition"].map(_COLUMNS), condition="model")
     parts = by(rows, "condition")
     limits = min(0.0, rows["value"].min()), max(1.0, rows["value"].max())
     canvas = Canvas({}, look.labels, look.size, ax)

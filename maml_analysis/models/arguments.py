@@ -1,7 +1,7 @@
 """The arguments of one call of a model, and the tensors in them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -26,9 +26,9 @@ class Arguments(NamedTuple):
         each = iter(tensors)
         return self.mapped(lambda _: next(each))
 
-    def names(self, model: nn.Module) -> list[str]:
+    def names(self, parameters: Sequence[Parameter]) -> list[str]:
         """Of each tensor: its key, or else the parameter that it goes to."""
-        places = [each.name for each in parameters_of(model) if each.kind in BY_PLACE]
+        places = [each.name for each in parameters if each.kind in BY_PLACE]
         places += [""] * len(self.positional)
         return _names([*zip(places, self.positional, strict=False), *self.named.items()])
 

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import Dataset, IterableDataset
 
 from maml_analysis.errors import InputError
-from maml_analysis.models.arguments import BY_PLACE, Arguments, parameters_of, tensors_in
+from maml_analysis.models.arguments import BY_PLACE, Arguments, tensors_in
 from maml_analysis.models.recording import Runner, agree
 
 Unpack = Callable[[Any], Arguments]
@@ -111,7 +111,7 @@ def _is_open(parameter: Parameter) -> bool:
 
 
 def _of_a_mapping(run: Runner, batch: Mapping[Any, Any]) -> Iterator[Unpack]:
-    taken = parameters_of(run.model)
+    taken = run.parameters
     names = [each.name for each in taken if each.name in batch]
     arrays = [key for key, value in batch.items() if isinstance(value, Tensor | np.ndarray)]
     others = [key for key in arrays if key not in names and not re.search(_LABELS, str(key))]
@@ -135,7 +135,7 @@ def _of_a_mapping(run: Runner, batch: Mapping[Any, Any]) -> Iterator[Unpack]:
 
 
 def _of_a_sequence(run: Runner, batch: Sequence[Any]) -> Iterator[Unpack]:
-    taken = [p for p in parameters_of(run.model) if p.kind in (*BY_PLACE, p.VAR_POSITIONAL)]
+    taken = [p for p in run.parameters if p.kind in (*BY_PLACE, p.VAR_POSITIONAL)]
     room = len(batch) if any(p.kind is p.VAR_POSITIONAL for p in taken) else len(taken)
     if isinstance(batch, _Given) and len(batch) <= room:
         yield _as_arguments

@@ -14,7 +14,7 @@ from maml_analysis.models.accumulating import MINIBATCH_CKA, Accumulator, Layer,
 from maml_analysis.models.batches import batches_of
 from maml_analysis.models.borrowing import borrowed, settle_statistics
 from maml_analysis.models.control import new_weights
-from maml_analysis.models.minibatch import MinibatchCka, as_small
+from maml_analysis.models.minibatch import MinibatchCka
 from maml_analysis.models.naming import is_large, to_run
 from maml_analysis.models.pooling import POOLS
 from maml_analysis.models.reader import Reader, Reading
@@ -80,8 +80,9 @@ def compare_modules(
         raise unknown_name("pool", pool, POOLS)
     names, models = _layer_names(layers, other_layers, pairs), [to_run(first), to_run(second)]
     by_block = [any(map(is_large, models if is_same else [model])) for model in models]
+    minibatch = MinibatchCka()
     how = Reading(
-        pool, sample_axis, unit_axis, arguments, mask, Tensor.clone if chosen else as_small
+        pool, sample_axis, unit_axis, arguments, mask, Tensor.clone if chosen else minibatch.keep
     )
     with borrowed(*models), ExitStack() as stack:
         for model in models:
@@ -97,15 +98,18 @@ def compare_modules(
         outputs = _read(readers, batch)
         wanted = _pairs(outputs, pairs)
         exact = [Accumulator(own, chosen) for own in by_width(wanted, outputs)] if chosen else []
-        collectors: list[Accumulator | MinibatchCka] = [*exact]
-        collectors += [MinibatchCka(wanted)] if MINIBATCH_CKA in named else []
+        used = dict.fromkeys(chain(*wanted))
         for each in chain([outputs], (_read(readers, other) for other in batches)):
             _check_alike(each, wanted)
-            for collector in collectors:
-                collector.add(each)
+            for accumulator in exact:
+                accumulator.add(each)
+            if MINIBATCH_CKA in named:
+                minibatch.add({k: minibatch.keep(each[k]) if chosen else each[k] for k in used})
     found: dict[Pair, list[Value]] = {pair: [] for pair in wanted}
-    for pair, values in (item for each in collectors for item in each.values().items()):
-        found[pair] += values
+    for accumulator in exact:
+        found |= accumulator.values()
+    for pair, value in minibatch.values(wanted).items() if MINIBATCH_CKA in named else ():
+        found[pair].append(value)
     is_spare = measures is None and not any(each.has_more_units_than_samples for each in exact)
     table = pd.DataFrame(
         {"layer": x.name, "other_layer": y.name, "condition": _CONDITIONS[y.model], "measure": name}
@@ -140,7 +144,7 @@ def _layer_names(layers: Names, other_layers: Names, pairs: Any) -> list[Sequenc
     return [[name.partition("#")[0] for name in side] for side in zip(*pairs, strict=True)]
 
 
-def _read(readers: Sequence[Reader], batch: Any) -> dict[Layer, Tensor]:
+def _read(readers: Sequence[Reader], batch: Any) -> dict[Layer, Any]:
     return {Layer(n, name): x for n, read in enumerate(readers) for name, x in read(batch).items()}
 
 

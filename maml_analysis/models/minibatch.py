@@ -1,10 +1,8 @@
 """Linear CKA from the sum of each batch's unbiased HSIC (Nguyen et al. 2021)."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import torch
@@ -18,78 +16,96 @@ from maml_analysis.models.grams import gram_of, is_safe, precision_of
 _WIDE, _STRIP = 4096, 64
 
 
+@dataclass
+class _Stack:
+    """One batch of the layers that have one shape. Its memory is used again for the next."""
+
+    values: Tensor
+    """[layer, sample, unit]; or, of wide layers, their Gram matrices."""
+    holds_grams: bool
+    count: int = 0
+
+
 @dataclass(frozen=True)
-class Gram:
-    products: Tensor
+class Kept:
+    stack: _Stack
+    place: int
 
     def __len__(self) -> int:
-        return len(self.products)
-
-
-def as_small(x: Tensor) -> Tensor | Gram:
-    """All that is needed of a batch [sample, unit], in memory of its own."""
-    return Gram(gram_of([x])) if x.shape[1] > max(4 * len(x), _WIDE) else x.clone()
+        return self.stack.values.shape[1]
 
 
 class MinibatchCka:
     """It holds nothing but one batch, however wide the layers. Batches must be random."""
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        self._pairs = pairs
-        self._layers = list(dict.fromkeys(layer for pair in pairs for layer in pair))
-        self._hsic = np.zeros((len(self._layers),) * 2)
+    def __init__(self) -> None:
+        self._stacks: dict[tuple[object, ...], _Stack] = {}
+        self._layers: list[Layer] = []
+        self._hsic = np.zeros((0, 0))
 
-    def add(self, batch: Mapping[Layer, Tensor | Gram]) -> None:
-        if len(sizes := {len(batch[layer]) for layer in self._layers}) > 1:
+    def keep(self, x: Tensor) -> Kept:
+        """A copy of all that is needed of a layer's batch [sample, unit]."""
+        if is_wide := x.shape[1] > max(4 * len(x), _WIDE):
+            x = gram_of([x])
+        if not (stack := self._stacks.get(key := (x.shape, x.dtype, x.device, is_wide))):
+            stack = self._stacks[key] = _Stack(
+                x.new_empty((1, *x.shape), dtype=precision_of(x)), is_wide
+            )
+        if stack.count == len(stack.values):
+            stack.values = torch.cat([stack.values, torch.empty_like(stack.values)])
+        stack.values[stack.count] = x
+        stack.count += 1
+        return Kept(stack, stack.count - 1)
+
+    def add(self, batch: Mapping[Layer, Kept]) -> None:
+        if len(sizes := set(map(len, batch.values()))) > 1:
             raise InputError(f"{MINIBATCH_CKA} needs as many samples in every layer")
-        if (n := sizes.pop()) < 4:
-            return
-        by_width, grams = defaultdict[int, dict[int, Tensor]](dict), {}
-        for place, x in enumerate(batch[layer] for layer in self._layers):
-            if isinstance(x, Gram):
-                grams[place] = x.products
-            else:
-                by_width[x.shape[1]][place] = x
-        groups = [list(own.values()) for own in by_width.values()]
-        dtype = precision_of(*chain(*groups))
-        hsic, squares = _unbiased_hsic(n, groups, list(grams.values()), dtype)
-        if dtype != torch.float64 and not is_safe(squares):
-            hsic, _ = _unbiased_hsic(n, groups, list(grams.values()), torch.float64)
-        places = [*chain(*by_width.values()), *grams]
-        # Weighted by its size, so that a short last batch counts for less.
-        self._hsic[np.ix_(places, places)] += hsic.numpy() / (n - 3)
+        if not self._layers:
+            self._layers, self._hsic = list(batch), np.zeros((len(batch),) * 2)
+        self._stacks = {key: stack for key, stack in self._stacks.items() if stack.count}
+        if (n := sizes.pop()) >= 4:
+            stacks = list({id(kept.stack): kept.stack for kept in batch.values()}.values())
+            starts = dict(
+                zip(map(id, stacks), np.cumsum([0, *(k.count for k in stacks)]), strict=False)
+            )
+            places = [starts[id(batch[k].stack)] + batch[k].place for k in self._layers]
+            dtype = precision_of(*(each.values for each in stacks if not each.holds_grams))
+            hsic, squares = _unbiased_hsic(n, stacks, dtype)
+            if dtype != torch.float64 and not is_safe(squares):
+                hsic, _ = _unbiased_hsic(n, stacks, torch.float64)
+            # Weighted by its size, so that a short last batch counts for less.
+            self._hsic += hsic.numpy()[np.ix_(places, places)] / (n - 3)
+        for stack in self._stacks.values():
+            stack.count = 0
 
-    def values(self) -> dict[Pair, list[Value]]:
+    def values(self, pairs: Sequence[Pair]) -> dict[Pair, Value]:
         if not np.isfinite(hsic := self._hsic).all():
             raise InputError("the activations hold NaN or infinite values")
         found, places = {}, {layer: place for place, layer in enumerate(self._layers)}
-        for pair in self._pairs:
+        for pair in pairs:
             x, y = (places[layer] for layer in pair)
             if min(own := (hsic[x, x], hsic[y, y])) > 0:
-                found[pair] = [Value(hsic[x, y] / math.sqrt(own[0] * own[1]), "similarity")]
+                found[pair] = Value(hsic[x, y] / math.sqrt(own[0] * own[1]), "similarity")
             else:
-                found[pair] = [Value(math.nan, "similarity", "no batch has 4 samples that differ")]
+                found[pair] = Value(math.nan, "similarity", "no batch has 4 samples that differ")
         return found
 
 
-def _unbiased_hsic(
-    n: int, groups: Sequence[Sequence[Tensor]], grams: Sequence[Tensor], dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    """n (n - 3) HSIC_1 of every two layers (Song et al. 2007), and the samples' squared norms.
-
-    The layers of a group are equally wide. Those that are given by their `grams` come last.
-    """
-    device = next(chain(*groups, grams)).device
-    stacks = [torch.stack([x.to(device, dtype) for x in own]) for own in groups]
-    for x in stacks:
+def _unbiased_hsic(n: int, stacks: Sequence[_Stack], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """n (n - 3) HSIC_1 of every two layers (Song et al. 2007), and the samples' squared norms."""
+    device, step = stacks[0].values.device, _STRIP * math.ceil(n / (4 * _STRIP))
+    layers = [(each.values[: each.count].to(device, dtype), each.holds_grams) for each in stacks]
+    for x in (x for x, is_a_gram in layers if not is_a_gram):
         x -= x.mean(1, keepdim=True)
-    whole = [torch.stack([x.to(device, dtype) for x in grams])] if grams else []
-    step, products, diagonals = _STRIP * math.ceil(n / (4 * _STRIP)), [], []
+    products, diagonals = [], []
     # A Gram matrix is symmetric, so only strips of its lower half are worked out.
     for start in range(0, n, step):
-        parts = [x[:, start:] @ x[:, start : start + step].mT for x in stacks]
-        parts += [x[:, start:, start : start + step] for x in whole]
-        strips = torch.cat(parts) if whole or parts[1:] else parts[0]
+        own = slice(start, start + step)
+        parts = [
+            x[:, start:, own].clone() if is_a_gram else x[:, start:] @ x[:, own].mT
+            for x, is_a_gram in layers
+        ]
+        strips = torch.cat(parts) if parts[1:] else parts[0]
         diagonals.append(strips.diagonal(0, 1, 2).clone())
         strips[:, :step] *= 0.5**0.5
         products.append(strips.flatten(1) @ strips.flatten(1).T)

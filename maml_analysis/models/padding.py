@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maml_analysis.errors import InputError
 from maml_analysis.models.arguments import Arguments, tensors_in
@@ -49,7 +49,7 @@ def masks_in(
 
 
 def _named_masks(run: Runner, samples: Samples, batch: Any, arguments: Arguments) -> Iterator[Mask]:
-    names, tensors = arguments.names(run.model), tensors_in(arguments)
+    names, tensors = arguments.names(run.parameters), tensors_in(arguments)
     axes = samples.inputs or [0] * len(names)
     known = {
         k: x.movedim(axis, 0)
@@ -58,10 +58,8 @@ def _named_masks(run: Runner, samples: Samples, batch: Any, arguments: Arguments
     }
     if isinstance(batch, Mapping) and _MARKS_REAL in batch:  # The model may have no use for it.
         known.setdefault(_MARKS_REAL, torch.as_tensor(batch[_MARKS_REAL]))
-    config = getattr(core_of(run.model), "config", None)
-    if getattr(config, "is_encoder_decoder", False) and known.get("labels", tensors[0]).ndim == 2:
-        labels = known.get("labels", torch.zeros(1, 1))
-        known.setdefault(f"decoder_{_MARKS_REAL}", labels != _IGNORED_LABEL)
+    if "labels" in known and known["labels"].ndim == 2 and _has_a_decoder(run.model):
+        known.setdefault(f"decoder_{_MARKS_REAL}", known["labels"] != _IGNORED_LABEL)
     for name, values in ((k, x.cpu()) for k, x in known.items() if "mask" in k and x.ndim > 1):
         prefix = re.sub(f"_?({_MARKS_REAL}|{_MARKS_PADDING}|(pad(ding)?_)?mask)$", "", name)
         side = _SIDES.get(prefix, (prefix,) if prefix else ())
@@ -78,6 +76,11 @@ def _named_masks(run: Runner, samples: Samples, batch: Any, arguments: Arguments
                 raise InputError(f"{name} is not one flag for each position. {SAY_WHICH}")
         elif is_flat and is_binary:
             yield Mask(name, flags, name.endswith(_MARKS_REAL), side)
+
+
+def _has_a_decoder(model: nn.Module) -> bool:
+    """Then the transformers library makes its inputs from the labels."""
+    return getattr(getattr(core_of(model), "config", None), "is_encoder_decoder", False)
 
 
 class Padding(NamedTuple):
@@ -144,7 +147,7 @@ class _Trial:
         others: Sequence[Mask],
     ) -> None:
         self._run, self._samples, self._arguments, self._mask = run, samples, arguments, mask
-        self._names = arguments.names(run.model)
+        self._names = arguments.names(run.parameters)
         taken = tuple(k for sides in (*_SIDES.values(), *(o.side for o in others)) for k in sides)
         self._is_its = [
             name.startswith(mask.side) if mask.side else not name.startswith(taken)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from maml_analysis.errors import InputError
-from maml_analysis.models.arguments import Arguments, tensors_in
+from maml_analysis.models.arguments import Arguments, parameters_of, tensors_in
 from maml_analysis.models.borrowing import Snapshot
 from maml_analysis.models.naming import layers_of
 from maml_analysis.seeding import generator
@@ -42,6 +42,7 @@ class Runner:
         if any(isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
             raise InputError("TorchScript hides its layers' outputs: give the original module")
         self.model, self.layers, self._weights = model, layers_of(model), weights
+        self.parameters = parameters_of(model)
         self._weight = next((p for p in model.parameters() if p.is_floating_point()), None)
         self._start = Snapshot(model, with_parameters=False)
         self._is_known = self._keeps_state = False
