@@ -1,7 +1,7 @@
 """The arguments of one call of a model, and the tensors in them."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from maml_analysis.models.naming import inside
+from maml_analysis.models.naming import inside, joined
 
 BY_PLACE = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -27,22 +27,21 @@ class Arguments(NamedTuple):
         return self.mapped(lambda _: next(each))
 
     def names(self, parameters: Sequence[Parameter]) -> list[str]:
-        """Of each tensor: its key, or else the parameter that it goes to."""
+        """Of each tensor: the parameter that it goes to, and any keys within that."""
         places = [each.name for each in parameters if each.kind in BY_PLACE]
         places += [""] * len(self.positional)
-        return _names([*zip(places, self.positional, strict=False), *self.named.items()])
+        parts = [*zip(places, self.positional, strict=False), *self.named.items()]
+        # The keys of a lone dictionary are as good as parameters.
+        is_lone = len(parts) == 1 and isinstance(parts[0][1], Mapping)
+        return _names(parts[0][1].items() if is_lone else parts)
 
 
-def _names(parts: Any) -> list[str]:
-    return [
-        found
-        for name, part in parts
-        for found in (
-            _names(part.items())
-            if isinstance(part, Mapping)
-            else [str(name)] * len(tensors_in(part))
-        )
-    ]
+def _names(parts: Iterable[tuple[Any, Any]]) -> list[str]:
+    names = []
+    for name, part in parts:
+        keys = _names(part.items()) if isinstance(part, Mapping) else [""] * len(tensors_in(part))
+        names += [joined(str(name), key) for key in keys]
+    return names
 
 
 def parameters_of(model: nn.Module) -> list[Parameter]:

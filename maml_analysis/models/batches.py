@@ -19,7 +19,7 @@ Unpack = Callable[[Any], Arguments]
 _LABELS = r"label|target|^y$"
 _SAY_WHICH = (
     "Say what it gets with arguments=, a function from a batch to a tuple or a dictionary, "
-    "such as lambda batch: (batch[0],)"
+    "such as lambda batch: {'x': batch[0], 'mask': batch[1]}"
 )
 
 
@@ -115,15 +115,21 @@ def _of_a_mapping(run: Runner, batch: Mapping[Any, Any]) -> Iterator[Unpack]:
     names = [each.name for each in taken if each.name in batch]
     arrays = [key for key, value in batch.items() if isinstance(value, Tensor | np.ndarray)]
     others = [key for key in arrays if key not in names and not re.search(_LABELS, str(key))]
-    if takes_any := any(each.kind is each.VAR_KEYWORD for each in taken):
+    spare = [each.name for each in taken if _is_open(each) and each.name not in batch]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken)
+    # A model of the transformers library has many spare parameters, and ignores other keywords.
+    if takes_any or {"attention_mask", "pixel_values"}.intersection(names):
+        others = [key for key in others if batch[key].ndim > 1]
+        spare = [k for k in spare if "mask" in k and not any("mask" in each for each in names)]
+        doubtful = [key for key in others if ((batch[key] == 0) | (batch[key] == 1)).all()]
+    else:
+        doubtful = others
+    if names and doubtful and spare:
+        cause = f"{type(run.model).__name__} has no parameter {doubtful[0]}, and may want it as"
+        raise InputError(f"{cause} {spare[0]}. {_SAY_WHICH}")
+    if takes_any:
         yield lambda given: Arguments((), dict(given))
     if names:
-        # A model of the transformers library goes by these names, and has many spare parameters.
-        spare = [each.name for each in taken if _is_open(each) and each.name not in batch]
-        is_settled = takes_any or {"attention_mask", "pixel_values"}.intersection(names)
-        if others and spare and not is_settled:
-            cause = f"{type(run.model).__name__} has no parameter {others[0]}, and may want it as"
-            raise InputError(f"{cause} {spare[0]}. {_SAY_WHICH}")
         names += [key for key in others if takes_any and "mask" in str(key)]
         yield lambda given: Arguments((), {name: given[name] for name in names})
     yield _whole

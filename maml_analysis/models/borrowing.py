@@ -4,7 +4,9 @@ import copy
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import is_dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,8 +24,8 @@ class Snapshot:
     def __init__(self, model: nn.Module, with_parameters: bool = True) -> None:
         scopes = [vars(module) for module in model.modules()]
         values = [value for scope in scopes for value in scope.values()]
-        holders = [*scopes, *(each for each in values if isinstance(each, dict | list | set))]
-        self._holders = [(each, list(_items(each))) for each in holders]
+        holders = {id(each): each for scope in scopes for each in _holders(scope)}
+        self._holders = [(each, list(_items(each))) for each in holders.values()]
         tensors = [*model.buffers(), *(each for each in values if isinstance(each, Tensor))]
         tensors += model.parameters() if with_parameters else ()
         if any(map(nn.parameter.is_lazy, tensors)):
@@ -52,6 +54,16 @@ class Snapshot:
                 tensor.data = data
 
 
+def _holders(value: Any, depth: int = 3) -> Iterator[Any]:
+    is_a_record = isinstance(value, SimpleNamespace) or is_dataclass(type(value))
+    if isinstance(
+        value := getattr(value, "__dict__", None) if is_a_record else value, dict | list | set
+    ):
+        yield value
+        for part in (value.values() if isinstance(value, dict) else value) if depth else ():
+            yield from _holders(part, depth - 1)
+
+
 def _items(holder: Any) -> Iterator[Any]:
     return (
         (x for pair in holder.items() for x in pair) if isinstance(holder, dict) else iter(holder)
@@ -75,6 +87,9 @@ def borrowed(*models: nn.Module) -> Iterator[None]:
     with ExitStack() as undo:
         for model in {id(model): model for model in models}.values():
             undo.callback(Snapshot(model).restore)
+            for parameter in (each for each in model.parameters() if each.is_leaf):
+                undo.callback(setattr, parameter, "grad", parameter.grad)
+                parameter.grad = None
         undo.enter_context(torch.no_grad())
         undo.enter_context(torch.autocast("cpu", enabled=False))
         # Attention's fused path skips its layers' hooks, and hands nested tensors to others.
@@ -94,10 +109,16 @@ def settle_statistics(model: nn.Module, batch_statistics: bool | None) -> None:
         if batch_statistics:
             norm.running_mean = norm.running_var = norm.num_batches_tracked = None
             norm.track_running_stats = False
+            norm.register_forward_pre_hook(_refuse_a_lone_sample)
         elif batch_statistics is None and not (
             norm.running_mean.any() or (norm.running_var != 1).any()
         ):
             norm.register_forward_pre_hook(partial(_refuse_statistics, name or "the model"))
+
+
+def _refuse_a_lone_sample(norm: nn.Module, given: Any) -> None:
+    if given and given[0].numel() == norm.num_features:
+        raise InputError("a batch of one sample has no statistics: give the loader drop_last=True")
 
 
 def _refuse_statistics(name: str, norm: nn.Module, given: Any) -> None:

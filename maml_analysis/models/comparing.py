@@ -15,7 +15,7 @@ from maml_analysis.models.batches import batches_of
 from maml_analysis.models.borrowing import borrowed, settle_statistics
 from maml_analysis.models.control import new_weights
 from maml_analysis.models.minibatch import MinibatchCka
-from maml_analysis.models.naming import is_large, to_run
+from maml_analysis.models.naming import is_large, listed, to_run
 from maml_analysis.models.pooling import POOLS
 from maml_analysis.models.reader import Reader, Reading
 from maml_analysis.models.recording import Runner
@@ -63,8 +63,8 @@ def compare_modules(
     batch_statistics: True to normalise by each batch's own statistics, as few-shot networks do, and
         False by the running ones. By default the running ones, unless they were never updated.
     arguments: From a batch to the model's arguments, as a tuple or a dictionary.
-    mask: From a batch to [sample, position], true where a position is real. By default it is the
-        batch's `attention_mask`, or another mask that the model gets.
+    mask: From a batch to [sample, position], true where a position is real; or to a mapping
+        from inputs' names to those. By default it is the batch's `attention_mask` or the like.
     sample_axis: That of the inputs. By default it is found by trial, or the inputs are refused.
     unit_axis: That of the layers' outputs, or a mapping from their names, for `pool`. By default it
         is followed from the last weights before each.
@@ -78,6 +78,9 @@ def compare_modules(
         raise InputError("name at least one measure")
     if pool not in (None, *POOLS):
         raise unknown_name("pool", pool, POOLS)
+    for name, function in {"arguments": arguments, "mask": mask}.items():
+        if not (function is None or callable(function)):
+            raise InputError(f"{name} must be a function of a batch, such as lambda batch: ...")
     names, models = _layer_names(layers, other_layers, pairs), [to_run(first), to_run(second)]
     by_block = [any(map(is_large, models if is_same else [model])) for model in models]
     minibatch = MinibatchCka()
@@ -135,13 +138,13 @@ def _layer_names(layers: Names, other_layers: Names, pairs: Any) -> list[Sequenc
     if isinstance(pairs, str):
         if pairs not in ("same", "all"):
             raise unknown_name("choice of pairs", pairs, ["same", "all"])
-        given = layers, layers if other_layers is None else other_layers
-        return [[names] if isinstance(names, str) else names for names in given]
+        ours, theirs = (None if each is None else listed(each) for each in (layers, other_layers))
+        return [ours, theirs or ours]
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
         raise InputError(
             f"pairs must be 'same', 'all' or a list of two names each, not {pairs!r:.60}"
         )
-    return [[name.partition("#")[0] for name in side] for side in zip(*pairs, strict=True)]
+    return [listed(side) for side in zip(*pairs, strict=True)]
 
 
 def _read(readers: Sequence[Reader], batch: Any) -> dict[Layer, Any]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from maml_analysis.errors import InputError
 from maml_analysis.models.borrowing import Snapshot
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.calling import seeded_globals
@@ -10,6 +11,8 @@ from maml_analysis.user_code.calling import seeded_globals
 
 def new_weights(model: nn.Module) -> list[tuple[Tensor, Tensor]]:
     """Each tensor with its new value: by its module's own `reset_parameters`, or else shuffled."""
+    if any(hasattr(module, "_packed_params") for module in model.modules()):
+        raise InputError("quantised weights cannot be initialised anew: leave out controls")
     start, parameters = Snapshot(model, with_parameters=False), list(model.parameters())
     # Stand-ins are reset, so that the model's own tensors are never written to.
     new: dict[Tensor, Tensor] = {x: x.to("cpu", copy=True) for x in model.buffers()}

@@ -13,6 +13,7 @@ from maml_analysis.models.naming import (
     is_large,
     is_within,
     joined,
+    listed,
     own_name,
     tensors_of,
 )
@@ -28,21 +29,20 @@ def groups_of(model: nn.Module, changed: Collection[str], layers: Any) -> Groups
         usual = blocks_of(model) if is_large(model) else _children(model)
         groups = {layer: [name for name in names if is_within(name, layer)] for layer in usual}
     else:
-        given = [layers] if isinstance(layers, str) else layers
-        parts = given if isinstance(given, Mapping) else dict(zip(given, given, strict=True))
+        parts = layers if isinstance(layers, Mapping) else {name: name for name in listed(layers)}
         groups = {group: _members(model, names, own) for group, own in parts.items()}
-    listed = Counter(name for members in groups.values() for name in members)
-    if twice := [name for name, count in listed.items() if count > 1]:
+    counts = Counter(name for members in groups.values() for name in members)
+    if twice := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{twice[0]} is in two of the layers. Name layers that do not overlap")
     groups = _with_ties(model, {group: own for group, own in groups.items() if own}, changed)
-    listed.update(name for members in groups.values() for name in members)
-    rest = [name for name in names if name in changed and name not in listed]
+    counts.update(name for members in groups.values() for name in members)
+    rest = [name for name in names if name in changed and name not in counts]
     return groups | ({_REST: rest} if rest else {})
 
 
 def _members(model: nn.Module, names: list[str], layers: Any) -> list[str]:
     members = dict[str, None]()
-    for layer in [layers] if isinstance(layers, str) else layers:
+    for layer in listed(layers):
         prefix = own_name(model, layer)
         if not (own := [name for name in names if is_within(name, prefix)]):
             raise unknown_name("layer with parameters", layer, dict.fromkeys(map(_owner, names)))

@@ -31,9 +31,12 @@ class Mixer:
     def mixed(self, from_after: Collection[str]) -> nn.Module:
         """In training mode. It is the same object each time."""
         self._start.restore()
+        for parameter in (each for each in self.model.parameters() if each.is_leaf):
+            parameter.grad = None
         for name, tensor in tensors_of(self.model).items():
             source = (self._new if name in from_after and name in self._new else self._old)[name]
-            tensor.data.resize_(source.shape).copy_(source)
+            if not are_equal(tensor.data, source := source.to(tensor)):
+                tensor.data = source.clone()
         return self.model
 
 
@@ -54,7 +57,7 @@ def _fitted(
     odd = [k for k in held if k not in shapes and not k.startswith(tuple(computed))]
     odd += [k for k in shapes if k not in held or (k in parameters and held[k].shape != shapes[k])]
     if odd:
-        advice = ". Merge the adapters first" if "lora" in odd[0] else ""
+        advice = ". Merge the adapters first" if any("lora" in name for name in odd) else ""
         raise InputError(
             f"the two models must have one architecture, and differ in {odd[0]}{advice}"
         )

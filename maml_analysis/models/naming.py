@@ -1,7 +1,7 @@
 """A model's layers and tensors by name, whatever it is wrapped in, and a large model's blocks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 from torch import Tensor, nn
@@ -18,6 +18,17 @@ def checked(model: Any) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"expected a torch.nn.Module, not {type(model).__name__}")
     return model
+
+
+def listed(layers: Any) -> list[str]:
+    names = (
+        list(layers) if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
+    )
+    if wrong := [each for each in names if not isinstance(each, str)]:
+        raise InputError(
+            f"a layer is given by its name in named_modules(), not as {wrong[0]!r:.40}"
+        )
+    return names
 
 
 def inside(module: nn.Module) -> nn.Module | None:

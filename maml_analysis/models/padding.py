@@ -1,86 +1,15 @@
-"""Finding a batch's padding masks, and the axes of each layer's output that they belong to."""
+"""Finding the axes of each layer's output that a padding mask belongs to."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from maml_analysis.errors import InputError
 from maml_analysis.models.arguments import Arguments, tensors_in
-from maml_analysis.models.naming import core_of
+from maml_analysis.models.masks import SAY_WHICH, Mask
 from maml_analysis.models.recording import Runner, agree
 from maml_analysis.models.samples import Samples
-
-SAY_WHICH = "Say which are real with mask=, a function from a batch to [sample, position] flags"
-_MARKS_REAL, _MARKS_PADDING = "attention_mask", "key_padding_mask"
-_SIDES = {"decoder": ("decoder", "labels"), "tgt": ("tgt",), "src": (), "memory": ()}
-_IGNORED_LABEL = -100
-
-
-class Mask(NamedTuple):
-    name: str
-    flags: Tensor
-    """[sample, position], on the CPU."""
-    is_known: bool = True
-    """If so, true is real. If not, it may as well be padding."""
-    side: tuple[str, ...] = ()
-    """What the names of its inputs begin with. By default they are all that no other mask has."""
-
-
-def masks_in(
-    run: Runner,
-    samples: Samples,
-    batch: Any,
-    arguments: Arguments,
-    given: Callable[[Any], Any] | None,
-) -> list[Mask]:
-    """Those that mark any padding. `given` is the caller's word on it."""
-    if given:
-        flags = given(batch)
-        found = [] if flags is None else [Mask("mask", torch.as_tensor(flags).cpu() != 0)]
-        if found and found[0].flags.ndim != 2:
-            raise InputError(f"mask must give [sample, position], not {list(flags.shape)}")
-    else:
-        found = list(_named_masks(run, samples, batch, arguments))
-        found = [mask for mask in found if mask.is_known] or found
-    return [each for each in found if not each.flags.all() and (each.is_known or each.flags.any())]
-
-
-def _named_masks(run: Runner, samples: Samples, batch: Any, arguments: Arguments) -> Iterator[Mask]:
-    names, tensors = arguments.names(run.parameters), tensors_in(arguments)
-    axes = samples.inputs or [0] * len(names)
-    known = {
-        k: x.movedim(axis, 0)
-        for k, x, axis in zip(names, tensors, axes, strict=True)
-        if axis is not None and x.ndim
-    }
-    if isinstance(batch, Mapping) and _MARKS_REAL in batch:  # The model may have no use for it.
-        known.setdefault(_MARKS_REAL, torch.as_tensor(batch[_MARKS_REAL]))
-    if "labels" in known and known["labels"].ndim == 2 and _has_a_decoder(run.model):
-        known.setdefault(f"decoder_{_MARKS_REAL}", known["labels"] != _IGNORED_LABEL)
-    for name, values in ((k, x.cpu()) for k, x in known.items() if "mask" in k and x.ndim > 1):
-        prefix = re.sub(f"_?({_MARKS_REAL}|{_MARKS_PADDING}|(pad(ding)?_)?mask)$", "", name)
-        side = _SIDES.get(prefix, (prefix,) if prefix else ())
-        has_inputs = any(k.startswith(side) and "mask" not in k for k in names)
-        is_flat = values[0].numel() == values.shape[-1]
-        if prefix == "memory" or (side and not has_inputs and name.endswith(_MARKS_REAL)):
-            continue
-        flags, side = values.flatten(1) != 0, side if has_inputs else ()
-        is_binary = bool(((values == 0) | (values == 1)).all())
-        if name.endswith(_MARKS_PADDING) and is_flat:
-            yield Mask(name, ~flags, side=side)
-        elif name.endswith((_MARKS_REAL, "pixel_mask")) and not (is_flat and is_binary):
-            if not flags.all():
-                raise InputError(f"{name} is not one flag for each position. {SAY_WHICH}")
-        elif is_flat and is_binary:
-            yield Mask(name, flags, name.endswith(_MARKS_REAL), side)
-
-
-def _has_a_decoder(model: nn.Module) -> bool:
-    """Then the transformers library makes its inputs from the labels."""
-    return getattr(getattr(core_of(model), "config", None), "is_encoder_decoder", False)
 
 
 class Padding(NamedTuple):
@@ -96,119 +25,104 @@ def find_padding(
     samples: Samples,
     arguments: Arguments,
     mask: Mask,
-    others: Sequence[Mask],
     positions: Mapping[str, Sequence[int]],
 ) -> Padding:
     """`positions` has the axes of each layer that could run along the mask.
 
-    One does if it is as long, and shrinks with the inputs. Any other must be blind to the padding.
+    One does if it is as long, and shrinks with the inputs. A layer with none must have nothing to
+    do with the mask: neither the inputs' length nor the content of their padding may change it.
     """
-    trial, length = _Trial(run, samples, arguments, mask, others), mask.flags.shape[1]
-    order = mask.flags.sum(1).argsort().tolist()
-    chosen = sorted([order[0], order[len(order) // 2], order[-1]])
-    usual, shorter = trial.outputs(chosen), trial.cropped_shapes(chosen)
+    trial, length = _Trial(run, samples, arguments, mask), mask.flags.shape[1]
+    usual, shorter = trial.outputs(), trial.cropped_shapes(length - 1)
     axes = {}
     for name, own in positions.items():
-        shape = usual[name].shape
-        axes[name] = [k for k in own if shape[k] == length]
+        axes[name] = [k for k in own if usual[name].shape[k] == length]
         if name in shorter:
-            axes[name] = [
-                k for k in axes[name] if shorter[name] != shape and shorter[name][k] != length
-            ]
-        elif len(axes[name]) > 1:
+            axes[name] = [k for k in axes[name] if shorter[name][k] != length]
+        elif axes[name][1:]:
             raise InputError(f"several axes of the layer {name!r} are as long as {mask.name}")
-    if mask.is_known:
-        is_reversed = False
-    elif any(axes.values()):
-        is_reversed = trial.is_reversed(chosen, usual)
-    else:
+    if not (mask.is_known or any(axes.values())):
         return Padding(False, axes)  # It masks something else, such as features.
+    is_reversed = not mask.is_known and trial.is_reversed(usual)
     if rest := [name for name, own in positions.items() if own and not axes[name]]:
-        padded = [order[-is_reversed]] * 3
-        ours, theirs = trial.outputs(padded), trial.outputs(padded, mask.flags == is_reversed)
+        most_padded, halved = [trial.order[-is_reversed]] * 3, trial.cropped_shapes(length // 2)
+        ours, theirs = (trial.outputs(most_padded, k) for k in (None, mask.flags == is_reversed))
         for name in rest:
-            if not agree(ours[name], theirs[name]) or ours[name].shape != usual[name].shape:
+            shapes = {tuple(each[name].shape[1:]) for each in (usual, ours)}
+            shapes |= {each[name][1:] for each in (shorter, halved) if name in each}
+            if len(shapes) > 1 or not (trial.fits and agree(ours[name], theirs[name])):
                 cause = f"the layer {name!r} has padding, and other positions than {mask.name}"
-                raise InputError(
-                    f"{cause}. Leave it out of layers=, or give batches without padding"
-                )
+                advice = "Give batches without padding, or name layers= that one mask= describes"
+                raise InputError(f"{cause}. {advice}")
     return Padding(is_reversed, axes)
 
 
 class _Trial:
     """Runs a few samples, with the inputs that a mask belongs to changed."""
 
-    def __init__(
-        self,
-        run: Runner,
-        samples: Samples,
-        arguments: Arguments,
-        mask: Mask,
-        others: Sequence[Mask],
-    ) -> None:
+    def __init__(self, run: Runner, samples: Samples, arguments: Arguments, mask: Mask) -> None:
         self._run, self._samples, self._arguments, self._mask = run, samples, arguments, mask
         self._names = arguments.names(run.parameters)
-        taken = tuple(k for sides in (*_SIDES.values(), *(o.side for o in others)) for k in sides)
-        self._is_its = [
-            name.startswith(mask.side) if mask.side else not name.startswith(taken)
-            for name in self._names
-        ]
+        self.order: list[int] = mask.flags.sum(1).argsort().tolist()
+        self._chosen = sorted(self.order[k] for k in (0, len(self.order) // 2, -1))
+        self.fits = any(along and "mask" not in k for k, _, _, along in self._inputs(arguments))
+        """Whether any input is as long as the mask."""
 
-    def _inputs(self, arguments: Arguments) -> Iterator[tuple[Tensor, int | None, list[int]]]:
+    def _inputs(self, arguments: Arguments) -> Iterator[tuple[str, Tensor, int | None, list[int]]]:
         """Each with its axis of samples, and those that run along the mask."""
-        axes = self._samples.inputs or [0] * len(self._names)
-        for name, is_its, x, axis in zip(
-            self._names, self._is_its, tensors_in(arguments), axes, strict=True
-        ):
-            along = [
-                k for k, n in enumerate(x.shape) if k != axis and n == self._mask.flags.shape[1]
-            ]
-            yield x, axis, along[: is_its * (2 if "mask" in name else 1)]
+        axes, length = self._samples.inputs or [0] * len(self._names), self._mask.flags.shape[1]
+        for name, x, axis in zip(self._names, tensors_in(arguments), axes, strict=True):
+            along = [k for k, size in enumerate(x.shape) if k != axis and size == length]
+            is_its = name in self._mask.inputs or (axis is None and self._is_beside(name))
+            yield name, x, axis, along[: is_its * (2 if "mask" in name else 1)]
 
-    def outputs(self, chosen: Sequence[int], changed: Tensor | None = None) -> dict[str, Tensor]:
+    def _is_beside(self, name: str) -> bool:
+        """For what all samples share, such as a causal `tgt_mask`."""
+        start = name.partition("_")[0]
+        owners = [k for k in self._names if k != name and k.startswith(start)]
+        return not owners or any(k in self._mask.inputs for k in owners)
+
+    def outputs(
+        self, chosen: Sequence[int] = (), changed: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """[sample, ...]. The `changed` positions get the content of one that is not."""
-        arguments, tensors = self._arguments, []
-        for name, (x, axis, along) in zip(self._names, self._inputs(arguments), strict=True):
+        tensors, axes = [], self._samples.layers
+        for name, x, axis, along in self._inputs(self._arguments):
             if changed is not None and along and axis is not None and "mask" not in name:
                 x, flags = x.movedim((axis, along[0]), (0, 1)).clone(), changed.to(x.device)
                 sample, position = flags.nonzero(as_tuple=True)
                 x[sample, position] = x[sample, flags.byte().argmin(1)[sample]]
                 x = x.movedim((0, 1), (axis, along[0]))
             tensors.append(x)
-        found = self._run(self._samples.some(arguments.replaced(tensors), chosen))
-        return {
-            k: own.moved_first(x) for k, x in found.items() if (own := self._samples.layers.get(k))
-        }
+        few = self._samples.some(self._arguments.replaced(tensors), chosen or self._chosen)
+        return {k: own.moved_first(x) for k, x in self._run(few).items() if (own := axes.get(k))}
 
-    def cropped_shapes(self, chosen: Sequence[int]) -> dict[str, torch.Size]:
-        """Without the last position, for as many layers as then run."""
-        few, tensors, shapes = self._samples.some(self._arguments, chosen), [], {}
-        for x, _, along in self._inputs(few):
+    def cropped_shapes(self, length: int) -> dict[str, tuple[int, ...]]:
+        """Of [sample, ...] on shorter inputs; or none, if the model takes no others."""
+        few, tensors, shapes = self._samples.some(self._arguments, self._chosen), [], {}
+        count = len(self._chosen if self._samples.inputs else self.order)
+        for _, x, _, along in self._inputs(few):
             for k in along:
-                x = x.narrow(k, 0, x.shape[k] - 1)
+                x = x.narrow(k, 0, length)
             tensors.append(x.contiguous())
 
         def take(name: str, x: Any) -> None:
-            if (axis := self._samples.layers.get(name)) and isinstance(x, Tensor):
-                folded = x.shape[axis.axis] // len(
-                    self._mask.flags if not self._samples.inputs else chosen
-                )
-                shape = axis._replace(positions=1).moved_first(x).shape[1:]
-                shapes[name] = torch.Size([len(chosen), *[folded] * (axis.positions > 1), *shape])
+            if (own := self._samples.layers.get(name)) and isinstance(x, Tensor):
+                size, *others = x.movedim(own.axis, 0).shape
+                shapes[name] = (count, *[size // count] * (own.positions > 1), *others)
 
-        if any(along for *_, along in self._inputs(few)):
-            try:
-                self._run(few.replaced(tensors), take=take)
-            except Exception:  # Its length is fixed.
-                return {}
-        return shapes
+        try:
+            self._run(few.replaced(tensors), take=take)
+        except Exception:
+            return {}
+        return shapes if self.fits else {}
 
-    def is_reversed(self, chosen: Sequence[int], usual: Mapping[str, Tensor]) -> bool:
+    def is_reversed(self, usual: Mapping[str, Tensor]) -> bool:
         """Padding is the side whose content the model's output does not depend on."""
 
         def is_ignored(side: Tensor) -> bool:
-            ours, theirs = usual[""], self.outputs(chosen, side)[""]
-            rest = ~side[chosen] if self._samples.inputs else ~side
+            ours, theirs = usual[""], self.outputs(changed=side)[""]
+            rest = ~side[self._chosen] if self._samples.inputs else ~side
             if ours.ndim > 2 and ours.shape[:2] == rest.shape:
                 ours, theirs = ours.cpu()[rest], theirs.cpu()[rest]
             return agree(ours, theirs)

@@ -37,7 +37,7 @@ def pooled(
     for axis, own in flags.items():
         if own.shape != (len(x), x.shape[axis]) or not own.any(1).all():
             sizes = f"{len(x)} samples of {x.shape[axis]} positions"
-            raise InputError(f"a mask must fit {sizes}, and leave each sample a real one")
+            raise InputError(f"a mask must fit {sizes}, and leave each a real one: see mask=")
         real = real & own.to(x.device).view(*own.shape, *[1] * (x.ndim - 2)).movedim(1, axis)
     if not pool:
         return x.where(real, 0).reshape(len(x), -1)

@@ -11,8 +11,9 @@ from torch import Tensor
 from maml_analysis.errors import InputError, RunWarning, unknown_name
 from maml_analysis.models.arguments import Arguments, tensors_in
 from maml_analysis.models.batches import unpacking
+from maml_analysis.models.masks import SAY_WHICH, Mask, masks_in
 from maml_analysis.models.naming import blocks_of, is_within, own_name
-from maml_analysis.models.padding import Mask, Padding, find_padding, masks_in
+from maml_analysis.models.padding import Padding, find_padding
 from maml_analysis.models.pooling import pooled
 from maml_analysis.models.recording import Packed, Runner, module_of
 from maml_analysis.models.samples import SampleAxis, find_samples
@@ -89,7 +90,7 @@ class Reader:
     def _named(self, layers: Sequence[str]) -> dict[str, str]:
         """From each module's own name to what the user called it."""
         names = {}
-        for given in layers:
+        for given in map(module_of, layers):
             if (name := own_name(self._run.model, given)) not in self._run.layers:
                 if len(self._run.layers) > 100:
                     raise unknown_name("layer", given, self._run.layers)
@@ -137,12 +138,15 @@ class Reader:
         own = (k for k in range(len(self._shapes[name])) if k != axis.axis and k not in units)
         return [*[1] * (axis.positions > 1), *map(axis.new_place, own)]
 
-    def _padding(self, mask: Mask, masks: Sequence[Mask], arguments: Arguments) -> Padding:
+    def _padding(self, mask: Mask, arguments: Arguments) -> Padding:
         if mask.name not in self._paddings:
             positions = {name: self._positions(name) for name in self._watched}
-            self._paddings[mask.name] = find_padding(
-                self._run, self._samples, arguments, mask, masks, positions
-            )
+            found = find_padding(self._run, self._samples, arguments, mask, positions)
+            for other, padding in self._paddings.items():
+                if both := [k for k in positions if set(found.axes[k]) & set(padding.axes[k])]:
+                    cause = f"{other} and {mask.name} both fit the layer {both[0]!r}"
+                    raise InputError(f"{cause}. {SAY_WHICH}")
+            self._paddings[mask.name] = found
         return self._paddings[mask.name]
 
     def __call__(self, batch: Any) -> dict[str, Any]:
@@ -153,7 +157,7 @@ class Reader:
             self._samples = find_samples(self._run, arguments, self._how.sample_axis)
             self._shape = shape
         masks = masks_in(self._run, self._samples, batch, arguments, self._how.mask)
-        paddings = [(mask, self._padding(mask, masks, arguments)) for mask in masks]
+        paddings = [(mask, self._padding(mask, arguments)) for mask in masks]
         # Both models get the same noise, if they draw any.
         self._batches += 1
         seed = self._batches if self._samples.noisy else None

@@ -15,7 +15,8 @@ from torch import Tensor
 from maml_analysis.errors import InputError
 from maml_analysis.models.arguments import Arguments, tensors_in
 from maml_analysis.models.borrowing import uses_batch_statistics
-from maml_analysis.models.recording import Runner, agree
+from maml_analysis.models.naming import is_within
+from maml_analysis.models.recording import Runner, agree, module_of
 
 _AGAIN = [1, 2]
 """Which of the three samples are run again. Not the first ones: a recurrent layer would pass."""
@@ -73,18 +74,20 @@ def find_samples(run: Runner, arguments: Arguments, given: int | None) -> Sample
     # Such a model mixes its samples along any axis: only the shapes can tell.
     mixes = uses_batch_statistics(run.model) or run.observes_batches
     is_checked = given is None and (has_sequences or not mixes)
-    reason = "no layer's output follows the number of samples"
+    reasons = []
     for axis in candidates:
         for inputs in islice(_input_axes(arguments, axis), _MOST_TRIES):
             try:
                 found = _along(run, arguments, inputs, is_checked)
             except _Mixed as mixed:
-                reason = f"along axis {axis}, the layer {mixed} mixes its entries"
+                reasons.append(f"along axis {axis}, the layer {mixed} mixes its entries")
             except Exception as error:
-                reason = f"fewer entries along axis {axis} give {type(error).__name__}: {error}"
+                reasons.append(f"fewer entries along axis {axis} give {error!r}")
             else:
                 if found.noisy and has_sequences and given is None:
-                    reason = f"the layer {min(found.noisy)!r} is random, so it cannot be tried"
+                    reasons.append(
+                        f"the layer {min(found.noisy)!r} is random, so it cannot be tried"
+                    )
                 elif any(found.layers.values()):
                     return found
     if given is not None:
@@ -92,6 +95,7 @@ def find_samples(run: Runner, arguments: Arguments, given: int | None) -> Sample
         fitting = {k: v.shape[given : given + 1] == (size,) for k, v in outputs.items()}
         layers = {name: SampleAxis(given) if fits else None for name, fits in fitting.items()}
         return Samples(layers, noisy=noisy, erratic=erratic)
+    reason = next(iter(reasons), "no layer's output follows the number of samples")
     advice = "One sample needs a batch axis, and others beside it. Otherwise, give sample_axis"
     raise InputError(
         f"inputs of shape {list(whole.shape)} have no axis of samples: {reason}. {advice}"
@@ -106,10 +110,19 @@ def _along(
         _repeated(run, three),
         run(_with_samples(three, inputs, _AGAIN)),
     )
-    layers = {
-        name: _axis_of(name, output, second.get(name), is_checked and name not in noisy)
-        for name, output in first.items()
-    }
+    layers, mixed = dict[str, SampleAxis | None](), []
+    for name, output in first.items():
+        options = _possible_axes(output, second.get(name))
+        is_tried = is_checked and name not in noisy
+        fitting = (k for k in options if not is_tried or _repeats(k, output, second[name]))
+        layers[name] = next(fitting, None)
+        mixed += [name] if options and not layers[name] else []
+    for name in mixed:
+        # An expert gets a share of the samples, and the layer that holds it sorts them again.
+        if not any(
+            axis and k != name and is_within(module_of(name), k) for k, axis in layers.items()
+        ):
+            raise _Mixed(repr(name or "output"))
     constant = (k for k, v in second.items() if k in first and not layers[k] and agree(first[k], v))
     return Samples(layers, inputs, frozenset(constant), noisy, erratic)
 
@@ -154,14 +167,17 @@ def _with_samples(
     return arguments.replaced(list(map(picked, tensors_in(arguments), axes)))
 
 
-def _axis_of(name: str, three: Tensor, two: Tensor | None, is_checked: bool) -> SampleAxis | None:
+def _possible_axes(three: Tensor, two: Tensor | None) -> list[SampleAxis]:
+    """By the shapes. One more axis may be shorter, if it is as long as the longest sample."""
     if two is None or two.ndim != three.ndim:
-        return None
+        return []
     changed = [k for k in range(three.ndim) if three.shape[k] != two.shape[k]]
-    if len(changed) != 1 or 2 * three.shape[changed[0]] != 3 * two.shape[changed[0]]:
-        return None
-    for samples_first in (True, False):
-        found = SampleAxis(changed[0], three.shape[changed[0]] // 3, samples_first)
-        if not is_checked or agree(found.moved_first(three)[_AGAIN], found.moved_first(two)):
-            return found
-    raise _Mixed(repr(name or "output"))
+    own = [k for k in changed if 2 * three.shape[k] == 3 * two.shape[k]]
+    if changed[1:]:
+        return [SampleAxis(k) for k in own if three.shape[k] == 3 and not changed[2:]]
+    return [SampleAxis(k, three.shape[k] // 3, first) for k in own for first in (True, False)]
+
+
+def _repeats(axis: SampleAxis, three: Tensor, two: Tensor) -> bool:
+    ours, theirs = axis.moved_first(three)[_AGAIN], axis.moved_first(two)
+    return agree(ours[tuple(map(slice, theirs.shape))], theirs)

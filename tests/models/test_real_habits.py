@@ -98,9 +98,71 @@ class Striding(nn.Module):
         return self.halve(self.embed(input_ids).mT)
 
 
-def test_padding_that_a_mask_no_longer_describes_is_refused():
+class ZeroingAndStriding(Striding):
+    def forward(self, input_ids, attention_mask):
+        return self.halve((self.embed(input_ids) * attention_mask[..., None]).mT)
+
+
+@pytest.mark.parametrize("make", [Striding, ZeroingAndStriding])
+def test_padding_that_a_mask_no_longer_describes_is_refused(make):
     with pytest.raises(ma.InputError, match="'halve' has padding, and other positions"):
-        cka(*two(Striding), sentences(), pool="mean")
+        cka(*two(make), sentences(), pool="mean")
+
+
+@pytest.mark.parametrize("mask", [lambda x: (x != 0).T, lambda x: x[:, 1:] != 0, "mask"])
+def test_a_mask_that_fits_nothing_is_refused(mask):
+    with pytest.raises(ma.InputError, match="mask"):
+        cka(*two(ByItsIds), sentences()[0], "block", pool="mean", mask=mask)
+
+
+class Swallowing(Encoder):
+    def forward(self, input_ids, attention_mask=None, **others):
+        return self.embed(input_ids)
+
+
+class Additive(Encoder):
+    def forward(self, tokens, mask):
+        return super().forward(tokens, mask.flatten(1)[:, -8:] == 0)
+
+
+def test_a_mask_is_read_in_any_form_or_refused():
+    tokens, real = sentences()
+    expected = by_hand(*(POOLED["mean"](unpadded(net, tokens, real)) for net in two(Encoder)))
+    for mask in (real.log(), real.log()[:, None], real.log()[..., None]):
+        assert cka(*two(Additive), (tokens, mask), "block", pool="mean") == expected
+    with pytest.raises(ma.InputError, match="not one flag for each position"):
+        cka(*two(Additive), (tokens, real.log()[:, None].repeat(1, 8, 1)), pool="mean")
+    with pytest.raises(ma.InputError, match="may want it as attention_mask"):
+        cka(*two(Swallowing), {"input_ids": tokens, "attn": real}, pool="mean")
+
+
+class Towers(Encoder):
+    def forward(self, one, other):
+        return super().forward(**one)[:, 0] * super().forward(**other)[:, 0]
+
+
+class NamedTowers(Towers):
+    def forward(self, left, right, first_mask, second_mask):
+        sides = (
+            {"input_ids": x, "attention_mask": m}
+            for x, m in [(left, first_mask), (right, second_mask)]
+        )
+        return super().forward(*sides)
+
+
+def test_each_of_two_sequences_of_one_length_has_its_own_mask():
+    sides = sentences(), [each.roll(5, 0) for each in sentences()]
+    expected = [
+        ma.compare(*(POOLED["mean"](unpadded(net, *side)) for net in two(Encoder)))
+        for side in sides
+    ]
+    inputs = tuple({"input_ids": x, "attention_mask": real} for x, real in sides)
+    assert cka(*two(Towers), inputs, "block", pool="mean") == pytest.approx(expected, abs=2e-6)
+    inputs = tuple(x for pair in zip(*sides, strict=True) for x in pair)
+    with pytest.raises(ma.InputError, match="mask="):
+        cka(*two(NamedTowers), inputs, "block", pool="mean")
+    told = {"pool": "mean", "mask": lambda batch: {"left": batch[2], "right": batch[3]}}
+    assert cka(*two(NamedTowers), inputs, "block", **told) == pytest.approx(expected, abs=2e-6)
 
 
 class Packing(nn.Module):
@@ -390,3 +452,44 @@ def test_what_a_layer_gains_alone_is_its_least_squares_fit():
         ma.attribute_modules(before, after, score, fine_tune=lambda net: fit(net.requires_grad_()))
     with pytest.raises(ma.InputError, match="must train the model that it gets"):
         ma.attribute_modules(before, after, score, fine_tune=lambda net: None)
+
+
+def test_a_layer_that_was_frozen_is_tuned_alone_too_and_no_gradient_is_left():
+    (before, after), x = (
+        two(lambda: nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))),
+        torch.randn(9, 3),
+    )
+    after[0].requires_grad_(False).load_state_dict(before[0].requires_grad_(False).state_dict())
+
+    def step(net):
+        with torch.enable_grad():
+            net(x).sum().neg().backward()
+        torch.optim.SGD(net.parameters(), 0.01).step()
+        return net
+
+    table = ma.attribute_modules(before, after, lambda net: step(net)(x), fine_tune=step)
+    assert (table["alone"] > 0).all() and before[1].weight.grad is None
+
+
+def test_a_layer_after_unpacking_counts_to_each_length():
+    class Tagger(Packing):
+        def __init__(self):
+            super().__init__()
+            self.head = nn.Linear(8, 3)
+
+        def forward(self, tokens, lengths):
+            packed = rnn.pack_padded_sequence(self.embed(tokens), lengths, True, False)
+            return self.head(rnn.pad_packed_sequence(self.lstm(packed)[0], True)[0])
+
+    (a, b), (tokens, real) = two(Tagger), sentences()
+    rows = (net(tokens, real.sum(1))[real] for net in (a, b))
+    assert cka(a, b, (tokens, real.sum(1)), "head", pool="samples") == by_hand(*rows)
+
+
+def test_torchs_transformer_has_a_mask_for_each_side():
+    (a, b), real = two(lambda: nn.Transformer(8, 2, 1, 1, 8, batch_first=True)), sentences()[1]
+    batch = dict(zip(("src", "tgt"), torch.randn(2, 32, 8, 8), strict=True))
+    masks = {"src": ~real, "memory": ~real, "tgt": ~real.roll(5, 0)}
+    batch |= {f"{side}_key_padding_mask": mask for side, mask in masks.items()}
+    rows = (net(**batch)[~masks["tgt"]] for net in (a, b))
+    assert cka(a, b, batch, "decoder", pool="samples") == by_hand(*rows)

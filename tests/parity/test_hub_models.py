@@ -123,6 +123,14 @@ def test_t5_whose_targets_are_as_long_as_its_inputs_and_padded_otherwise():
     assert set(layers) < set(usual["layer"]) and len(usual) < 20
 
 
+def test_a_mixture_of_experts():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+    config = hub.MixtralConfig(**sizes, num_attention_heads=2, num_key_value_heads=2)
+    first, second = hub.MixtralModel(config), hub.MixtralModel(config)
+    check(first, second, tokenized(BERT), real_tokens, ["layers.0", "layers.1"], ["mean"])
+
+
 def pictures(side):
     torch.manual_seed(0)
     coarse = torch.randn(12, 3, 4, 4)
