@@ -28,11 +28,10 @@ def worlds_in(holder: object, depth: int = 2) -> Iterator[mujoco.MjData]:
             yield from worlds_in(value, depth - 1)
 
 
-def check_stable(worlds: Iterable[mujoco.MjData], name: str) -> None:
+def check_stable(worlds: Iterable[mujoco.MjData], name: str, advice: str = "") -> None:
     for world in worlds:
         counts = world.warning.number
         for warning, quantity in _UNSTABLE.items():
             if counts[int(warning)]:
-                raise NumericalError(
-                    f"the simulation of {name} met a non-finite or huge {quantity}"
-                )
+                cause = f"the simulation of {name} met a non-finite or huge {quantity}"
+                raise NumericalError(cause + advice)

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,8 @@ class UserSimulation(Simulation):
             if isinstance(layer, TimeLimit):
                 layer._max_episode_steps = max(layer._max_episode_steps, horizon)
         self._horizon = horizon
+        # Before any step, since importing it also keeps MuJoCo from writing a log file.
+        self._physics = "mujoco" in sys.modules and import_module("maml_analysis.envs.physics")
         self._places = [f"in the task {task.params!r:.300}" for task in tasks]
         self._envs = dict(zip(np.ndindex(shape), envs, strict=True))
         self._own_scores = [score for score in scores if score.name not in BY_RETURN.names]
@@ -105,10 +108,13 @@ class UserSimulation(Simulation):
 
     def check_physics(self) -> None:
         """MuJoCo answers an explosion by starting again, in mid-episode and without an error."""
-        for (task, _), env in self._envs.items() if "mujoco" in sys.modules else ():
-            from maml_analysis.envs.physics import check_stable, worlds_in
-
-            check_stable(worlds_in(layers_of(env)[-1]), f"{self._name} {self._places[task]}")
+        if physics := self._physics:
+            for (task, _), env in self._envs.items():
+                worlds, name = (
+                    physics.worlds_in(layers_of(env)[-1]),
+                    f"{self._name} {self._places[task]}",
+                )
+                physics.check_stable(worlds, name, ". Narrow its range, or shorten the time step")
 
     def finish(self) -> None:
         self.check_physics()
