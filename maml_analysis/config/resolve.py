@@ -36,8 +36,7 @@ class Resolved(NamedTuple):
     def measured(self) -> frozenset[str]:
         """Those that are found when the run starts. Until then `config` has their usual values."""
         config = self.config
-        is_scaled = config.inputs in ("standardized", "clipped")
-        names = {"input_offset", "input_scale"} if is_scaled else set()
+        names = {"input_offset", "input_scale"} if config.measures_inputs else set()
         is_open = config.search_inner_lr or config.has_unusual_network
         return self.auto & (names | {"inner_lr"} if is_open else names)
 

@@ -195,6 +195,11 @@ class TrainConfig(FamilySettings):
         return tuple(g for g in self.groups if any(g in meaning.get(n, (n,)) for n in names))
 
     @property
+    def measures_inputs(self) -> bool:
+        """Whether the first episodes give the observations' offset and scale."""
+        return self.inputs in ("standardized", "clipped")
+
+    @property
     def has_unusual_network(self) -> bool:
         """Whether the presets' inner rates, tuned for the plain perceptron, may not suit it."""
         return self.layer_norm or "network" in self.named_code()

@@ -34,8 +34,10 @@ Pair = tuple[Layer, Layer]
 
 def by_width(pairs: Sequence[Pair], batch: Mapping[Layer, Tensor]) -> list[list[Pair]]:
     """Those whose sums are small, and the rest: one wide layer must not have all of them held."""
-    wide = [pair for pair in pairs if any(batch[k].shape[1] > _WIDEST for k in pair if k in batch)]
-    return [own for own in (sorted(set(pairs) - set(wide), key=pairs.index), wide) if own]
+    too_wide = {layer for layer, x in batch.items() if x.shape[1] > _WIDEST}
+    narrow = [pair for pair in pairs if too_wide.isdisjoint(pair)]
+    wide = [pair for pair in pairs if not too_wide.isdisjoint(pair)]
+    return [own for own in (narrow, wide) if own]
 
 
 class Accumulator:
@@ -43,7 +45,7 @@ class Accumulator:
         self._pairs, self._measures = pairs, measures
         self._held: dict[Layer, list[Tensor]] = {layer: [] for pair in pairs for layer in pair}
         self._widths: dict[Layer, int] = {}
-        self._numbers, self._rows = 0, Counter[Layer]()
+        self._rows = Counter[Layer]()
         self._sums: Sums | None = None
 
     def add(self, batch: Mapping[Layer, Tensor]) -> None:
@@ -53,9 +55,8 @@ class Accumulator:
                 sizes = f"{self._widths[layer]} units in one batch and {width} in another"
                 raise InputError(f"the layer {layer.name!r} has {sizes}. {advice}")
             held.append(batch[layer].cpu())
-            self._numbers += batch[layer].numel()
             self._rows[layer] += len(batch[layer])
-        if self._sums or self._numbers > _MOST_HELD:
+        if self._numbers() > _MOST_HELD:
             self._add_to_sums() if self._sums or self._sums_pay() else self._check_room()
 
     @property
@@ -72,7 +73,10 @@ class Accumulator:
         )
 
     def _samples(self) -> int:
-        return min(sum(map(len, held)) for held in self._held.values())
+        return min(self._rows.values())
+
+    def _numbers(self) -> int:
+        return sum(width * self._rows[layer] for layer, width in self._widths.items())
 
     def _check_room(self) -> None:
         if self._samples() > MAX_PAIRWISE_SAMPLES and (
@@ -80,7 +84,7 @@ class Accumulator:
         ):
             limit = f"its limit is {MAX_PAIRWISE_SAMPLES} samples"
             raise InputError(f"{names[0]} compares every pair of samples, so {limit}; pass fewer")
-        if 4 * self._numbers > memory_limit() / 3:
+        if 4 * self._numbers() > memory_limit() / 3:
             advice = f"Use pool='mean', fewer layers or samples, or the measure {MINIBATCH_CKA}"
             raise InputError(
                 f"these activations are too wide to sum and too many to hold. {advice}"

@@ -44,10 +44,10 @@ def batches_of(inputs: Any, run: Runner) -> Iterable[Any]:
         return inputs
     if len({each.ndim for each in inputs}) > 1:
         return [inputs]
-    if _error(run, Arguments((inputs[0],), {})):
-        return [inputs if _error(run, Arguments((inputs,), {})) else _Given([inputs])]
+    if _error(run, _whole(inputs[0])):
+        return [inputs if _error(run, _whole(inputs)) else _Given([inputs])]
     if len(inputs) == 2 and len(inputs[0]) == len(inputs[1]):
-        if inputs[0].dtype != inputs[1].dtype or _error(run, Arguments((inputs[1],), {})):
+        if inputs[0].dtype != inputs[1].dtype or _error(run, _whole(inputs[1])):
             return [inputs]
         advice = "Give iter(inputs) for two batches, or the first alone"
         raise InputError(
@@ -137,7 +137,7 @@ def _of_a_mapping(run: Runner, batch: Mapping[Any, Any]) -> Iterator[Unpack]:
     keys = [key for key in others if batch[key].ndim > 1]
     keys = keys if sum(map(_is_open, taken)) > 1 else [k for k in keys if "mask" not in str(k)]
     if len(keys) == 1 and not names:
-        yield lambda given: Arguments((given[keys[0]],), {})
+        yield lambda given: _whole(given[keys[0]])
 
 
 def _of_a_sequence(run: Runner, batch: Sequence[Any]) -> Iterator[Unpack]:
@@ -160,7 +160,7 @@ def _of_a_sequence(run: Runner, batch: Sequence[Any]) -> Iterator[Unpack]:
             f"{type(run.model).__name__} takes {spare[0]} too, and a batch has {len(batch)} parts"
         )
         raise InputError(f"{cause}. {_SAY_WHICH}")
-    yield lambda given: Arguments((given[0],), {})
+    yield lambda given: _whole(given[0])
     yield _whole
 
 
@@ -175,7 +175,7 @@ def _are_idle(run: Runner, batch: Sequence[Any], name: str) -> bool:
         return False
     if len(batch) == 2 and name in ("labels", "label", "targets", "target", "y"):
         return True
-    alone = Arguments((batch[0],), {})
+    alone = _whole(batch[0])
     if _error(run, _few(alone)) and _error(run, alone):
         return False
     for both in (Arguments((batch[0], part), {}) for part in batch[1:]):

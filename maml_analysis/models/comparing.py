@@ -1,8 +1,9 @@
 """Comparing any two PyTorch models, layer by layer."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from itertools import chain, product
+from operator import length_hint
 from typing import Any
 
 import pandas as pd
@@ -125,10 +126,7 @@ def compare_modules(
 
 
 def _followed(batches: Iterable[Any]) -> Generator[Any, None, None]:
-    total = None
-    with suppress(TypeError):  # A loader of a stream has the method, and no length.
-        total = len(batches) if isinstance(batches, Sized) else None
-    with progress_bar("comparing", total) as update:
+    with progress_bar("comparing", length_hint(batches) or None) as update:
         for done, batch in enumerate(batches, 1):
             yield batch
             update(completed=done)

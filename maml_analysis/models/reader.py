@@ -17,7 +17,7 @@ from maml_analysis.models.padding import Padding, find_padding
 from maml_analysis.models.pooling import pooled
 from maml_analysis.models.recording import Packed, Runner, module_of
 from maml_analysis.models.samples import SampleAxis, find_samples
-from maml_analysis.models.units import find_units
+from maml_analysis.models.units import Units, find_units
 
 
 class Reading(NamedTuple):
@@ -47,7 +47,7 @@ class Reader:
         if erratic := [name for name in self._watched if name in self._samples.erratic]:
             cause = f"the layer {erratic[0]!r} gives another result each time, even under one seed"
             raise InputError(f"{cause}. Turn its noise off, or name others in layers=")
-        if how.pool and (unknown := [k for k in self._watched if self._units[k] is None]):
+        if how.pool and (unknown := [k for k in self._watched if self._units[k].axes is None]):
             if layers is not None or len(unknown) == len(self._watched):
                 cause = f"no weights tell the units of the layer {unknown[0]!r} from its positions"
                 raise InputError(f"{cause}. Give unit_axis")
@@ -107,24 +107,18 @@ class Reader:
         return self._names[module_of(layer)] + layer.removeprefix(module_of(layer))
 
     @cached_property
-    def _shapes(self) -> dict[str, torch.Size]:
-        outputs = self._run(self._samples.some(self._first), self._names)
-        return {name: output.shape for name, output in outputs.items()}
-
-    @cached_property
-    def _units(self) -> dict[str, frozenset[int] | None]:
-        """Their axes in each layer's own output."""
+    def _units(self) -> dict[str, Units]:
         found = find_units(self._run, self._samples.some(self._first), self._names)
         for name in self._watched:
-            given, ndim, axis = self._how.unit_axis, len(self._shapes[name]), self._axis(name).axis
+            given, ndim, axis = self._how.unit_axis, found[name].ndim, self._axis(name).axis
             if isinstance(given, Mapping):
                 given = given.get(self._shown(name), given.get(self._names[module_of(name)]))
             if ndim <= 2:
-                found[name] = frozenset(range(ndim)) - {axis}
+                found[name] = Units(frozenset(range(ndim)) - {axis}, ndim)
             elif given is not None:
                 if not -ndim <= given < ndim or given % ndim == axis:
                     raise InputError(f"the layer {name!r} cannot have its units on axis {given}")
-                found[name] = frozenset({given % ndim})
+                found[name] = Units(frozenset({given % ndim}), ndim)
         return found
 
     def _axis(self, name: str) -> SampleAxis:
@@ -134,8 +128,8 @@ class Reader:
 
     def _positions(self, name: str) -> list[int]:
         """The axes of [sample, ...] that are not known to hold units."""
-        axis, units = self._axis(name), self._units[name] or frozenset()
-        own = (k for k in range(len(self._shapes[name])) if k != axis.axis and k not in units)
+        axis, (units, ndim) = self._axis(name), self._units[name]
+        own = (k for k in range(ndim) if k != axis.axis and k not in (units or ()))
         return [*[1] * (axis.positions > 1), *map(axis.new_place, own)]
 
     def _padding(self, mask: Mask, arguments: Arguments) -> Padding:

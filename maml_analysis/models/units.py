@@ -7,7 +7,7 @@ followed from there through each operation of one forward pass, so equal sizes d
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -36,8 +36,13 @@ class _Layout:
     units: _Axes | None = None
 
 
-def find_units(run: Runner, arguments: Arguments, names: Iterable[str]) -> dict[str, _Axes | None]:
-    """For each layer, the axes of its own output; or None if they are not known."""
+class Units(NamedTuple):
+    axes: frozenset[int] | None
+    """Of a layer's own output; or None if they are not known."""
+    ndim: int
+
+
+def find_units(run: Runner, arguments: Arguments, names: Iterable[str]) -> dict[str, Units]:
     tracer = _Tracer()
 
     def take(name: str, output: Tensor | Packed) -> tuple[_Layout, int]:
@@ -46,7 +51,7 @@ def find_units(run: Runner, arguments: Arguments, names: Iterable[str]) -> dict[
     with tracer:
         found = run(arguments, names, take)
     return {
-        name: None if layout.units is None else frozenset(ndim + k for k in layout.units)
+        name: Units(layout.units and frozenset(ndim + k for k in layout.units), ndim)
         for name, (layout, ndim) in found.items()
     }
 

@@ -29,7 +29,7 @@ def shared_starts(runs: Iterable[tuple[PlannedRun, Family]]) -> dict[Path, Share
 
 def _length(config: TrainConfig) -> int:
     """Iterations of multitask-ppo at the run's beginning, if its settings alone decide them."""
-    if config.init_from or config.eval_every or config.inputs in ("standardized", "clipped"):
+    if config.init_from or config.eval_every or config.measures_inputs:
         return 0
     if config.algo == "multitask-ppo":
         return config.num_iterations

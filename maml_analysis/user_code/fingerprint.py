@@ -82,7 +82,7 @@ def _is_the_users(value: Any) -> bool:
 
 
 def _of_function(function: FunctionType) -> list[Any]:
-    codes = list(_nested(function.__code__))
+    codes = list(nested_codes(function.__code__))
     steps = [step for code in codes for step in dis.get_instructions(code)]
     # A global that the function assigns is its state, and not its definition.
     assigned = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
@@ -103,8 +103,9 @@ def _unless_code(constant: Any) -> Any:
     return None if isinstance(constant, CodeType | frozenset) else constant
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    """Itself, and that of each function and comprehension within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_codes(constant)

@@ -11,14 +11,7 @@ from torch.nn.utils import parametrizations, prune, rnn
 
 import maml_analysis as ma
 from tests.models.test_modules import Masked, by_hand, two, value
-
-POOLED = {
-    "mean": lambda rows: torch.stack([x.mean(0) for x in rows]),
-    "max": lambda rows: torch.stack([x.amax(0) for x in rows]),
-    "first": lambda rows: torch.stack([x[0] for x in rows]),
-    "last": lambda rows: torch.stack([x[-1] for x in rows]),
-    "samples": torch.cat,
-}
+from tests.pooling import POOLED
 
 
 def cka(*arguments, **options):

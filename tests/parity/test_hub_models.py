@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import maml_analysis as ma
+from tests.pooling import POOLED
 
 # torchvision's compiled operators are not used, and do not load beside every build of PyTorch.
 sys.modules["torchvision._meta_registrations"] = types.ModuleType("_meta_registrations")
@@ -21,13 +22,6 @@ import transformers as hub  # noqa: E402
 BERT = "distilbert/distilbert-base-uncased"
 TEXT = "a slow film that earns its quiet ending although the first hour drags on and on"
 SENTENCES = [" ".join(TEXT.split()[k % 5 :][: 2 + 7 * k % 11]) for k in range(24)]
-POOLED = {
-    "mean": lambda rows: torch.stack([x.mean(0) for x in rows]),
-    "max": lambda rows: torch.stack([x.amax(0) for x in rows]),
-    "first": lambda rows: torch.stack([x[0] for x in rows]),
-    "last": lambda rows: torch.stack([x[-1] for x in rows]),
-    "samples": torch.cat,
-}
 
 
 def nudged(model, size=0.5):

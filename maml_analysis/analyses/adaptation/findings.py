@@ -27,7 +27,11 @@ def _steps(evidence: Evidence, score: Score) -> dict[str, tuple[Sample, Sample]]
 
 
 def gains(evidence: Evidence, score: Score) -> dict[str, Estimate]:
-    found = {k: statistics.lead(*pair, score.sign) for k, pair in _steps(evidence, score).items()}
+    return _gains(_steps(evidence, score), score)
+
+
+def _gains(steps: Mapping[str, tuple[Sample, Sample]], score: Score) -> dict[str, Estimate]:
+    found = {method: statistics.lead(*pair, score.sign) for method, pair in steps.items()}
     return {method: gain for method, gain in found.items() if gain}
 
 
@@ -40,10 +44,10 @@ def without_a_gain(evidence: Evidence) -> list[str]:
 
 def _does_adapting_help(evidence: Evidence) -> Answer | None:
     score = evidence.scores.main
-    if not (every := gains(evidence, score)):
+    steps = _steps(evidence, score)
+    if not (every := _gains(steps, score)):
         return None
     others = evidence.other_scores(evidence.tables["adaptation"])
-    steps = _steps(evidence, score)
     stuck = {method for method, pair in steps.items() if statistics.is_stuck(pair)}
     error, other_error = statistics.errors_by_score([*chain(*steps.values())], len(others))
     signs = statistics.differs_from_zero(every, error)

@@ -71,7 +71,7 @@ class UserFamily(Family, UsersOwn):
         self.scores = declared_scores(attribute_of(env, "scores"), self.name)
         self.discrete = not isinstance(self._spaces.actions, spaces.Box)
         self.action_options = self._spaces.action_options
-        self._rules = Rules(source, self._spaces, self.scores, not is_unchecked)
+        self._rules = Rules(source, self._spaces, self.scores)
         self._limit = attribute_of(env, "_max_episode_steps")
 
     @property
@@ -83,14 +83,14 @@ class UserFamily(Family, UsersOwn):
 
     def try_out(self) -> None:
         self._check_classes_are_shared()
-        given, is_strict = self.max_path_length, self.conventions != UNCHECKED
+        given = self.max_path_length
         self.max_path_length, doubts = given or self._limit or USUAL_LENGTH, list[str]()
         if isinstance(source := self._rules.tasks, VariedAttributes):
             self._keep_whole(whole_numbers(self._player, source, self.max_path_length))
-        if is_strict and (given or not self._limit):
+        if not self._spaces.is_unchecked and (given or not self._limit):
             tasks = [self.sample_tasks(2, seed)[0] for seed in range(3)]
             self.max_path_length, doubts = episode_length(self._player, tasks, given)
-        self.recall(tried(self._player, self._draw_two, self.max_path_length, is_strict, doubts))
+        self.recall(tried(self._player, self._draw_two, self.max_path_length, doubts))
         if not self.reports(self.scores.main):
             raise InputError(f"{self.name} is scored by success, and puts none into its info")
 

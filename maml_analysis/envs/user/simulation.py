@@ -36,8 +36,6 @@ class Rules(NamedTuple):
     tasks: OwnTasks | VariedAttributes
     spaces: Spaces
     scores: Scores
-    lifts_limit: bool
-    """Whether a `TimeLimit` gives way to a longer episode."""
 
 
 class UserSimulation(Simulation):
@@ -51,10 +49,10 @@ class UserSimulation(Simulation):
         rngs: Sequence[np.random.Generator],
         horizon: int,
     ) -> None:
-        shape, (source, spaces, scores, lifts_limit) = (len(tasks), len(envs) // len(tasks)), rules
+        shape, (source, spaces, scores) = (len(tasks), len(envs) // len(tasks)), rules
         super().__init__(*shape, horizon)
         self._name, self._source, self._spaces = source.owner, source, spaces
-        for layer in (each for env in envs for each in layers_of(env)) if lifts_limit else ():
+        for layer in () if spaces.is_unchecked else (k for env in envs for k in layers_of(env)):
             if isinstance(layer, TimeLimit):
                 layer._max_episode_steps = max(layer._max_episode_steps, horizon)
         self._horizon = horizon

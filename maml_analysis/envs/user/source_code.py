@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from numbers import Real
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Env, Space, Wrapper
+
+from maml_analysis.user_code.fingerprint import nested_codes
 
 _NOT_PLAYING = ("__init__", "set_task", "reset_task", "get_task", "sample_tasks", "render")
 _DEEPEST = 3
@@ -52,7 +54,7 @@ def names_in_play(*owners: Any) -> Names:
             return
         seen.add(id(value))
         if isinstance(value, FunctionType):
-            codes = list(_codes(value.__code__))
+            codes = list(nested_codes(value.__code__))
             names.update(used := {name for code in codes for name in code.co_names})
             texts.update(k for code in codes for k in code.co_consts if isinstance(k, str))
             parts = [value.__globals__[name] for name in used & value.__globals__.keys()]
@@ -80,12 +82,6 @@ def names_in_play(*owners: Any) -> Names:
     return Names(names, texts)
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        yield from _codes(constant) if isinstance(constant, CodeType) else ()
-
-
 def globals_used(function: Any, *owners: Any) -> dict[str, Any]:
     """By it, and by the functions and the owners' methods that it calls."""
     found, seen = dict[str, Any](), set()
@@ -93,7 +89,7 @@ def globals_used(function: Any, *owners: Any) -> dict[str, Any]:
     for each in queue:
         if isinstance(each, FunctionType) and each not in seen:
             seen.add(each)
-            names = {name for code in _codes(each.__code__) for name in code.co_names}
+            names = {name for code in nested_codes(each.__code__) for name in code.co_names}
             found |= (own := {k: each.__globals__[k] for k in names & each.__globals__.keys()})
             queue += [*own.values(), *(method for name, method in methods if name in names)]
     return found

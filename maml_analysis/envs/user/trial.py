@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from itertools import chain, product
 from typing import Any
@@ -38,8 +39,8 @@ _LONGEST_PROBE, _REMEMBERED = 2000, 30
 _DRAWS = {"train": 100, "test": 20}
 
 
-def tried(player: Player, draw: Draw, steps: int, is_strict: bool, doubts: Sequence[str]) -> Trial:
-    """`steps` is the length of an episode. Unless it `is_strict`, tasks that are alike pass."""
+def tried(player: Player, draw: Draw, steps: int, doubts: Sequence[str]) -> Trial:
+    """`steps` is the length of an episode. Under unchecked conventions, a flaw is only a doubt."""
     name, source, short = player.rules.tasks.owner, player.rules.tasks, min(steps, SHORT)
     train, test = ([t for seed in range(n) for t in draw(seed, k)] for k, n in _DRAWS.items())
     again = [task for seed in range(6) for task in draw(seed, "train")]
@@ -66,7 +67,8 @@ def tried(player: Player, draw: Draw, steps: int, is_strict: bool, doubts: Seque
         flaws.append(
             Flaw(f"the test tasks are not held out: training draws them too{cause}", False)
         )
-    if is_strict and (certain := [flaw for flaw in flaws if flaw.is_certain]):
+    certain = [flaw for flaw in flaws if flaw.is_certain]
+    if certain and not player.rules.spaces.is_unchecked:
         raise InputError(f"{name}: {certain[0].text}")
     for flaw in flaws:
         warnings.warn(f"{name}: {flaw.text}", RunWarning, stacklevel=1)
@@ -92,6 +94,7 @@ def marks_of(player: Player, draw: Draw, steps: int, episodes: int = 8) -> Itera
         yield from map(_mark, player.play(task, min(steps, _REMEMBERED), seed=number)[:2])
 
 
+@cache
 def this_machine() -> str:
     """A hash of what may change the last digits of a simulation."""
     facts = platform.platform(), torch.backends.cpu.get_cpu_capability()
