@@ -86,7 +86,8 @@ def adapting(record: Record) -> str:
     count = "1 inner step" if steps == 1 else f"{steps} inner steps"
     length = record.get("adapt_path_length")
     kind = "whole episodes" if length == 0 else f"episodes cut at {length} steps" if length else ""
-    return f"with {count} of {record['adapt_batch_size']} {kind or 'episodes'}{halved}"
+    layers = f", changing {' and '.join(own)}," if (own := record.get("adapt_layers")) else ""
+    return f"with {count}{layers} of {record['adapt_batch_size']} {kind or 'episodes'}{halved}"
 
 
 def episodes(record: Record) -> str:

@@ -13,7 +13,7 @@ from pydantic import model_validator
 
 from maml_analysis import figures, instruments, report, statistics
 from maml_analysis.analyses.analysis import Analysis, Drawing, Work, episodes
-from maml_analysis.config.analyses import LayerSettings, Measures, OwnCode
+from maml_analysis.config.analyses import OF_ADAPTING, LayerSettings, Measures, OwnCode
 from maml_analysis.config.base import Index, Location
 from maml_analysis.measures.catalogue import chosen_measures
 from maml_analysis.seeding import generator
@@ -63,8 +63,7 @@ def plan(analysed: AnalysedRun[BetweenRunsSettings]) -> Work:
     settings, other = analysed.settings, _other(analysed)
     instruments.chosen_layers(analysed)
     chosen_measures(settings.measures, settings.n_states)
-    of_adapting = "adapt_steps", "adapt_batch_size", "adapt_path_length", "step_scale", "halve_rate"
-    settings.warn_if_given(of_adapting, "between_runs, which does not adapt")
+    settings.warn_if_given(OF_ADAPTING, "between_runs, which does not adapt")
     analysed.other_policy(other, settings.other_network)
     tasks = len(analysed.draw_tasks())
     inputs: dict[str, Any] = {

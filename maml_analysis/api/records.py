@@ -32,6 +32,9 @@ def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) 
         del record["step_scale"]  # The sweep chooses it, and the table holds it.
     if record["adapt_path_length"] == config.adapt_path_length or not analysed.steps:
         record["adapt_path_length"] = None  # It changes nothing.
+    groups = analysed.method.groups
+    is_the_runs = groups == analysed.policy.network.groups_named(config.adapt_layers)
+    record["adapt_layers"] = None if is_the_runs or not analysed.steps else list(groups)
     saved = [each for each in analysed.checkpoints if each <= analysed.checkpoint]
     if work.checkpoints and saved != config.due_checkpoints(analysed.checkpoint):
         record["checkpoints"] = list(work.checkpoints)

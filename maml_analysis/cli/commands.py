@@ -165,7 +165,7 @@ def _envs(flags: dict[str, Any]) -> None:
     from maml_analysis.config.resolve import resolve
     from maml_analysis.envs.registry import make_family
 
-    layout = "{:<24}{:>5}  {:<12}{:>5}  {:<9}{:<13}{}"
+    layout = "{:<24}{:>5}  {:<12}{:>5}  {:<10}{:<13}{}"
     print(
         layout.format(
             "family",
@@ -186,7 +186,8 @@ def _envs(flags: dict[str, Any]) -> None:
         sizes = family.observation_size, actions, family.max_path_length, classes
         print(layout.format(name, *sizes, family_name(name).preset, budget))
     print(
-        "\nClasses are train/test. Bandits take any k and n, and ml1-<class> all 50 classes."
+        "\nClasses are train/validation/test."
+        "\nBandits take any k and n, and ml1-<class> all 50 classes."
         "\nAny Gymnasium id: --env Pendulum-v1 --vary g=2:12."
         "\nYour own environment: --env file.py:callable or --env module:callable."
     )

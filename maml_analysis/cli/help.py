@@ -12,6 +12,8 @@ TRAINING = {
 }
 ANALYSIS = {
     "the tasks": ("checkpoint", "split", "n_tasks", "classes", "seed"),
-    "adapting and scoring": ("adapt_steps", "adapt_batch_size", "eval_episodes", "step_scale"),
+    "adapting and scoring": (
+        *("adapt_steps", "adapt_layers", "adapt_batch_size", "eval_episodes", "step_scale"),
+    ),
     "where": _WHERE,
 }

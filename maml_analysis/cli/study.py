@@ -56,7 +56,7 @@ def _announce(planned: PlannedStudy) -> None:
 
 
 def _tagged(analysis: PlannedAnalysis) -> str:
-    split = "on training tasks" if analysis.record["split"] == "train" else None
+    split = None if (own := analysis.record["split"]) == "test" else f"on the {own} split"
     return " ".join(filter(None, [analysis.name, analysis.record["tag"], split]))
 
 

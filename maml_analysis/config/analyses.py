@@ -20,6 +20,10 @@ from maml_analysis.user_code.reference import as_named
 OwnCode = Annotated[str, PlainValidator(as_named)]
 """Only the user gives an analysis's settings, so code that they name is trusted."""
 Measures = Annotated[Several[OwnCode], Field(min_length=1)]
+OF_ADAPTING = (
+    *("adapt_steps", "adapt_layers", "adapt_batch_size", "adapt_path_length"),
+    *("step_scale", "halve_rate"),
+)
 NAMING_CODE = ("network", "inner", "outer", "baseline", "other_network")
 """The settings that only repeat a run's own code, and so decide nothing."""
 
@@ -35,8 +39,8 @@ def _tag(value: Any) -> str:
 class AnalysisSettings(Settings):
     checkpoint: Index | None = None
     """The iteration to analyse; by default the last saved."""
-    split: Literal["train", "test"] | None = None
-    """Where tasks come from; by default the test split."""
+    split: Literal["train", "validation", "test"] | None = None
+    """Where tasks come from; by default the test split. Choose settings on validation."""
     n_tasks: Count | None = None
     """Tasks, spread evenly over the classes; by default 20 (Meta-World: 10, or 2 a class)."""
     classes: Annotated[Several[str], Field(min_length=1)] | None = None
@@ -45,6 +49,8 @@ class AnalysisSettings(Settings):
     """Draw this many tasks of each class, in place of --n-tasks."""
     adapt_steps: Count | None = None
     """Inner steps on each task; by default as many as in training."""
+    adapt_layers: Annotated[Several[LayerName], Field(min_length=1)] | None = None
+    """Adapt only these layers, or body, head or all; by default those that the run trained for."""
     adapt_batch_size: Count | None = None
     """Episodes for each inner step; by default as many as in training."""
     adapt_path_length: Index | None = None

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from maml_analysis.config.base import Count, Index, NonNegative, Positive, Real, Settings, Several
 
@@ -86,6 +86,8 @@ class FamilySettings(Settings):
     """Use Meta-World's own step function. Slower, with the same results."""
     benchmark_seed: Index | None = None
     """The seed of Meta-World's goals, independent of the run's seed."""
+    validation_classes: Annotated[Several[str], Field(min_length=1)] | None = None
+    """Training classes to hold out, as the validation split (ML10, ML45)."""
     reward_version: Literal["v2"] | None = None
     """Meta-World's reward functions, for the record."""
     reveal_task: bool | None = None

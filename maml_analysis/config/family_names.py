@@ -14,6 +14,13 @@ EXAMPLES = (
     *("ml1-reach-v3", "ml10", "ml45"),
 )
 """One name of each built-in kind."""
+VALIDATION_CLASSES = (
+    *("button-press", "stick-push", "reach-wall", "box-close", "button-press-topdown-wall"),
+    *("peg-unplug-side", "plate-slide-side", "handle-pull", "door-lock", "bin-picking"),
+    *("assembly", "handle-press", "push-back", "disassemble", "dial-turn", "coffee-button"),
+    *("window-close", "handle-pull-side", "coffee-push", "hand-insert"),
+)
+"""ML10's: drawn once, at random, from the 35 Meta-World classes that it does not have."""
 
 
 class FamilyName(NamedTuple):

@@ -54,11 +54,16 @@ def _departures(config: TrainConfig) -> dict[str, str]:
 
 
 def result_label(method: str, config: TrainConfig, record: Mapping[str, Any]) -> str:
-    """A method's label, with what sets one of its analyses apart: the family, remedy or tag."""
+    """A method's label, with what sets one of its analyses apart: its family, and its tag or
+    else its layers and remedy."""
     origin = f"from {config.env}" if record["env"] != config.env else None
     remedy = record.get("remedy", "none")
-    variant = record.get("tag") or (f"+ {short_name(remedy)}" if remedy != "none" else None)
-    return " ".join(filter(None, [method, origin, variant]))
+    layers = record.get("adapt_layers")
+    own = [
+        layers and f"tested adapting {'+'.join(layers)}",
+        remedy != "none" and f"+ {short_name(remedy)}",
+    ]
+    return " ".join(filter(None, [method, origin, *([tag] if (tag := record.get("tag")) else own)]))
 
 
 def family_of(record: Mapping[str, Any]) -> str:

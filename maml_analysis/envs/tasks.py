@@ -13,6 +13,7 @@ from maml_analysis.scores import BY_RETURN, Score
 from maml_analysis.seeding import generator
 
 _MAX_TASKS = 10_000_000
+SPLITS = ("train", "validation", "test")
 
 
 class Task(NamedTuple):
@@ -40,7 +41,12 @@ class TaskSource(ABC):
 
     @property
     def splits(self) -> tuple[str, ...]:
-        return ("train", "test")
+        return SPLITS
+
+    @property
+    def usual_split(self) -> str:
+        """The one that results are reported on."""
+        return "test" if "test" in self.splits else "train"
 
     def classes(self, split: str) -> tuple[str, ...]:
         """The task classes of a split, in the family's order."""
@@ -50,10 +56,10 @@ class TaskSource(ABC):
         self, n: int, seed: int = 0, split: str = "train", classes: Sequence[str] | None = None
     ) -> list[Task]:
         """`n` tasks of a split, spread evenly over its classes or over the named ones."""
-        if split not in ("train", "test"):
+        if split not in SPLITS:
             raise unknown_name("split", split, self.splits)
         if split not in self.splits:
-            raise InputError(f"with the task revealed, {self.name} has only the train split")
+            raise InputError(f"with the task revealed, {self.name} has no {split} split")
         if not 1 <= n <= _MAX_TASKS:
             raise InputError(
                 f"the number of tasks must be at least 1 and at most {_MAX_TASKS:,}: {n}"

@@ -129,7 +129,7 @@ class AnalysedRun(ABC, Generic[Options]):
 
     @property
     def split(self) -> str:
-        return self.settings.split or self.family.splits[-1]
+        return self.settings.split or self.family.usual_split
 
     @property
     def steps(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from maml_analysis.assembly import make_method
 from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_policy import AnalysedPolicy
 from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, stored_snapshot
 from maml_analysis.learning.memory import check_memory
@@ -27,6 +28,11 @@ def open_analysed(
     if settings.adapt_path_length is not None:
         method = replace(method, adapt_path_length=settings.adapt_path_length)
     policy = method.policy
+    if settings.adapt_layers:
+        groups = policy.network.groups_named(settings.adapt_layers)
+        if not groups:
+            raise InputError("adapt_layers names no layer of this network")
+        method = replace(method, groups=groups)
     policy.check_params(params, run.path, family.name)
     restore_constants(run, policy)
     warn_of_changed_simulators(run)

@@ -23,7 +23,7 @@ class Section(NamedTuple):
 
 
 def heading(family: str, split: str) -> str:
-    return family + (", training tasks" if split == "train" else "")
+    return family + {"train": ", training tasks", "validation": ", validation tasks"}.get(split, "")
 
 
 def page(

@@ -82,7 +82,8 @@ def _count(steps: int) -> str:
 def _is_untuned(source: Source) -> bool:
     run, record, _ = source
     takes_its_step = record.get("adapt_steps") and record.get("learner", "inner") == "inner"
-    return bool(takes_its_step and not run.config.training_steps and not record.get("step_scales"))
+    is_trained_for = run.config.training_steps and not record.get("adapt_layers")
+    return bool(takes_its_step and not is_trained_for and not record.get("step_scales"))
 
 
 def _shared_starts(sources: _Sources) -> Iterator[tuple[tuple[str, str], str]]:

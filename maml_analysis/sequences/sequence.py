@@ -33,8 +33,11 @@ def task_sequence(analysed: _Run) -> list[SequenceTask]:
             _whole_class(analysed, name) or _fixed(named_task(analysed, name))
             for name in settings.tasks
         ]
-    classes = len(analysed.classes)
-    drawn = analysed.requested_tasks(classes if classes > 1 else 5)
+    family, classes = analysed.family, len(analysed.classes)
+    # A validation sequence is as long as the one that it stands in for.
+    stands_in = analysed.split == "validation" and not settings.classes
+    length = len(family.classes(family.usual_split)) if stands_in else classes
+    drawn = analysed.requested_tasks(length if length > 1 else 5)
     # With one class, as in ML1, a sequence is of its goals.
     return [(classes > 1 and _whole_class(analysed, task.name)) or _fixed(task) for task in drawn]
 
@@ -49,7 +52,8 @@ def _whole_class(analysed: _Run, name: Any) -> SequenceTask | None:
     family = analysed.family
     if analysed.settings.learner != "ppo" or not is_class or not isinstance(family, WholeClasses):
         return None
-    return SequenceTask(*(family.whole_class(name, split) for split in ("train", "test")))
+    scored = "validation" if analysed.split == "validation" else "test"
+    return SequenceTask(*(family.whole_class(name, split) for split in ("train", scored)))
 
 
 def orders(analysed: _Run, tasks: Sequence[SequenceTask]) -> dict[int, list[int]]:

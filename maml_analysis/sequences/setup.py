@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from maml_analysis.assembly import build
+from maml_analysis.config.analyses import OF_ADAPTING
 from maml_analysis.envs.abilities import HidesGoal
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.instruments.analysed_run import AnalysedRun
@@ -54,13 +55,6 @@ _HOOKS = dict.fromkeys(("before_task", "after_step", "recall"), "give all of the
 _HOOKS |= {"loss": "give one number or None", "after_task": "put tensors into its memory"}
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
 _FOR_PPO = ("steps_per_task", "ppo_settings", "probe_steps")
-_FOR_INNER_STEPS = (
-    "adapt_steps",
-    "adapt_batch_size",
-    "adapt_path_length",
-    "step_scale",
-    "halve_rate",
-)
 
 
 @dataclass(frozen=True)
@@ -174,7 +168,7 @@ def set_up(analysed: AnalysedRun[ContinualSettings]) -> Setup:
 def check(setup: Setup) -> None:
     """Refuse a remedy that cannot act, and name the settings that have no effect."""
     settings, remedy = setup.settings, setup.remedy({}, 0, 1, generator(0))
-    unused = _FOR_INNER_STEPS if settings.learner == "ppo" else _FOR_PPO
+    unused = OF_ADAPTING if settings.learner == "ppo" else _FOR_PPO
     settings.warn_if_given(unused, f"the {settings.learner} learner")
     if settings.remedy == "none":
         settings.warn_if_given(["penalty"], "continual without a remedy")

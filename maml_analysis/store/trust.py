@@ -75,7 +75,7 @@ def open_parts(
         config = named_again(run, ["env", *keys], given)
         return config, known_family(config.env, inherited | dict(overrides), run.record.trial)
     env = env.as_now() if isinstance(env, Reference) else env
-    understood = understood_settings(env) - {"task_range", "env_kwargs"}
+    understood = understood_settings(env) - {"task_range", "env_kwargs", "validation_classes"}
     if (family_name(env).kind == "user") != (family_name(run.config.env).kind == "user"):
         understood -= {"conventions"}
     inherited = {key: value for key, value in inherited.items() if key in understood}

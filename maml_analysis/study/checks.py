@@ -41,7 +41,7 @@ def check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) ->
                 raise unknown_name(f"method of the {entry.name} analysis", name, names)
         covered = [each for each in every if entry.covers_method(each.names)]
         files = {
-            (entry.name, parsed.split or v.family.splits[-1], parsed.tag, v.label, v.env)
+            (entry.name, parsed.split or v.family.usual_split, parsed.tag, v.label, v.env)
             for v in covered
         }
         if files & seen:

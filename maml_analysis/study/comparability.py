@@ -14,6 +14,7 @@ from maml_analysis.store.record import RunRecord
 _DECIDE_THE_TASKS = (
     *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
     *("benchmark_seed", "vary", "test_vary", "env_kwargs", "code", "their tasks"),
+    "validation_classes",
 )
 _DECIDE_THE_SCALE = (
     *("max_path_length", "control_step", "action_scale", "alive_bonus", "conventions"),
@@ -26,6 +27,8 @@ _DECIDE_THE_STEPS = ("adapt_steps", "adapt_batch_size", "halve_rate", "full_rate
 def settings_of(config: TrainConfig, record: Record, table: pd.DataFrame) -> dict[str, Any]:
     """An analysis's settings, with the family's own where it left them alone."""
     family = config.model_dump(mode="json", include=set(FamilySettings.model_fields))
+    if record["split"] == "test":
+        del family["validation_classes"]
     own = {k: v for k, v in record.items() if v is not None and k not in _MAY_DIFFER}
     code = {f"the code of {name}": digest for name, digest in own.pop("parts", {}).items()}
     return family | own | code | {"their tasks": table["task"].nunique() if "task" in table else 0}

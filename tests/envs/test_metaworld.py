@@ -112,7 +112,7 @@ def test_impossible_requests_are_refused_and_do_not_hang():
         family.sample_tasks(251, split="test")
     with pytest.raises(ma.InputError, match="rejects the goal"):
         family.rollout([ma.Task("reach-v3", [0, 0.7, 0, 0, 0.7, 0])], None)
-    with pytest.raises(ma.InputError, match="only the train split"):
+    with pytest.raises(ma.InputError, match="no test split"):
         ma.make_family("ml10", reveal_task=True).sample_tasks(1, split="test")
 
 
@@ -120,3 +120,36 @@ def test_quaternions_match_scipy_in_sign():
     matrices = Rotation.random(500, rng=0).as_matrix()
     expected = Rotation.from_matrix(matrices).as_quat()
     np.testing.assert_allclose(quaternions(matrices.reshape(-1, 9)), expected, atol=1e-12)
+
+
+def test_ml10_validates_on_twenty_classes_that_it_neither_trains_nor_tests_on():
+    family = ma.make_family("ml10", max_path_length=2)
+    held_out = set(family.classes("validation"))
+    assert len(held_out) == 20
+    assert not held_out & {*family.classes("train"), *family.classes("test")}
+    tasks = family.sample_tasks(20, split="validation")
+    assert {task.name for task in tasks} == held_out
+    episodes = family.rollout(tasks[:2], lambda seen: np.zeros((*seen.shape[:2], 4)))
+    assert episodes.mask.all()
+
+
+def test_ml45_holds_classes_out_of_training_on_request():
+    whole = ma.make_family("ml45", one_hot=True)
+    family = ma.make_family("ml45", one_hot=True, validation_classes="push reach-v3")
+    assert set(family.classes("validation")) == {"push-v3", "reach-v3"}
+    trained_on = {task.name for task in family.sample_tasks(200)}
+    assert trained_on == set(whole.classes("train")) - {"push-v3", "reach-v3"}
+    assert family.sample_tasks(9, split="test") == whole.sample_tasks(9, split="test")
+    assert family.observation_size == whole.observation_size
+    with pytest.raises(ma.InputError, match="training class of ml45"):
+        ma.make_family("ml45", validation_classes="box-close")
+
+
+@pytest.mark.parametrize("name", ["ml45", "ml1-push-v3"])
+def test_validation_goals_are_in_no_other_split(name):
+    family, others = ma.make_family(name), ma.make_family("ml1-push-v3")
+    goals = [
+        {tuple(task.params) for task in own.sample_tasks(50, 0, split, ["push-v3"])}
+        for own, split in ((family, "validation"), (family, "train"), (others, "test"))
+    ]
+    assert len(goals[0] - goals[1] - goals[2]) == 50

@@ -7,6 +7,7 @@ from typing import Any, Self
 import mujoco
 import numpy as np
 
+from maml_analysis.config.family_names import VALIDATION_CLASSES
 from maml_analysis.envs.abilities import HidesGoal, RelativeInputs, WholeClasses
 from maml_analysis.envs.episodes import Simulation
 from maml_analysis.envs.family import Family
@@ -16,7 +17,7 @@ from maml_analysis.envs.metaworld.features import GOAL, relative_features
 from maml_analysis.envs.metaworld.goals import ALL_CLASSES, PACKAGED_SEED, class_names, goals
 from maml_analysis.envs.metaworld.stock import StockEpisodes
 from maml_analysis.envs.physics import check_stable
-from maml_analysis.envs.tasks import Task
+from maml_analysis.envs.tasks import SPLITS, Task
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.scores import BY_SUCCESS
 
@@ -42,6 +43,7 @@ class MetaWorld(Family, HidesGoal, WholeClasses, RelativeInputs):
     stock_stepping: bool = False
     benchmark_seed: int = PACKAGED_SEED
     reward_version: str = "v2"
+    validation_classes: tuple[str, ...] | None = None
 
     has_success = True
     scores = BY_SUCCESS
@@ -54,16 +56,31 @@ class MetaWorld(Family, HidesGoal, WholeClasses, RelativeInputs):
     task_size = 0  # The goal goes into the observation.
 
     def __post_init__(self) -> None:
-        self._all_classes = list(dict.fromkeys(self.classes("train") + self.classes("test")))
+        train, test = (class_names(self.name, split) for split in ("train", "test"))
+        self._all_classes = list(dict.fromkeys(train + test))
         if self.max_path_length > _LONGEST_EPISODE:
             raise InputError(f"max_path_length is at most {_LONGEST_EPISODE} in Meta-World")
+        held_out = set(map(_full_name, self.validation_classes or ()))
+        for name in sorted(held_out - set(train)):
+            raise unknown_name(f"training class of {self.name}", name, train)
+        if held_out == set(train):
+            raise InputError(f"validation_classes leaves {self.name} no class to train on")
+        self.validation_classes = tuple(name for name in train if name in held_out) or None
 
     @property
     def splits(self) -> tuple[str, ...]:
-        return ("train",) if self.reveal_task else super().splits
+        return ("train", "validation") if self.reveal_task else super().splits
 
     def classes(self, split: str) -> tuple[str, ...]:
-        return class_names(self.name, split)
+        """Where none are kept for it, validation has other goals of the training classes."""
+        held_out = self.validation_classes or ()
+        if split == "test":
+            return class_names(self.name, split)
+        if split == "validation" and held_out:
+            return held_out
+        if split == "validation" and self.name == "ml10" and not self.reveal_task:
+            return tuple(map(_full_name, VALIDATION_CLASSES))
+        return tuple(name for name in class_names(self.name, "train") if name not in held_out)
 
     def _draw_from_classes(
         self, n: int, rng: np.random.Generator, split: str, classes: Sequence[str]
@@ -89,18 +106,17 @@ class MetaWorld(Family, HidesGoal, WholeClasses, RelativeInputs):
         return Task(self._all_classes[0], params)
 
     def whole_class(self, name: str, split: str) -> Task:
-        name = name if name.endswith("-v3") else f"{name}-v3"
-        if name not in ALL_CLASSES:
+        if (name := _full_name(name)) not in ALL_CLASSES:
             raise unknown_name("Meta-World class", name, ALL_CLASSES)
         return Task(name, split)
 
     def episode_tasks(self, task: Task, episodes: int, rng: np.random.Generator) -> list[Task]:
         """Within a whole class, no goal comes again before all 50 have."""
         if not isinstance(task.params, str):
-            if task.name not in self._all_classes:
+            if task.name not in (*self._all_classes, *self.classes("validation")):
                 raise unknown_name(f"class of {self.name}", task.name, self._all_classes)
             return [task] * episodes
-        if task.params not in ("train", "test"):
+        if task.params not in SPLITS:
             raise InputError(f"a task of {task.name} is a list of numbers, not {task.params!r}")
         deck = rng.permutation(
             goals(f"ml1-{task.name}", self.benchmark_seed, task.params, task.name)
@@ -132,6 +148,10 @@ class MetaWorld(Family, HidesGoal, WholeClasses, RelativeInputs):
     ) -> Simulation:
         pairs = zip(tasks, rngs, strict=True)
         return _Tables(self, [self.episode_tasks(task, episodes, rng) for task, rng in pairs])
+
+
+def _full_name(name: str) -> str:
+    return name if name.endswith("-v3") else f"{name}-v3"
 
 
 class _Tables(Simulation):

@@ -36,6 +36,9 @@ class OwnTasks:
     def draw(self, env: Any, n: int, rng: np.random.Generator, split: str) -> Sequence[Any]:
         sample = attribute_of(env, "sample_tasks")
         takes_split = "split" in inspect.signature(sample).parameters
+        # One that knows only two splits may well take any other word for the test split.
+        if split == "validation" and split not in _listed_splits(env):
+            split = "train"
         return list(sample(n, split=split) if takes_split else sample(n))
 
     def arguments(self, params: Any) -> dict[str, Any]:
@@ -47,3 +50,8 @@ class OwnTasks:
 
     def check_applied(self, env: Any, params: Any) -> None:
         pass
+
+
+def _listed_splits(env: Any) -> Sequence[Any]:
+    listed = attribute_of(env, "splits")
+    return listed if isinstance(listed, list | tuple) else ()
