@@ -11,7 +11,7 @@ from maml_analysis.analyses.catalogue import ANALYSES
 
 _MODULES = {
     "api.adapting": "adapt_to",
-    "api.analyses": " ".join(ANALYSES),
+    "api.analyses": " ".join([*ANALYSES, "analyse"]),
     "api.importing": "import_run",
     "api.rendering": "render",
     "api.runs": "Run load_run",
@@ -31,7 +31,7 @@ _MODULES = {
     "statistics.estimation": "estimate",
     "figures.module_figure": "heat_map",
     "study.results": "Study load_study",
-    "study.running": "run_study",
+    "study.stages": "run_study",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

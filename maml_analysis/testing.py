@@ -9,6 +9,9 @@ an `AssertionError` that says what does not hold, or the `InputError` that train
 
 import copy
 import math
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -16,9 +19,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maml_analysis.analyses.own import question_of
+from maml_analysis.api.analyses import analyse
 from maml_analysis.api.request import inspect_and_resolve
+from maml_analysis.api.training import train
 from maml_analysis.assembly import make_method
 from maml_analysis.envs.family import Family
+from maml_analysis.errors import RunWarning
 from maml_analysis.learning.calibration import calibrated_rate
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.meta_objective import Experience, MetaObjective
@@ -28,10 +35,12 @@ from maml_analysis.learning.parameters import Params, flatten, of_tasks, select
 from maml_analysis.learning.sampling import TaskGroup, group_tasks
 from maml_analysis.measures.catalogue import compare, look_up
 from maml_analysis.seeding import generator
+from maml_analysis.user_code.reference import as_named
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Workers
 
 __all__ = [
+    "check_analysis",
     "check_environment",
     "check_inner_step",
     "check_measure",
@@ -169,6 +178,31 @@ def check_outer_step(outer: Any, **settings: Any) -> None:
         for each in (method.outer, fresh)
     )
     _require(_same(going_on, resumed), "a resume must repeat it: use only `state` and `rng`")
+
+
+def check_analysis(analysis: Any, **settings: Any) -> None:
+    """It gives a sound table for every task, the same each time, and leaves the run as it was."""
+    function = as_named(analysis)
+    with (
+        TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore", category=RunWarning),
+    ):
+        sizes = {"num_iterations": 1, "meta_batch_size": _TASKS, "adapt_batch_size": _EPISODES}
+        run = train(**_SMALL | sizes | settings, out=Path(folder, "run"), workers=1)
+        before = {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
+        first, again = (
+            analyse(run, function, n_tasks=_TASKS, workers=1, out=Path(folder, name))
+            for name in "ab"
+        )
+        is_untouched = all(
+            path.is_file() and path.read_bytes() == old for path, old in before.items()
+        )
+    _require(is_untouched, "it must not change the run's files")
+    _require(first["task"].nunique() == _TASKS, "it must give a row for every task")
+    _require(
+        first.equals(again), "it must give the same table again: seed any generator of its own"
+    )
+    _require(question_of(function.code.load()), "its docstring's first line must ask its question")
 
 
 def check_measure(measure: Any) -> None:

@@ -11,7 +11,7 @@ from maml_analysis.store.study_folder import StudyFolder
 from maml_analysis.store.versions import LEARNING_CODE
 from maml_analysis.study.checks import dropped_results
 from maml_analysis.study.execute import pending
-from maml_analysis.study.running import plan_study
+from maml_analysis.study.stages import plan_study
 from tests.builders import ROOT
 from tests.pages import PAGES, links
 

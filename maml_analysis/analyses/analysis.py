@@ -9,15 +9,19 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
     from maml_analysis.config.analyses import AnalysisSettings
+    from maml_analysis.envs.family import Family
     from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
     from maml_analysis.report import Answer, Evidence, Summary
     from maml_analysis.workers.pool import Workers
 
 Record = Mapping[str, Any]
 """An analysis's settings, as stored beside its tables."""
+Rows = Callable[["Evidence"], "pd.DataFrame | None"]
+"""What a figure or summary is made from, where that is not just its table. None if nothing."""
 Need = Literal["a gradient", "a distribution of actions", "episodes"]
 
 
@@ -41,6 +45,8 @@ class Work(NamedTuple):
     long: LongWork | None = None
     checkpoints: Sequence[int] = ()
     """The iterations that it reads, if it reads several."""
+    task_classes: Sequence[str] = ()
+    """Of each task that it scores, where others' scores may join them."""
 
 
 class Drawing(NamedTuple):
@@ -51,6 +57,7 @@ class Drawing(NamedTuple):
     make: Callable[..., Figure | None]
     """From the table and a canvas. Gives None where the figure does not apply."""
     caption: str
+    rows: Rows | None = None
 
 
 class Tabulation(NamedTuple):
@@ -59,6 +66,11 @@ class Tabulation(NamedTuple):
     table: str
     make: Callable[..., Summary | None]
     """From the table and the rest of the evidence."""
+    rows: Rows | None = None
+
+
+def rows_for(shown: Drawing | Tabulation, evidence: Evidence) -> pd.DataFrame | None:
+    return shown.rows(evidence) if shown.rows else evidence.tables.get(shown.table)
 
 
 class Question(NamedTuple):
@@ -69,6 +81,24 @@ class Question(NamedTuple):
     """The one that shows the answer. The question is asked wherever its table is."""
     answer: Callable[[Evidence], Answer | None]
     """It picks a claim of `statistics`, and words it. None where the question does not apply."""
+
+
+class Tuning(NamedTuple):
+    """How an analysis scores candidates on the validation split."""
+
+    settings: Callable[[Record], Mapping[str, bool]]
+    """Those of its own that can be tuned, and whether each has an effect beside the given ones."""
+    held_out: Callable[[Record, Family], dict[str, Any]]
+    """From the given settings, those for validation tasks. None may say what the test tasks are."""
+    scores: Callable[[Tables], pd.DataFrame]
+    """Of one run: `task`, `task_class` and each score."""
+    basis: Callable[[Tables], str]
+    """What they are scores of, for a paper's methods."""
+
+
+def without_test_tasks(settings: Record) -> dict[str, Any]:
+    names = ("classes", "task_range", "test_vary", "benchmark_seed", "checkpoint", "split", "tag")
+    return {key: value for key, value in settings.items() if key not in names}
 
 
 def adapted_and_scored(record: Record) -> str:
@@ -120,6 +150,9 @@ class Analysis:
     """The end of its sentence in the report's methods."""
     needs: Callable[[Any], Collection[Need]] = lambda settings: ()
     """What it asks of a learner, beyond the four things that each one gives."""
+    tuning: Tuning | None = None
+    describes_the_step: bool = False
+    """If so, its findings carry a caution where adapting gains nothing."""
     revision: int = 1
     """Raise it when the same settings come to give other tables. Studies then make them again."""
     positional: tuple[str, ...] = ()

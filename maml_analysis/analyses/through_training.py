@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from maml_analysis import figures, instruments, report
-from maml_analysis.analyses.analysis import Analysis, Drawing, Work
+from maml_analysis.analyses.analysis import Analysis, Drawing, Record, Work, adapted_and_scored
 from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.measures.catalogue import chosen_measures
 
@@ -28,6 +28,8 @@ class ThroughTrainingSettings(LayerSettings):
 
     measures: Measures = ("cka_linear", "relative_change")
     """Any of docs/measures.md."""
+    states: Literal["shared", "own"] = "shared"
+    """Probe on those of random actions, the same for all runs; or on the last checkpoint's own."""
 
 
 def plan(analysed: AnalysedRun[ThroughTrainingSettings]) -> Work:
@@ -59,8 +61,9 @@ def _job(
     analysed: AnalysedRun[ThroughTrainingSettings], group: TaskGroup, iterations: list[int]
 ) -> tuple[list[Row], list[Row]]:
     policy, measures = analysed.policy, chosen_measures(analysed.settings.measures)
-    last = analysed.probe_inputs(group, group.start(analysed.params))
-    probes, first = list(instruments.probe_states(analysed, group, last)), analysed.declared.first
+    actor = group.start(analysed.params) if analysed.settings.states == "own" else None
+    inputs, first = analysed.probe_inputs(group, actor), analysed.declared.first
+    probes = list(instruments.probe_states(analysed, group, inputs))
     similarity: list[Row] = []
     gains: list[Row] = []
     references: dict[str, list[dict[str, Representation]]] = {}
@@ -86,22 +89,8 @@ def _job(
 
 
 def _draw_layers(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    """A row for each measure and a column for each layer."""
-    table = table[table["against"] == "initial"]
-    parts, layers = list(table.groupby(["measure", "layer"], sort=False)), table["layer"].nunique()
-    order = list(table["measure"].unique())
-    parts.sort(key=lambda part: order.index(part[0][0]))
-    panels, summaries = canvas.panels(len(parts), layers, 1.5, sharex=True, sharey="row"), []
-    for number, (panel, ((measure, layer), rows)) in enumerate(zip(panels, parts, strict=True)):
-        panel.set_title(canvas.name(layer) if number < layers else "")
-        panel.set_ylabel("" if number % layers else canvas.name(measure))
-        if rows["value"].isna().all():
-            figures.say_undefined(panel, rows["reason"])
-        else:
-            summaries.append(figures.curves(panel, canvas, rows, "iteration", "value"))
-    canvas.label_edges("training iteration")
-    summary = summaries[0] if summaries else None
-    return canvas.finish(summary, summary is not None and summary["is_marked"].any())
+    rows = table[table["against"] == "initial"]
+    return figures.layer_curves(rows, canvas, "iteration", "training iteration")
 
 
 def _draw_gain(table: pd.DataFrame, canvas: Canvas) -> Figure:
@@ -119,12 +108,18 @@ def _lines(evidence: Evidence) -> Iterator[str]:
     yield f"The gain of adapting, in {evidence.scores.main}, went from {gains[0]} to {gains[-1]}."
 
 
+def _procedure(record: Record) -> str:
+    actor = "random actions" if record["states"] == "shared" else "each run's last policy"
+    return f"{adapted_and_scored(record)} Layers were compared on states of {actor}."
+
+
 ANALYSIS = Analysis(
     settings=ThroughTrainingSettings,
     tables=("through_training", "training_gain"),
     plan=plan,
     compute=compute,
     lines=_lines,
+    procedure=_procedure,
     figures={
         "through_training": Drawing(
             "through_training", _draw_layers, "Each layer against its untrained self."

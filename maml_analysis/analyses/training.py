@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maml_analysis import figures, report, statistics
+from maml_analysis import figures, report
 from maml_analysis.analyses.analysis import Drawing, Tabulation
 
 if TYPE_CHECKING:
@@ -28,17 +28,15 @@ def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     # Counted from the end: a short last window would turn noise into a final rise or fall.
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
-    labels = {f"post_{score.name}": f"{score}, training tasks" for score in canvas.scores}
-    main = f"post_{canvas.scores.main.name}"
-    present, methods = statistics.filled(table, labels), statistics.by(table, "method")
-    panels, summary = figures.method_curves(table, canvas, "steps", "million steps", labels, main)
-    is_apart = len(methods) > figures.MOST_IN_A_PANEL
-    for number, (method, rows) in enumerate(methods.items()):
-        own = [(panels[number], main)] if is_apart else zip(panels, present, strict=True)
-        for panel, column in own:
-            before = rows.groupby("steps")[column.replace("post", "pre", 1)].mean()
-            panel.plot(before.index, before, ":", color=canvas.colours[method], linewidth=0.9)
-    figures.key(panels[0], "before adapting", linestyle=":")
+    panels, summary = figures.before_and_after(
+        table, canvas, "steps", "million steps", ", training tasks"
+    )
+    ends = table[table["iteration"] == table["method"].map(canvas.pretraining)]
+    steps = ends.groupby("method")["env_steps"].mean() / 1e6
+    methods = list(table["method"].unique())
+    for number, panel in enumerate(panels):
+        own = methods[number : number + 1] if len(methods) > figures.MOST_IN_A_PANEL else methods
+        figures.mark_pretraining(panel, steps[steps.index.isin(own)])
     return canvas.finish(summary, summary["is_marked"].any())
 
 

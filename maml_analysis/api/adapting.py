@@ -30,6 +30,8 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
         raise InputError("give steps or adapt_steps, not both")
     given = {"adapt_steps": steps} | AdaptationSettings.given(settings)
     analysed = open_analysed(open_run(run), AdaptationSettings.parse(given))
+    if len(analysed.iterations) > 1:
+        raise InputError("adapt_to takes one checkpoint")
     analysed.settings.warn_if_given(_ONLY_FOR_SCORING, "adapt_to")
     (group,) = analysed.groups([named_task(analysed, task)])
     params = analysed.adapted(group, group.start(analysed.params))

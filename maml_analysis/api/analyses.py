@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from maml_analysis.analyses.analysis import LongWork, Work
-from maml_analysis.analyses.catalogue import analysis_named
+from maml_analysis.analyses.catalogue import analysis_named, check_name
 from maml_analysis.analyses.drawing import draw_run_tables, run_evidence
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.api.records import check_destination, destination_of, record_of, store
+from maml_analysis.api.runs import load_run
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, Tables, stored_snapshot
 from maml_analysis.instruments.opening import open_analysed
 from maml_analysis.report.evidence import Evidence
-from maml_analysis.store.run import RunFolder, open_run
+from maml_analysis.store.run import RunFolder, check_saved
 from maml_analysis.store.trust import warn_of_a_changed_environment
+from maml_analysis.user_code.reference import as_named
 from maml_analysis.workers.isolation import isolated
 from maml_analysis.workers.pool import Progress, Workers
 
@@ -41,14 +43,23 @@ class Outcome(NamedTuple):
 def planned(name: str, analysed: AnalysedRun[Any]) -> tuple[Work, dict[str, Any]]:
     """The work and its record. Whatever can be refused without an episode is."""
     analysis = analysis_named(name)
+    check_name(name, analysed.declared)
     if unmet := set(analysis.needs(analysed.settings)) - analysed.offers:
         raise InputError(f"{name} needs {min(unmet)}, which {analysed.method.label} does not have")
-    work = analysis.plan(analysed)
+    work, iterations = analysis.plan(analysed), analysed.iterations
+    if len(iterations) > 1:
+        for iteration in iterations:
+            check_saved(analysed.run.path, iteration, analysed.checkpoints)
+        work = work._replace(
+            episodes=work.episodes * len(iterations),
+            inputs={**work.inputs, "checkpoints": iterations},
+            checkpoints=iterations,
+        )
     return work, record_of(name, analysis.revision, analysed, work)
 
 
 @isolated()
-def analyse(
+def run_analysis(
     name: str,
     run: RunLike,
     settings: Mapping[str, Any],
@@ -61,15 +72,19 @@ def analyse(
 
     Long work is done within `follow`, and reports no `progress`.
     """
-    analysed = analysed_for(name, run, settings, snapshots)
+    analysis, analysed = analysis_named(name), analysed_for(name, run, settings, snapshots)
     if snapshots is stored_snapshot:  # A study has seen to this.
         warn_of_a_changed_environment(analysed.run, analysed.family)
     (work, record), place = planned(name, analysed), destination_of(name, analysed)
-    check_destination(name, analysis_named(name).tables, analysed, place)
+    check_destination(name, analysis.tables, analysed, place)
     following, progress = (follow(work.long), None) if work.long else (nullcontext(), progress)
     with following, Workers(analysed.settings.workers, progress) as workers:
-        tables = analysis_named(name).compute(analysed, workers)
-    tables = {key: table for key, table in tables.items() if len(table)}
+        parts = [analysis.compute(analysed.at(each), workers) for each in analysed.iterations]
+    tables = {
+        key: pd.concat([part[key] for part in parts], ignore_index=True)
+        for key, table in parts[-1].items()
+        if len(table)
+    }
     files = store(analysed, place, record, tables)
     if show:
         show(run_evidence(analysed.run, tables, record))
@@ -81,7 +96,16 @@ def analysed_for(
     name: str, run: RunLike, settings: Mapping[str, Any], snapshots: Snapshots = stored_snapshot
 ) -> AnalysedRun[Any]:
     parsed = analysis_named(name).settings.parse(settings)
-    return open_analysed(open_run(run), parsed, snapshots)
+    return open_analysed(load_run(run), parsed, snapshots)
+
+
+def analyse(run: RunLike, function: Callable[..., Any] | str, **settings: Any) -> pd.DataFrame:
+    """Run your own analysis, and store its table and figure in the run.
+
+    `function`, or `file.py:name`, takes `(run, tasks)` and gives a DataFrame with `task` and
+    `value`. `settings` are those that all analyses share, and any further arguments of yours.
+    """
+    return run_analysis(as_named(function), run, settings).main_table
 
 
 @cache
@@ -92,7 +116,7 @@ def function_for(name: str) -> Callable[..., pd.DataFrame]:
     def function(run: RunLike, *arguments: Any, **settings: Any) -> pd.DataFrame:
         by_position = signature.bind(run, *arguments).arguments
         del by_position["run"]
-        return analyse(name, run, dict(**by_position, **settings)).main_table
+        return run_analysis(name, run, dict(**by_position, **settings)).main_table
 
     first = inspect.signature(function).parameters["run"]
     others = [

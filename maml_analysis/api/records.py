@@ -8,11 +8,12 @@ from typing import Any
 import pandas as pd
 
 from maml_analysis.analyses.analysis import Work
+from maml_analysis.analyses.catalogue import plain_name
 from maml_analysis.analyses.drawing import figure_paths
 from maml_analysis.config.analyses import NAMING_CODE
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import AnalysedRun
-from maml_analysis.store.checkpoints import parameters_digest
+from maml_analysis.store.checkpoints import parameters_digest, saved_iterations
 from maml_analysis.store.files import check_writable, locked, read_json
 from maml_analysis.store.keys import Record, run_key
 from maml_analysis.store.replacing import check_replaceable
@@ -40,10 +41,10 @@ def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) 
         record["checkpoints"] = list(work.checkpoints)
     named = config.named_code()
     parts = {str(named[key]): _digest(analysed, key) for key in named.keys() - {"env", "outer"}}
-    own = [getattr(settings, "remedy", None), *getattr(settings, "measures", ())]
-    parts |= {str(name): name.code.digest for name in own if isinstance(name, Reference)}
+    own = [name, getattr(settings, "remedy", None), *getattr(settings, "measures", ())]
+    parts |= {str(each): each.code.digest for each in own if isinstance(each, Reference)}
     is_own_env = "env" in named and family.name == config.env
-    return {"analysis": name, "revision": revision, **record, **work.inputs} | {
+    return {"analysis": plain_name(name), "revision": revision, **record, **work.inputs} | {
         "checkpoint": analysed.checkpoint,
         "split": analysed.split,
         "env": family.name,
@@ -73,7 +74,10 @@ def destination_of(name: str, analysed: AnalysedRun[Any]) -> Destination:
 
     That name stays with a result whose checkpoint is gone, since it cannot be made again.
     """
-    saved, split = analysed.run.checkpoints, None if analysed.split == "test" else analysed.split
+    saved, split = (
+        saved_iterations(analysed.run.path),
+        None if analysed.split == "test" else analysed.split,
+    )
 
     def place(iteration: str | None) -> Destination:
         parts = filter(None, [split, iteration, analysed.settings.tag])
@@ -87,7 +91,9 @@ def destination_of(name: str, analysed: AnalysedRun[Any]) -> Destination:
 
 def _stored(name: str, analysed: AnalysedRun[Any], place: Destination) -> StoredResult | None:
     found = stored_results(analysed.run, place.folder)
-    return next((r for r in found if (r.record["analysis"], r.place) == (name, place)), None)
+    return next(
+        (r for r in found if (r.record["analysis"], r.place) == (plain_name(name), place)), None
+    )
 
 
 def _is_in_the_run(place: Destination, analysed: AnalysedRun[Any]) -> bool:

@@ -2,12 +2,13 @@
 
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from maml_analysis.assembly import make_policy
 from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import PARTS
+from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.scores import Scores
@@ -32,18 +33,26 @@ class Run(RunFolder):
         own = {name: value[0] for name, value in policy.for_tasks(params, 1).items()}
         return PolicyModule(policy, own, family.flattener())
 
+    @isolated()
+    def family(self) -> Family:
+        """The task family, with the run's settings."""
+        return open_parts(self, [], {}, {})[1]
+
     def figure(
         self,
         name: str,
         *,
         labels: Mapping[str, str] | None = None,
         score: str | None = None,
+        step: int | None = None,
+        measures: Sequence[str] | None = None,
+        panel: int | str | None = None,
         size: Any = None,
         ax: Any = None,
     ) -> "Figure":
         """A figure of a stored table, by its file's name, such as "rep_change" or "probe_train".
 
-        `labels`, `score`, `size` and `ax` are as in `Study.figure`.
+        The keywords are as in `Study.figure`.
         """
         from maml_analysis.analyses.catalogue import all_figures
         from maml_analysis.analyses.drawing import figures_of, run_figures
@@ -64,6 +73,7 @@ class Run(RunFolder):
             (result.tables(), result.record) if result else ({"metrics": self.metrics}, {})
         )
         looks = {key: {"labels": labels, "score": score, "size": size}}
+        looks[key] |= {"step": step, "measures": measures, "panel": panel}
         if drawn := run_figures(self, [key], tables, record, looks, ax):
             return drawn[key]
         raise InputError(f"the figure {name} does not apply to {self.path}")

@@ -13,6 +13,7 @@ from maml_analysis.errors import (
     InputError,
     NumericalError,
     RunWarning,
+    StudyError,
     WorkerError,
 )
 from maml_analysis.streams import survive_closed_streams
@@ -51,7 +52,14 @@ def _run(arguments: list[str], defaults: dict[str, Any], is_whole_program: bool)
     except InputError as error:
         _say(f"error: {error}")
         return 2
-    except (NumericalError, EnvironmentFault, WorkerError, OSError, MemoryError) as error:
+    except (
+        NumericalError,
+        EnvironmentFault,
+        StudyError,
+        WorkerError,
+        OSError,
+        MemoryError,
+    ) as error:
         _say("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
         return 1
     except RuntimeError as error:
@@ -66,7 +74,7 @@ def _run(arguments: list[str], defaults: dict[str, Any], is_whole_program: bool)
 
 def _import_ahead(name: str, flags: dict[str, Any]) -> None:
     """The command's modules here, and at the same time those of its workers."""
-    if not (needs := _MODULES.get("analysis" if name in ANALYSES else name)):
+    if not (needs := _MODULES.get("analysis" if name in (*ANALYSES, "analyse") else name)):
         return
     own, workers = ([f"maml_analysis.{each}"] for each in needs)
     is_metaworld = str(flags.get("env")).lower().startswith(("ml1", "ml45"))

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, NoReturn
 from pydantic.fields import FieldInfo
 
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
+from maml_analysis.analyses.own import OwnSettings
 from maml_analysis.cli.help import ANALYSIS, TRAINING
 from maml_analysis.config.analyses import AnalysisSettings, RenderSettings
 from maml_analysis.config.base import Settings, choices, describe, flag, types_in
 from maml_analysis.config.commands import ImportSettings, StudyExecution
+from maml_analysis.config.figures import FigureChoice, FigureSettings
 from maml_analysis.config.training import ALIASES, Execution, TrainConfig
 from maml_analysis.errors import InputError, unknown_name
 
@@ -23,7 +25,7 @@ _TRUTH |= dict.fromkeys(("false", "no", "off", "0"), False)
 _MORE = "more settings"
 _RUN = ("--run", "The run folder.")
 _NAMES = ("train", *(name.replace("_", "-") for name in ANALYSES))
-_NAMES += ("render", "study", "figures", "import", "envs")
+_NAMES += ("analyse", "render", "study", "figures", "import", "envs")
 
 
 class _Command(NamedTuple):
@@ -38,6 +40,7 @@ _OTHERS = {
         "Meta-train a policy. Precedence: these defaults < a family's preset < --config < flags.",
         models=(Execution, TrainConfig),
     ),
+    "analyse": _Command(OwnSettings.__doc__, _RUN, (OwnSettings,)),
     "render": _Command(RenderSettings.__doc__, _RUN, (RenderSettings,)),
     "study": _Command(
         StudyExecution.__doc__,
@@ -45,8 +48,9 @@ _OTHERS = {
         (StudyExecution,),
     ),
     "figures": _Command(
-        "Redraw figures, summary tables and reports from stored tables.",
+        FigureChoice.__doc__,
         ("source", "A run, a study, or a folder of them."),
+        (FigureChoice, FigureSettings),
     ),
     "import": _Command(
         ImportSettings.__doc__, ("source", "The folder or file to read."), (ImportSettings,)
@@ -88,9 +92,12 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     shows_all = "--help-all" in arguments
     for name in arguments[:1] if arguments and arguments[0] in _NAMES else _NAMES:
         about, target, models = _command(name)
+        own_code = ["FUNCTION"] if name == "analyse" else []
         command = commands.add_parser(
             name,
-            usage=" ".join(["%(prog)s", *_USAGE.get(target and target[0], []), "[options]"]),
+            usage=" ".join(
+                ["%(prog)s", *own_code, *_USAGE.get(target and target[0], []), "[options]"]
+            ),
             help=about,
             description=about,
             allow_abbrev=False,
@@ -98,6 +105,8 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
             formatter_class=partial(argparse.HelpFormatter, max_help_position=27),
         )
         command.add_argument("--help-all", action="help", help="show every setting and exit")
+        for metavar in own_code:
+            command.add_argument("function", metavar=metavar, help="As in my_file.py:weight_size.")
         actions = [command.add_argument(target[0], help=target[1])] if target else []
         for title, fields in _groups(name, models).items():
             group, is_shown = command.add_argument_group(title), title != _MORE or shows_all

@@ -12,11 +12,12 @@ from shutil import which
 from typing import Any
 
 from maml_analysis.analyses.analysis import LongWork
-from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
+from maml_analysis.analyses.catalogue import ANALYSES, analysis_named, plain_name
 from maml_analysis.config.base import flag
 from maml_analysis.errors import EnvironmentFault, WorkerError
 from maml_analysis.progress import following, progress_bar
 from maml_analysis.scores import Score, Scores
+from maml_analysis.user_code.reference import as_named
 
 
 def dispatch(name: str, flags: dict[str, Any], defaults: Mapping[str, Any]) -> int:
@@ -26,6 +27,8 @@ def dispatch(name: str, flags: dict[str, Any], defaults: Mapping[str, Any]) -> i
         return study(flags.pop("source"), flags)
     if name == "train":
         _train(flags, defaults)
+    elif name == "analyse":
+        _analyse(as_named(flags.pop("function")), flags.pop("run"), flags)
     elif name in ANALYSES:
         _analyse(name, flags.pop("run"), flags)
     else:
@@ -91,12 +94,12 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
 
 
 def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
-    from maml_analysis.api.analyses import analyse
+    from maml_analysis.api.analyses import run_analysis
     from maml_analysis.report.evidence import Evidence
     from maml_analysis.report.lines import summary_lines
 
     with ExitStack() as bar:
-        update = bar.enter_context(progress_bar(name.replace("_", "-")))
+        update = bar.enter_context(progress_bar(plain_name(name).replace("_", "-")))
 
         def show(evidence: Evidence) -> None:
             bar.close()
@@ -115,7 +118,7 @@ def _analyse(name: str, run: str, flags: dict[str, Any]) -> None:
         def count(done: int, total: int) -> None:
             update(completed=done, total=total)
 
-        outcome = analyse(name, run, flags, count, show, follow=follow)
+        outcome = run_analysis(name, run, flags, count, show, follow=follow)
     _list_files(outcome.files)
     for folder in outcome.runs:
         print(f"A checkpoint after each task, as a run folder: {folder}")
@@ -139,11 +142,15 @@ def _render(flags: dict[str, Any]) -> None:
 
 
 def _figures(flags: dict[str, Any]) -> None:
+    from maml_analysis.study.exporting import export
     from maml_analysis.study.redrawing import redraw
 
-    files = redraw(Path(flags["source"]).expanduser())
+    source = Path(flags.pop("source")).expanduser()
+    files = export(source, flags) if flags else redraw(source)
+    for folder, count in Counter(path.parent for path in files if path.suffix == ".tex").items():
+        print(f"{count} table{'s' * (count > 1)} in {folder}")
     for folder, count in Counter(path.parent for path in files if path.suffix == ".png").items():
-        print(f"{count} figures in {folder}")
+        print(f"{count} figure{'s' * (count > 1)} in {folder}")
     for report in (path for path in files if path.suffix == ".html"):
         print(f"Report: {report}")
     if not files:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from maml_analysis.errors import InputError
@@ -11,21 +12,23 @@ from maml_analysis.store.metrics import read_metrics
 from maml_analysis.study.execute import Finished, pending
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 from maml_analysis.study.results import Study
-from maml_analysis.study.running import PlannedStudy, plan_study
+from maml_analysis.study.running import PlannedStudy
+from maml_analysis.study.stages import after_tuning, plan_study
 
 
 def study(source: str, flags: Mapping[str, Any]) -> int:
     planned = plan_study(source, flags)
-    _announce(planned)
+    for notice in planned.origin.recovered():
+        print(notice)
     if planned.execution.dry_run:
+        for stage in (*planned.tuning, planned):
+            _announce(stage)
         return 0
-    watch = _Watch(pending(planned.runs))
-    try:
-        with following("study", watch.share_done, watch.lines):
-            page, failures = planned.run(watch.note_finished)
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note("Run the same command to continue from the last checkpoints.")
-        raise
+    planned = after_tuning(planned, source, lambda stage: _carry_out(stage)[1])
+    for choice in planned.choices:
+        variant, winner = choice.contest.variant, choice.contest.candidates[choice.winner]
+        print(f"Tuning chose {winner.words} for {variant.label} on {variant.env}.")
+    page, failures = _carry_out(planned)
     for title, cause in failures.items():
         print(f"error: {title} failed: {cause}", file=sys.stderr)
     out = planned.out
@@ -38,16 +41,26 @@ def study(source: str, flags: Mapping[str, Any]) -> int:
     return 1 if failures else 0
 
 
+def _carry_out(planned: PlannedStudy) -> tuple[Path | None, dict[str, str]]:
+    _announce(planned)
+    watch = _Watch(pending(planned.runs))
+    try:
+        with following("tuning" if planned.is_tuning else "study", watch.share_done, watch.lines):
+            return planned.run(watch.note_finished)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("Run the same command to continue from the last checkpoints.")
+        raise
+
+
 def _announce(planned: PlannedStudy) -> None:
-    for notice in planned.origin.recovered():
-        print(notice)
     waiting = pending(planned.runs)
     training = sum(run.steps_left for run in waiting)
     steps = training + sum(each.steps for run in waiting for each in run.missing)
+    runs = (
+        f"{'Tuning: ' * planned.is_tuning}{len(planned.runs)} runs, {len(waiting)} with work to do"
+    )
     print(
-        f"{len(planned.runs)} runs, {len(waiting)} with work to do: up to {steps:,} "
-        f"environment steps, {training:,} of them in training.",
-        flush=True,
+        f"{runs}: up to {steps:,} environment steps, {training:,} of them in training.", flush=True
     )
     for run in waiting if planned.execution.dry_run else ():
         work = [f"train ({run.steps_left:,} steps)"] if run.needs_training else []
@@ -57,7 +70,7 @@ def _announce(planned: PlannedStudy) -> None:
 
 def _tagged(analysis: PlannedAnalysis) -> str:
     split = None if (own := analysis.record["split"]) == "test" else f"on the {own} split"
-    return " ".join(filter(None, [analysis.name, analysis.record["tag"], split]))
+    return " ".join(filter(None, [analysis.record["analysis"], analysis.record["tag"], split]))
 
 
 class _Watch:

@@ -1,6 +1,7 @@
 """The settings that analyses share. A class's docstring is its command's description."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -94,6 +95,11 @@ class AnalysisSettings(Settings):
     out: Location | None = None
     """The folder to write to; by default the run's analysis/ folder."""
 
+    @property
+    def latest(self) -> int | None:
+        """The iteration at which the run is opened. None is the last saved."""
+        return self.checkpoint
+
     def family_overrides(self) -> dict[str, Any]:
         names = {"max_path_length", "task_range", "benchmark_seed", "stock_stepping", "test_vary"}
         return self.model_dump(include=names, exclude_none=True)
@@ -103,6 +109,34 @@ class AnalysisSettings(Settings):
         if self.n_tasks and self.goals_per_class:
             raise ValueError("give n_tasks or goals_per_class, not both")
         return self
+
+
+def _checkpoint(value: Any) -> int | str:
+    if value in ("all", "last"):
+        return str(value)
+    if isinstance(value, bool) or not str(value).isdecimal():
+        raise ValueError("expected an iteration, last or all")
+    return int(value)
+
+
+_Checkpoints = Annotated[Several[Annotated[Any, PlainValidator(_checkpoint)]], Field(min_length=1)]
+
+
+class OverTrainingSettings(AnalysisSettings):
+    checkpoint: _Checkpoints | None = None  # type: ignore[assignment]
+    """The iterations to analyse, as in 0 100 last, or all; by default the last saved."""
+
+    @property
+    def latest(self) -> int | None:
+        is_named = any(isinstance(each, str) for each in self.checkpoint or ())
+        return None if is_named else max(self.checkpoint or [], default=None)
+
+    def iterations(self, saved: Sequence[int]) -> list[int]:
+        """Those that it asks for, of a run with these checkpoints."""
+        meaning: dict[Any, Sequence[Any]] = {"all": saved, "last": saved[-1:]}
+        return sorted(
+            {k for each in self.checkpoint or ["last"] for k in meaning.get(each, [each])}
+        )
 
 
 class LayerSettings(AnalysisSettings):

@@ -3,16 +3,19 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from maml_analysis.errors import InputError
+from maml_analysis.figures.fonts import supply_glyphs
 from maml_analysis.figures.names import written
+from maml_analysis.figures.panels import Panel, in_own_axes, panels_of
 from maml_analysis.figures.style import Colours, new_figure
 from maml_analysis.scores import BY_RETURN, Scores
 from maml_analysis.statistics.estimation import basis_of
@@ -32,8 +35,22 @@ class Canvas:
     ax: Any = None
     """The user's own axes: one for each panel, or one to be divided among them."""
     scores: Scores = BY_RETURN
+    step: int | None = None
+    """The inner step that the reader has asked for."""
+    pretraining: Mapping[str, int] = field(default_factory=dict)
+    """For each method that has a multi-task start, the iteration at which it ends."""
+    only: Panel | None = None
+    """The one to show. The others are drawn where nobody sees them."""
+    columns: int = 1
     _panels: list[Axes] = field(default_factory=list)
-    _columns: int = 1
+
+    @property
+    def shown(self) -> list[Axes]:
+        return [self._panels[self.only.number]] if self.only else self._panels
+
+    @property
+    def drawn(self) -> list[Panel]:
+        return panels_of(self._panels, self.columns)
 
     def name(self, name: object, width: int = 0) -> str:
         """In lines of at most `width` characters, if that is given."""
@@ -48,13 +65,18 @@ class Canvas:
         self, count: int, columns: int = 4, height: float = 1.8, **shared: bool | str
     ) -> list[Axes]:
         """In rows of at most `columns`. `shared` is matplotlib's `sharex` and `sharey`."""
+        if self.only:
+            self._panels, self.columns = Canvas().panels(count, columns, height), 1
+            (self._panels[self.only.number],) = replace(self, only=None).panels(
+                1, 1, max(height, 1.8)
+            )
+            return self._panels
         width = self.size[0] if isinstance(self.size, tuple) else WIDTHS.get(str(self.size))
         columns = min(columns, max(1, int(width / 1.3))) if width else columns
         rows = math.ceil(count / columns)
-        columns = math.ceil(count / rows)
-        self._columns = columns
+        self.columns = columns = math.ceil(count / rows)
         if self.ax is not None:
-            self._panels = _in_own_axes(self.ax, count, (rows, columns))
+            self._panels, self.columns = in_own_axes(self.ax, count, columns)
             return self._panels
         size = width or WIDTHS["column" if columns == 1 else "page"], 0.4 + height * rows
         figure = new_figure(self.size if isinstance(self.size, tuple) else size)
@@ -68,7 +90,7 @@ class Canvas:
 
     def label_edges(self, x: str | None = None, y: str | None = None) -> None:
         """For panels with shared axes: each label once for each row or column."""
-        count, columns = len(self._panels), self._columns
+        count, columns = len(self._panels), self.columns
         figure = self._panels[0].figure
         width, height = (pixels / figure.dpi for pixels in figure.bbox.size)
         # About 15 letters go to an inch.
@@ -82,18 +104,32 @@ class Canvas:
 
     def finish(self, intervals: pd.DataFrame | None = None, seeds_shown: bool = False) -> Figure:
         """Add one legend for all panels, and say what the intervals are over."""
-        figure = self._panels[0].get_figure(root=True)
+        figure = self.shown[0].get_figure(root=True)
         assert figure
+        if self.only:
+            own = (" ".join(text.split()) for text in self.only[1:4])
+            self.shown[0].set_title("", loc="left")
+            self.shown[0].set(**dict(zip(("title", "xlabel", "ylabel"), own, strict=True)))
         entries = {
             self.name(artist.get_gid(), 44): artist
             for panel in self._panels
             for artist in (*panel.lines, *panel.patches, *panel.collections)
-            if artist.get_gid()
+            if artist.get_gid() and (panel in self.shown or _is_a_key(artist))
         }
-        if self.ax is not None:
-            if entries:
-                self._panels[0].legend([*entries.values()], [*entries], frameon=False)
-            return figure
+        if self.ax is None:
+            self._annotate(figure, entries, intervals, seeds_shown)
+        elif entries:
+            self.shown[0].legend([*entries.values()], [*entries], frameon=False)
+        supply_glyphs(figure)
+        return figure
+
+    def _annotate(
+        self,
+        figure: Figure,
+        entries: Mapping[str, Artist],
+        intervals: pd.DataFrame | None,
+        seeds_shown: bool,
+    ) -> None:
         width, height = figure.get_size_inches()
         if entries:
             longest = max(len(line) for entry in entries for line in entry.splitlines() or [""])
@@ -106,20 +142,10 @@ class Canvas:
             figure.supxlabel(note, fontsize=6.5, color="0.35")
         if not isinstance(self.size, tuple):
             figure.set_figheight(height)
-        return figure
 
 
-def _in_own_axes(given: Any, count: int, grid: tuple[int, int]) -> list[Axes]:
-    axes = list(np.ravel(given))
-    if not all(isinstance(each, Axes) for each in axes):
-        raise InputError(f"ax must be matplotlib axes, not {given!r:.60}")
-    if len(axes) == count:
-        return axes
-    if len(axes) != 1 or not (place := axes[0].get_subplotspec()):
-        raise InputError(f"this figure has {count} panels: give one subplot, or {count} axes")
-    first, *others = list(place.subgridspec(*grid))[:count]
-    axes[0].set_subplotspec(first)
-    return [axes[0], *map(axes[0].figure.add_subplot, others)]
+def _is_a_key(artist: Artist) -> bool:
+    return isinstance(artist, Line2D) and not np.size(artist.get_xdata())
 
 
 def _interval_note(estimates: pd.DataFrame, seeds_shown: bool) -> str:

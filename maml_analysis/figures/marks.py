@@ -1,19 +1,20 @@
 """What goes into one panel: curves, dots and heat maps, each with its seeds and intervals."""
 
+import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from maml_analysis.figures.canvas import Canvas
 from maml_analysis.statistics.estimation import estimates
 
-_MOST_MARKED = 12
+_MOST_MARKED, _MOST_DECADES = 12, 7
 _SEED: dict[str, Any] = {"marker": ".", "markersize": 4.5, "markeredgewidth": 0, "linestyle": ""}
 _INTERVAL: dict[str, Any] = {"linewidth": 2.0, "alpha": 0.25}
 
@@ -109,11 +110,12 @@ def dots(
     hollow: pd.Series | None = None,
     places: Sequence[object] | None = None,
     is_titled: bool = False,
+    is_alone: bool = False,
 ) -> pd.DataFrame:
     """Each method's mean, interval and seeds at each of `x`. `hollow` marks a control's rows.
 
     If `x` is the method, each gets a row and the values run along it. A panel that `is_titled` with
-    its one method adds nothing to the legend.
+    its one method adds nothing to the legend. If each mark `is_alone` at its place, it is centred.
     """
     table = table.assign(hollow=False if hollow is None else hollow)
     names, is_across = list(places or table[x].unique()), x == "method"
@@ -125,7 +127,9 @@ def dots(
 
     def points(rows: pd.DataFrame, column: str, shift: float = 0.0) -> list[np.ndarray]:
         method = 0 if is_across else rows["method"].map(methods.index)
-        lane = method * len(lanes) + rows["hollow"].map(lanes.index)
+        lane = method * len(lanes) + (
+            0.5 * (len(lanes) - 1) if is_alone else rows["hollow"].map(lanes.index)
+        )
         place = rows[x].map(names.index) + width * (
             lane + shift - (len(methods) * len(lanes) - 1) / 2
         )
@@ -161,6 +165,40 @@ def key(panel: Axes, text: str, **look: Any) -> None:
 
 def zero_line(panel: Axes, is_across: bool = False) -> None:
     (panel.axvline if is_across else panel.axhline)(0, color="0.75", linewidth=0.6, zorder=0)
+
+
+def dotted_means(panel: Axes, canvas: Canvas, table: pd.DataFrame, x: str, value: str) -> None:
+    """Each method's control, beside its curve."""
+    for method, rows in table.groupby("method", sort=False):
+        means = rows.groupby(x)[value].mean()
+        panel.plot(means.index, means, ":", color=canvas.colours[str(method)], linewidth=0.9)
+
+
+def mark_pretraining(panel: Axes, ends: Iterable[float]) -> None:
+    look: dict[str, Any] = {"color": "0.6", "linewidth": 0.7, "linestyle": "--", "zorder": 0}
+    for end in sorted(set(ends)):
+        panel.axvline(end, gid="end of the multi-task start", **look)
+
+
+def log_axis(panel: Axes, values: pd.Series) -> None:
+    """For sizes that differ by orders of magnitude. It has a place for 0, if one of them is."""
+    if not len(sizes := values[values > 0]):
+        panel.set(ylim=(-0.05, 1), yticks=[0, 1])
+        return
+    least, most = math.floor(math.log10(sizes.min())), math.ceil(math.log10(sizes.max()))
+    least = min(max(least, most - _MOST_DECADES), most - 1)
+    stride = 1 + (most - least) // 6
+    ticks, lowest = [10.0**power for power in range(most, least - 1, -stride)], 10.0**least
+    has_zero = bool((values < lowest).any())
+    panel.set_yscale("symlog", linthresh=lowest, linscale=0.6 * stride)
+    panel.set_yticks(ticks + [0] * has_zero, [*map(_power_of_ten, ticks), *["0"] * has_zero])
+    panel.yaxis.set_minor_locator(NullLocator())
+    panel.set_ylim(-0.3 * lowest if has_zero else 0.8 * lowest, 1.25 * 10.0**most)
+
+
+def _power_of_ten(value: float) -> str:
+    exponent = str(round(math.log10(value))).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+    return f"{value:g}" if 0.01 <= value <= 100 else f"10{exponent}"
 
 
 def name_ticks(panel: Axes, canvas: Canvas, names: Sequence[object]) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 Methods = Mapping[str, Mapping[str, Any]]
 """By its label, what a method is: its `algo`, and its `remedy` or None."""
 
+OUTSIDE = " (outside)"
+"""After the name of a method whose scores come from other code."""
 _METHODS = {
     "metasgd": "Meta-SGD with ",
     "multitask": "Multi-task ",
@@ -17,7 +19,7 @@ _METHODS = {
 }
 _REMEDIES = {"l2": "L2", "ewc": "EWC", "mas": "MAS", "packnet": "PackNet", "redo": "ReDo"}
 _REMEDIES |= {"rehearsal": "rehearsal", "shrink-perturb": "shrink and perturb"}
-_WORDS = {
+WORDS = {
     "cca": "CCA",
     "svcca": "SVCCA",
     "pwcca": "PWCCA",
@@ -37,13 +39,14 @@ _WORDS = {
     "stable_rank": "stable rank",
     "dormant_units": "share of dormant units",
     "kl": "KL of the actions",
+    "random_network": "random network",
 }
 
 
 def written(name: object, own: Mapping[str, str] | None = None) -> str:
     """A layer, class or measure. `own` names come first, and one that is not ours stays."""
     name, own = str(name), own or {}
-    usual = _WORDS.get(name) or re.sub(r"^(hidden|conv)(\d+)$", r"\1 \2", name).removesuffix("-v3")
+    usual = WORDS.get(name) or re.sub(r"^(hidden|conv)(\d+)$", r"\1 \2", name).removesuffix("-v3")
     return own.get(name) or own.get(usual) or usual
 
 
@@ -57,6 +60,8 @@ def with_methods(methods: Methods, own: Mapping[str, str]) -> dict[str, str]:
 
 def _method(label: str, row: Mapping[str, Any], own: Mapping[str, str]) -> str:
     """Where a label begins with its method's name, that and its remedy's are spelt as in papers."""
+    if theirs := row.get("outside"):
+        return own.get(theirs, theirs) + OUTSIDE
     algo, remedy = row["algo"], row["remedy"]
     if not algo or not re.match(rf"{re.escape(algo)}($|[-, ])", label):
         return label

@@ -9,7 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from maml_analysis.figures.canvas import Canvas
-from maml_analysis.figures.marks import curves, dots, heat_map, whole_ticks, zero_line
+from maml_analysis.figures.marks import (
+    curves,
+    dots,
+    dotted_means,
+    heat_map,
+    key,
+    log_axis,
+    mark_pretraining,
+    say_undefined,
+    whole_ticks,
+    zero_line,
+)
 from maml_analysis.statistics.grouping import by, filled
 
 MOST_IN_A_PANEL = 6
@@ -46,12 +57,78 @@ def method_curves(
             panel.grid(axis="y", color="0.9", linewidth=0.5)
         else:
             panel.set_ylabel(values[name])
-    for panel, summary, (_, name) in zip(panels, summaries, parts, strict=True):
+    for panel, summary, (rows, name) in zip(panels, summaries, parts, strict=True):
         if worst and name in worst:
             _cut_at(panel, canvas, summary, worst[name], canvas.scores.named(name).sign)
         whole_ticks(panel, table[x])  # A panel's own method may lack some of the places.
+        mark_starts(panel, canvas, rows, x)
     canvas.label_edges(x_label)
     return panels, pd.concat(summaries)
+
+
+def mark_starts(panel: Axes, canvas: Canvas, rows: pd.DataFrame, x: str) -> None:
+    """On an axis of training, whose rows have their `iteration` or `checkpoint`."""
+    if x in ("iteration", "checkpoint"):
+        ends = (canvas.pretraining.get(method) for method in rows["method"].unique())
+        mark_pretraining(
+            panel, (end for end in ends if end and rows[x].min() < end < rows[x].max())
+        )
+
+
+def before_and_after(
+    table: pd.DataFrame, canvas: Canvas, x: str, x_label: str, suffix: str = ""
+) -> tuple[list[Axes], pd.DataFrame]:
+    """Each score's `post_` column as a curve, and its `pre_` column dotted."""
+    labels = {f"post_{score.name}": f"{score}{suffix}" for score in canvas.scores}
+    main, methods = f"post_{canvas.scores.main.name}", by(table, "method")
+    panels, summary = method_curves(table, canvas, x, x_label, labels, main)
+    parts = [(table, column) for column in filled(table, labels)]
+    parts = [(rows, main) for rows in methods.values()] if len(methods) > MOST_IN_A_PANEL else parts
+    for panel, (rows, column) in zip(panels, parts, strict=True):
+        dotted_means(panel, canvas, rows, x, column.replace("post", "pre", 1))
+    key(panels[0], "before adapting", linestyle=":")
+    return panels, summary
+
+
+def layer_curves(
+    table: pd.DataFrame, canvas: Canvas, x: str, x_label: str, control: str | None = None
+) -> Figure:
+    """A row for each `measure` and a column for each `layer`.
+
+    Rows that are `dotted` are the control of that name, and those that are `logarithmic` get such
+    an axis.
+    """
+    table = table.assign(**{k: False for k in ("dotted", "logarithmic") if k not in table})
+    layers, measures = list(table["layer"].unique()), by(table, "measure")
+    cells = [(k, layer) for k, own in measures.items() for layer in layers]
+    panels = canvas.panels(len(cells), min(len(layers), 5), 1.35, sharex=True)
+    is_a_grid, summaries = canvas.columns == len(layers), []
+    for number, (panel, (measure, layer)) in enumerate(zip(panels, cells, strict=True)):
+        is_first, every = layer == layers[0], measures[measure]
+        rows = every[every["layer"] == layer]
+        panel.set_title(canvas.name(layer) if number < len(layers) or not is_a_grid else "")
+        panel.set_ylabel(canvas.name(measure, 22) if is_first or not is_a_grid else "")
+        if rows["value"].isna().all():
+            say_undefined(panel, rows.get("reason", pd.Series()))
+            continue
+        summaries.append(curves(panel, canvas, rows[~rows["dotted"]], x, "value"))
+        dotted_means(panel, canvas, rows[rows["dotted"]], x, "value")
+        mark_starts(panel, canvas, rows, x)
+        if every["logarithmic"].any():
+            log_axis(panel, every.groupby(["method", "layer", "dotted", x])["value"].mean())
+    for first in range(0, len(panels), len(layers)):
+        _same_heights([panel for panel in panels[first : first + len(layers)] if panel.lines])
+    if control:
+        key(panels[0], control, linestyle=":")
+    canvas.label_edges(x_label)
+    summary = pd.concat(summaries) if summaries else None
+    return canvas.finish(summary, summary is not None and summary["is_marked"].any())
+
+
+def _same_heights(panels: list[Axes]) -> None:
+    ends = [end for panel in panels for end in panel.get_ylim()]
+    for panel in panels:
+        panel.set_ylim(min(ends), max(ends))
 
 
 def _cut_at(panel: Axes, canvas: Canvas, summary: pd.DataFrame, worst: float, sign: int) -> None:

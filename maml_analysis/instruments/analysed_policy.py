@@ -8,6 +8,7 @@ from maml_analysis.envs.episodes import Episodes
 from maml_analysis.instruments.analysed_run import AnalysedRun, Options, Step
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.policy import ActionMap
 from maml_analysis.learning.sampling import Rollout, TaskGroup
 
 
@@ -21,8 +22,11 @@ class AnalysedPolicy(AnalysedRun[Options]):
         episodes = scored_rollout(self, group, params).episodes
         return episodes.mean_scores(self.declared) | {"episode_length": episodes.mean_length()}
 
-    def probe_inputs(self, group: TaskGroup, params: Params) -> list[np.ndarray]:
-        episodes = scored_rollout(self, group, params).episodes
+    def probe_inputs(self, group: TaskGroup, params: Params | None) -> list[np.ndarray]:
+        if params is None:
+            episodes = _at_random(group, self.settings.eval_episodes)
+        else:
+            episodes = scored_rollout(self, group, params).episodes
         return [visited(task, episodes) for task in range(len(group.tasks))]
 
     def control(self, group: TaskGroup, origin: Params, step: Step, number: int) -> Params:
@@ -36,6 +40,20 @@ def scored_rollout(analysed: AnalysedRun[Any], group: TaskGroup, params: Params)
     settings = analysed.settings
     mean_actions = settings.actions == "mean"
     return group.roll_out(params, settings.eval_episodes, "score", mean_actions=mean_actions)
+
+
+def _at_random(group: TaskGroup, episodes: int) -> Episodes:
+    """Uniform choices, or standard normal actions, which are mapped to any box."""
+    family, distribution = group.family, group.policy.distribution
+    rngs, level = group.generators("at random"), np.zeros((episodes, family.action_size))
+    to_box = ActionMap.to_box(*box) if (box := family.action_box) else None
+
+    def act(_: np.ndarray) -> np.ndarray:
+        noise = np.stack([distribution.noise(rng, level.shape) for rng in rngs])
+        actions = distribution.sample(level + 0 * noise, noise)
+        return to_box(actions) if to_box else actions
+
+    return family.rollout(group.tasks, act, episodes, group.seeds)
 
 
 def visited(task: int, episodes: Episodes) -> np.ndarray:

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from maml_analysis.assembly import make_policy
-from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.config.analyses import AnalysisSettings, OverTrainingSettings
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.tasks import Task
@@ -69,7 +69,7 @@ def stored_snapshot(source: RunFolder | Path, iteration: int | None) -> Snapshot
     """By default the last that was saved, with a warning if that is not the run's last."""
     run = open_run(source)
     state, last = state_of(run, iteration), run.config.num_iterations
-    if iteration is None and state.iteration < last:
+    if iteration is None and run.until is None and state.iteration < last:
         missing = f"{checkpoint_path(run.path, last)} is missing or not yet written"
         message = f"{missing}, so this is iteration {state.iteration} of {last}"
         warnings.warn(message, RunWarning, stacklevel=1)
@@ -107,8 +107,11 @@ class AnalysedRun(ABC, Generic[Options]):
         """
 
     @abstractmethod
-    def probe_inputs(self, group: TaskGroup, params: Params) -> list[np.ndarray]:
-        """For each task, the inputs [sample, :] that these parameters meet when they are scored."""
+    def probe_inputs(self, group: TaskGroup, params: Params | None) -> list[np.ndarray]:
+        """For each task, the inputs [sample, :] that these parameters meet when they are scored.
+
+        Without parameters, they are inputs that no learner has chosen: the same for every run.
+        """
 
     @abstractmethod
     def control(self, group: TaskGroup, origin: Params, step: Step, number: int) -> Params:
@@ -130,6 +133,18 @@ class AnalysedRun(ABC, Generic[Options]):
     @property
     def split(self) -> str:
         return self.settings.split or self.family.usual_split
+
+    @property
+    def iterations(self) -> list[int]:
+        """Those that are analysed, each on the same tasks and noise."""
+        if not isinstance(self.settings, OverTrainingSettings):
+            return [self.checkpoint]
+        return self.settings.iterations([k for k in self.checkpoints if k <= self.checkpoint])
+
+    def at(self, iteration: int) -> Self:
+        if iteration == self.checkpoint:
+            return self
+        return replace(self, checkpoint=iteration, params=self.params_at(iteration))
 
     @property
     def steps(self) -> int:

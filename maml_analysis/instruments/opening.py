@@ -19,7 +19,7 @@ def open_analysed(
     source: RunFolder | Path, settings: AnalysisSettings, snapshots: Snapshots = stored_snapshot
 ) -> AnalysedRun[Any]:
     refuse_while_importing()
-    run, iteration, params, checkpoints = snapshots(source, settings.checkpoint)
+    run, iteration, params, checkpoints = snapshots(source, settings.latest)
     needed = ["network", "inner", "baseline", *(["outer"] if settings.outer else [])]
     config, family = open_parts(run, needed, dict(settings), settings.family_overrides())
     if settings.score:

@@ -1,7 +1,7 @@
 """All that a figure, a summary or a finding may read: the tables of one family and split."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -38,6 +38,14 @@ class Evidence:
     """Whether what is said is about this run, and not about its method."""
     doubts: Sequence[str] = ()
     """Of one run: those of its environment's trial."""
+    series: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """The tables that were made at several checkpoints, with all of them."""
+    pretraining: Mapping[str, int] = field(default_factory=dict)
+    """For each method that has a multi-task start, the iteration at which it ends."""
+
+    @property
+    def table_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.tables, *self.series]))
 
     def samples(
         self, table: pd.DataFrame, by: str | Sequence[str], value: str

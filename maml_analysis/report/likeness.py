@@ -28,8 +28,10 @@ def context_of(evidence: Evidence, analysis: str, methods: Sequence[str]) -> lis
     """
     every = evidence.sources(analysis)
     sources = {method: every[method] for method in methods if method in every}
-    sentences = []
-    if differing := [*_unlike_training(evidence, sources), *_unlike_settings(sources)]:
+    sentences: list[str] = []
+    sentences += _from_outside(evidence, methods) if analysis == "adaptation" else []
+    differing = [*_unlike_training(evidence, sources), *_unlike_settings(sources)]
+    if differing := [*differing, *_unlike_tuning(evidence, list(sources))]:
         sentences.append(f"The methods differ in {in_words(differing)}.")
     if untuned := [method for method, own in sources.items() if all(map(_is_untuned, own))]:
         whose = in_words(map(evidence.name, untuned))
@@ -50,6 +52,24 @@ def context_of(evidence: Evidence, analysis: str, methods: Sequence[str]) -> lis
         who = who.replace("all ", "All ", 1) if len(group) == len(sources) > 2 else who
         sentences.append(f"{who} share {words.pop() if is_common else 'a start with another'}.")
     return sentences
+
+
+def _from_outside(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
+    if (table := evidence.tables.get("outside")) is not None:
+        for is_same, rows in table[table["method"].isin(methods)].groupby("same_tasks"):
+            whose = in_words(map(evidence.name, rows["method"].unique()))
+            paired = (
+                "so only the tasks are paired"
+                if is_same
+                else "on other tasks, so nothing is paired"
+            )
+            yield f"The scores of {whose} are from other code, {paired}."
+
+
+def _unlike_tuning(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
+    every = set(evidence.tables["tuning"]["method"]) if "tuning" in evidence.tables else set()
+    if 0 < len(tuned := [method for method in methods if method in every]) < len(methods):
+        yield f"tuning (only for {named(evidence, tuned, len(methods))})"
 
 
 def _unlike_training(evidence: Evidence, sources: _Sources) -> Iterator[str]:

@@ -68,7 +68,7 @@ def best_method(
     details = {(method, f"{score} {when}"): mean(field[method]) for method in methods}
     details |= {(method, f"lead of {name(leader)} over it"): each for method, each in leads.items()}
     behind = list(leads) if contest.is_won else _behind(leader, field, score, error)
-    margin = margin_of(score, [gains[method] for method in methods[:2]] if gains else ())
+    margin = margin_of(score, [gains[k] for k in methods[:2] if k in gains] if gains else ())
     matches = claims.is_equivalent(leads, margin.size) if margin and not stuck else []
     match = (
         f"{named(evidence, matches, len(field))} match{'' if matches[1:] else 'es'}"

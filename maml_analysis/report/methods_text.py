@@ -75,5 +75,7 @@ def _tasks(config: TrainConfig) -> str:
 
 
 def analysis_sentence(record: Mapping[str, Any], procedure: str) -> str:
-    place = f"the {record['split']} split at iteration {record['checkpoint']}"
+    several = ", ".join(map(str, record.get("checkpoints", ())))
+    when = f"iterations {several}" if several else f"iteration {record['checkpoint']}"
+    place = f"the {record['split']} split at {when}"
     return f"The {record['analysis']} analysis of {record['env']} used {place}, {procedure}"

@@ -42,6 +42,19 @@ def task_sequence(analysed: _Run) -> list[SequenceTask]:
     return [(classes > 1 and _whole_class(analysed, task.name)) or _fixed(task) for task in drawn]
 
 
+def goal_draws(analysed: _Run, tasks: Sequence[SequenceTask]) -> list[list[SequenceTask]]:
+    """For each of `goals` passes, a task of the same class at each place. None comes twice."""
+    settings, names = analysed.settings, [task.scored_on.name for task in tasks]
+    if len(set(names)) < 2 or any(name not in names for name in settings.tasks or ()):
+        raise InputError("goals needs a sequence of several classes, which names no goal itself")
+    count, seed = settings.goals or 1, derive_seed(settings.seed, "analysis")
+    decks = {
+        name: iter(analysed.family.sample_tasks(count * times, seed, analysed.split, [name]))
+        for name, times in Counter(names).items()
+    }
+    return [[_fixed(next(decks[name])) for name in names] for _ in range(count)]
+
+
 def _fixed(task: Task) -> SequenceTask:
     return SequenceTask(task, task)
 

@@ -1,5 +1,6 @@
 """The settings of the continual analysis."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -15,6 +16,8 @@ from maml_analysis.config.base import (
     with_underscores,
 )
 from maml_analysis.config.family import Arguments
+from maml_analysis.config.family_names import VALIDATION_CLASSES
+from maml_analysis.errors import InputError
 
 REVISION = 1
 """Raise it when the same settings come to give other numbers. Work on disk then starts again."""
@@ -37,6 +40,19 @@ _THEIR_PROTOCOL = {
     "reveal_task": True,
     "max_path_length": 200,
 }
+
+
+def other_classes(classes: Sequence[str]) -> tuple[str, ...]:
+    """A sequence of the same shape, of validation classes that neither it nor a named one has."""
+    names = [name.removesuffix("-v3") for name in classes]
+    taken = {*names, *(name for each in SEQUENCES.values() for name in each["tasks"])}
+    free, distinct = (
+        [name for name in VALIDATION_CLASSES if name not in taken],
+        [*dict.fromkeys(names)],
+    )
+    if len(free) < len(distinct):
+        raise InputError(f"only {len(free)} other classes are left to tune on, not {len(distinct)}")
+    return tuple(free[distinct.index(name)] for name in names)
 
 
 class PpoSettings(Settings):
@@ -100,6 +116,8 @@ class ContinualSettings(AnalysisSettings):
     """One learner through all tasks, or each task from the meta-policy; or both."""
     orders: Count | None = None
     """Orders, drawn afresh for each training seed. By default 3; Meta-World 2; --tasks or ppo 1."""
+    goals: Annotated[Count, Field(le=50)] | None = None
+    """Go through the classes this many times in one order, each time with other goals of them."""
     curve_points: Count | None = None
     """Times that all tasks are scored during each one; by default 1, or 4 under ppo."""
     transfer: bool | None = None
@@ -119,12 +137,17 @@ class ContinualSettings(AnalysisSettings):
             return given
         for key in given.keys() & {"tasks", "n_tasks", "goals_per_class", "classes"}:
             raise ValueError(f"give sequence or {key}, not both")
-        return _THEIR_PROTOCOL | SEQUENCES[name] | given
+        own = SEQUENCES[name]
+        if given.get("split") == "validation":
+            own = own | {"tasks": other_classes(own["tasks"])}
+        return _THEIR_PROTOCOL | own | given
 
     @model_validator(mode="after")
     def _can_act(self) -> Self:
         if self.remedy != "none" and "sequential" not in self.protocol:
             raise ValueError("a remedy acts under the sequential protocol only")
+        if self.goals and (self.orders or self.learner == "ppo"):
+            raise ValueError("goals is for the inner learner, in one order. Choose that by tasks")
         if self.sequence and self.learner != "ppo":
             raise ValueError(
                 "a named sequence is of whole classes, which only the ppo learner learns"

@@ -9,6 +9,7 @@ from .claims import is_stuck as is_stuck
 from .claims import pairwise_leads as pairwise_leads
 from .claims import ranked as ranked
 from .correlations import rank_correlations as rank_correlations
+from .estimation import OWN_TASKS as OWN_TASKS
 from .estimation import TRIALS as TRIALS
 from .estimation import estimates as estimates
 from .grouping import best_first as best_first

@@ -14,6 +14,8 @@ from maml_analysis.statistics.samples import ROUNDING_ERROR, Estimate, Sample, m
 
 TRIALS = "distinct_episodes"
 """A column that says how many a row's rate rests on. Without it, each task counts as one."""
+OWN_TASKS = "on_its_own_tasks"
+"""A column that says whether a row's task was drawn apart from those of all other groups."""
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
 _LABELS = ("measure", "kind", "condition", "score", "metric", "change", "lost")
 
@@ -101,7 +103,9 @@ def samples(
         return {}
     seeds, (units, classes) = _numbered(table, seed), _numbered_units(table, unit)
     labels = {
-        name: table[name].to_numpy() for name in (*keys, *_LABELS, TRIALS) if name in table.columns
+        name: table[name].to_numpy()
+        for name in (*keys, *_LABELS, TRIALS, OWN_TASKS)
+        if name in table.columns
     }
     gains = table["gain"].to_numpy() if value.endswith("_gain") and "gain" in table else None
     rounding = ROUNDING_ERROR * float(np.clip(np.abs(values[known]).max(), 1e-5, 1))
@@ -121,6 +125,7 @@ def samples(
             math.inf if is_certain else trials,
             is_one_run,
             rounding,
+            bool(first.get(OWN_TASKS)),
         )
     return found
 

@@ -33,6 +33,8 @@ class Sample:
     """Whether what is said is about this run, and not about its method."""
     rounding: float = ROUNDING_ERROR
     """A difference of this size is none."""
+    has_own_tasks: bool = False
+    """Whether its tasks are another draw than any other sample's, from the same distribution."""
 
     def varies_from(self, value: float) -> bool:
         return bool((np.abs(self.scores - value) > self.rounding).any())
@@ -143,6 +145,8 @@ def interquartile_mean(sample: Sample) -> Estimate:
 
 def lead(first: Sample, second: Sample, sign: int = 1) -> Estimate | None:
     """The first's mean less the second's, times `sign`. None if they have met no task in common."""
+    if first.has_own_tasks or second.has_own_tasks:
+        return _independent_lead(first, second, sign)
     if not (pair := _side_by_side(first, second)):
         return None
     (ours, theirs, is_paired), change = pair, first.quantity.change
@@ -153,6 +157,16 @@ def lead(first: Sample, second: Sample, sign: int = 1) -> Estimate | None:
     fewer, more = sorted([ours, theirs], key=lambda each: len(each.seeds))
     is_lone = len(fewer.seeds) == 1 < len(more.seeds)
     return Estimate(found, fewer, change, "one method's seeds" if is_lone else "seeds")
+
+
+def _independent_lead(first: Sample, second: Sample, sign: int) -> Estimate:
+    """Nothing is paired, so the two means' variances add up."""
+    ours, theirs = (mean(each).uncertain for each in (first, second))
+    found = Uncertain(sign * (ours.value - theirs.value), [*ours.sources, *theirs.sources])
+    fewer, more = sorted([first, second], key=lambda each: len(each.seeds))
+    whose = "one method's seeds" if len(fewer.seeds) == 1 < len(more.seeds) else "unpaired seeds"
+    whose += " and tasks" if len(fewer.units) == 1 < len(more.units) else ""
+    return Estimate(found, fewer, first.quantity.change, whose)
 
 
 def probability_of_improvement(first: Sample, second: Sample, sign: int = 1) -> Estimate | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from maml_analysis.errors import InputError
 
@@ -23,6 +23,7 @@ _NOT_READ_AS_TEXT = (
 _TEXT_COLUMNS = (
     *("method", "other", "family", "task_class", "eval_class", "layer", "other_layer", "measure"),
 )
+_DECIMAL_COMMA = r"-?\d+,\d+(?i:e-?\d+)?"
 _SAVE_IT = "Save it as UTF-8, with commas between cells and points in numbers"
 
 
@@ -33,8 +34,10 @@ class DamagedTableError(InputError):
 def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading quote. So does a label that
     a reader would take for a number, a truth value or an empty cell."""
-    table = _edit_text(table, _FORMULA_START, "'")
-    table = _edit_text(table, _NOT_READ_AS_TEXT, "'", ("method", "other"))
+    table = _edit_text(table, _FORMULA_START, "'", _text_columns(table))
+    untyped = [name for name in _text_columns(table) if name not in _TEXT_COLUMNS]
+    table = _edit_text(table, _NOT_READ_AS_TEXT, "'", ("method", "other", *untyped))
+    table = _edit_text(table, rf"^(?={_DECIMAL_COMMA}$)", "'", untyped)
     return str(table.to_csv(index=False, lineterminator="\n"))
 
 
@@ -83,9 +86,13 @@ def _parsed(csv: str) -> pd.DataFrame:
     if not isinstance(table.index, pd.RangeIndex):
         raise ValueError(f"its rows have more cells than its header. {_SAVE_IT}")
     for name in table.select_dtypes(exclude=["number", "bool"]).columns.difference(_TEXT_COLUMNS):
-        if len(found := table[name][table[name].map(str).str.fullmatch(r"-?\d+,\d+(?i:e-?\d+)?")]):
+        if len(found := table[name][table[name].map(str).str.fullmatch(_DECIMAL_COMMA)]):
             raise ValueError(f"{name} has decimal commas, as in {found.iloc[0]}. {_SAVE_IT}")
-    return _edit_text(table, "^'", "")
+    return _edit_text(table, "^'", "", _text_columns(table))
+
+
+def _text_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name in table if infer_dtype(table[name]) == "string"]
 
 
 def _verified(table: pd.DataFrame, checksums: Checksums) -> pd.DataFrame:
@@ -112,7 +119,7 @@ def alteration(path: Path, checksums: Checksums | None) -> str | None:
 
 
 def _edit_text(
-    table: pd.DataFrame, pattern: str, replacement: str, among: Sequence[str] = _TEXT_COLUMNS
+    table: pd.DataFrame, pattern: str, replacement: str, among: Sequence[str]
 ) -> pd.DataFrame:
     columns = table.columns.intersection(among)
     edits = {name: table[name].replace(pattern, replacement, regex=True) for name in columns}

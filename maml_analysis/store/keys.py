@@ -94,4 +94,9 @@ def run_changes(stored: RunRecord, wanted: RunRecord) -> Iterator[str]:
 def result_changes(stored: Record, wanted: Record) -> list[str]:
     old, new = _analysis_settings(stored), _analysis_settings(wanted)
     changed = (key for key in old | new if old.get(key) != new.get(key))
-    return [f"{key} is {old.get(key)!s:.40}, not {new.get(key)!s:.40}" for key in changed]
+    return [
+        "code was another"
+        if key == "parts"
+        else f"{key} is {old.get(key)!s:.40}, not {new.get(key)!s:.40}"
+        for key in changed
+    ]

@@ -41,6 +41,7 @@ _UNSAID: dict[str, _Json] = {
     "all": {"full_rate_steps": 1, "standardized_by": "steps", "revision": 1},
     "adaptation": {"tune_on": "return"},
     "attribution": {"controls": True, "sufficiency": True},
+    "through_training": {"states": "own"},
     "continual": {"learner": "inner", "heads": "shared", "reveal_task": False, "ppo_settings": {}},
 }
 STUDY_DEFAULTS = {"seeds_to_compare": 1, "began_in_format": 1}
@@ -49,8 +50,10 @@ STUDY_DEFAULTS = {"seeds_to_compare": 1, "began_in_format": 1}
 
 def once_implied(defaults: Mapping[str, Any], analysis: str, given: Mapping[str, Any]) -> _Json:
     """The settings that an entry of a study's file stood for, if the study began in format 1."""
-    if defaults.get("began_in_format") != 1 or analysis != "adaptation":
+    if defaults.get("began_in_format") != 1:
         return {}
+    if analysis != "adaptation":
+        return _UNSAID[analysis] if analysis == "through_training" else {}
     return {"tune_on": "return"} if given.get("step_scales") else {"step_scale": 1.0}
 
 

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,8 @@ class RunFolder:
     record: RunRecord = field(repr=False)
     named: dict[str, str] = field(default_factory=dict, repr=False)
     """The code that the user has named for it, by setting."""
+    until: int | None = field(default=None, repr=False)
+    """If it is seen as it was at an earlier iteration, that one."""
 
     @property
     def config(self) -> TrainConfig:
@@ -47,7 +49,7 @@ class RunFolder:
     @property
     def checkpoints(self) -> list[int]:
         """The iterations that have a checkpoint."""
-        return saved_iterations(self.path)
+        return [k for k in saved_iterations(self.path) if self.until is None or k <= self.until]
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -76,7 +78,9 @@ def open_run(path: str | os.PathLike[str], named: Mapping[str, Any] | None = Non
         return path
     own = {key: as_named(value) for key, value in (named or {}).items() if value is not None}
     folder = Path(path).expanduser()
-    return RunFolder(folder, read_record(folder), getattr(path, "named", {}) | own)
+    return RunFolder(
+        folder, read_record(folder), getattr(path, "named", {}) | own, getattr(path, "until", None)
+    )
 
 
 def stored_results(run: RunFolder, folder: Path | None = None) -> list[StoredResult]:
@@ -127,12 +131,14 @@ def state_of(run: RunFolder, checkpoint: int | None = None) -> State:
     saved = run.checkpoints
     if not saved:
         raise InputError(f"{run.path} has no checkpoint yet")
-    if checkpoint is not None and checkpoint not in saved:
+    check_saved(run.path, checkpoint := saved[-1] if checkpoint is None else checkpoint, saved)
+    return load_checkpoint(checkpoint_path(run.path, checkpoint))
+
+
+def check_saved(folder: Path, checkpoint: int, saved: Sequence[int]) -> None:
+    if checkpoint not in saved:
         nearest = min(saved, key=lambda iteration: abs(iteration - checkpoint))
-        raise InputError(f"{run.path} has no checkpoint {checkpoint}; the nearest is {nearest}")
-    return load_checkpoint(
-        checkpoint_path(run.path, saved[-1] if checkpoint is None else checkpoint)
-    )
+        raise InputError(f"{folder} has no checkpoint {checkpoint}; the nearest is {nearest}")
 
 
 def warn_of_changed_simulators(run: RunFolder) -> None:

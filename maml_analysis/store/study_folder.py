@@ -95,6 +95,12 @@ class StudyFolder:
         """Replace the figures, summaries and report, and leave the tables as they are."""
         replace_files(self.path, self._with_manifest(self._stored, drawings), self._drawn())
 
+    def redraw_some(self, drawings: Mapping[Path, Content]) -> None:
+        names = (path.relative_to(self.path).as_posix() for path in drawings)
+        drawn = list(dict.fromkeys([*self._stored.get("drawn", ()), *names]))
+        new = {self.path / MANIFEST: as_json(self._stored | {"drawn": drawn}), **drawings}
+        replace_files(self.path, new, new.keys() & self._drawn())
+
     def replace(
         self,
         manifest: Mapping[str, Any],

@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from maml_analysis.analyses.catalogue import all_figures, analysis_named
+from maml_analysis.analyses.catalogue import all_figures, analysis_named, plain_name
 from maml_analysis.analyses.drawing import (
+    check_labels,
     check_methods,
     figure_paths,
     look_of,
     summaries_of,
 )
+from maml_analysis.config.analyses import OverTrainingSettings
 from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.config.training import PARTS
 from maml_analysis.errors import InputError, unknown_name
+from maml_analysis.figures.names import WORDS, Methods
+from maml_analysis.measures.catalogue import MEASURES
 from maml_analysis.scores import Scores
 from maml_analysis.store.keys import Record, result_changes, result_key
 from maml_analysis.store.record import RunRecord
@@ -25,7 +29,7 @@ from maml_analysis.study.variants import Variant
 from maml_analysis.user_code.reference import short_name
 
 _POOLED = "study.json, report.html, tables/, summary/ and figures/"
-_DECIDED_BY_THE_STUDY = {"out", "workers", "checkpoint", "score", *PARTS}
+_DECIDED_BY_THE_STUDY = {"out", "workers", "score", *PARTS}
 
 
 def check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) -> None:
@@ -36,12 +40,20 @@ def check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) ->
         if decided := _DECIDED_BY_THE_STUDY & model.given(entry.settings).keys():
             raise InputError(f"in a study, the {entry.name} analysis cannot set {min(decided)}")
         parsed = model.parse(entry.settings)
+        if parsed.checkpoint is not None and not isinstance(parsed, OverTrainingSettings):
+            raise InputError(f"in a study, the {entry.name} analysis cannot set checkpoint")
         for name in entry.methods or ():
             if name not in names:
                 raise unknown_name(f"method of the {entry.name} analysis", name, names)
         covered = [each for each in every if entry.covers_method(each.names)]
         files = {
-            (entry.name, parsed.split or v.family.usual_split, parsed.tag, v.label, v.env)
+            (
+                plain_name(entry.name),
+                parsed.split or v.family.usual_split,
+                parsed.tag,
+                v.label,
+                v.env,
+            )
             for v in covered
         }
         if files & seen:
@@ -52,23 +64,28 @@ def check_entries(entries: Sequence[AnalysisEntry], every: Sequence[Variant]) ->
             raise InputError(f"the {entry.name} analysis {cause}")
 
 
-def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory) -> None:
-    """Refuse to overwrite a user's file, or to drop a result that could not be made again."""
-    methods = {run.label: method_row(run.config, {}) for run in runs}
-    methods |= {
-        result_label(run.label, run.config, each.record): method_row(run.config, each.record)
-        for run in runs
-        for each in run.analyses
-    }
+def check_folder(
+    spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory, others: Methods
+) -> None:
+    """Refuse to overwrite a user's file, or to drop a result that could not be made again.
+
+    `others` are the methods from outside.
+    """
+    methods = {**planned_methods(runs), **others}
     records = [each.record for run in runs for each in run.analyses]
     scores = {*(run.record.scores for run in runs), *(Scores.parse(r["scores"]) for r in records)}
+    own_tables = [record["analysis"] for record in records if "question" in record]
     for name in spec.figures:
-        if name not in (known := ["all", *all_figures(*scores)]):
+        if name not in (known := ["all", *all_figures(*scores, tables=own_tables)]):
             raise unknown_name("figure", name, known)
         check_methods(look := look_of(name, spec.figures), methods)
         for each in scores:
             each.choosing(look.score)
-    stored.folder.check_free(_planned_files(stored.folder, runs))
+    if not own_tables:  # Their labels are known only once they are made.
+        check_own_labels(spec, runs, methods, ())
+    is_tuned = any(each.get("tune") for each in spec.methods) or any(k.tune for k in spec.analyses)
+    stored.folder.check_free(_planned_files(stored.folder, runs, is_tuned))
+    stored.folder.check_free([stored.folder.table_path("outside")] if others else [])
     _check_makers(runs, stored)
     for result in dropped_results(runs, stored):
         run, record, _ = result
@@ -83,6 +100,27 @@ def check_folder(spec: StudySpec, runs: Sequence[PlannedRun], stored: Inventory)
             cause = f"{stored.folder.path} holds results whose runs are gone or damaged"
             advice = f"Choose another --out. To give them up, delete its {_POOLED}"
             raise InputError(f"{cause}, and this study no longer asks for them: {lost}. {advice}")
+
+
+def planned_methods(runs: Sequence[PlannedRun]) -> Methods:
+    return {run.label: method_row(run.config, {}) for run in runs} | {
+        result_label(run.label, run.config, each.record): method_row(run.config, each.record)
+        for run in runs
+        for each in run.analyses
+    }
+
+
+def check_own_labels(
+    spec: StudySpec, runs: Sequence[PlannedRun], methods: Methods, more: Iterable[str]
+) -> None:
+    keys = [key for look in spec.figures.values() for key in look.get("labels", ())]
+    names = {*more, *MEASURES, *WORDS, *(name for run in runs for name in run.names)}
+    for record in (each.record for run in runs for each in run.analyses):
+        names |= {
+            *map(short_name, record.get("measures", ())),
+            *map(str, record.get("tasks") or ()),
+        }
+    check_labels(keys, methods, names)
 
 
 def check_environments(wanted: Iterable[RunRecord], stored: Inventory) -> None:
@@ -128,7 +166,9 @@ def dropped_results(runs: Sequence[PlannedRun], stored: Inventory) -> list[HeldR
     return [result for result in stored.results.values() if str(result.rows) not in rows]
 
 
-def _planned_files(folder: StudyFolder, runs: Sequence[PlannedRun]) -> Iterator[Path]:
+def _planned_files(
+    folder: StudyFolder, runs: Sequence[PlannedRun], is_tuned: bool
+) -> Iterator[Path]:
     parts: set[tuple[str, str, tuple[str, ...], Scores]] = {
         (run.config.env, "test", ("metrics",), run.record.scores)
         for run in runs
@@ -137,6 +177,7 @@ def _planned_files(folder: StudyFolder, runs: Sequence[PlannedRun]) -> Iterator[
     for each in (each for run in runs for each in run.analyses):
         tables, scores = analysis_named(each.name).tables, Scores.parse(each.record["scores"])
         parts.add((family_of(each.record), each.record["split"], tables, scores))
+    parts |= {(run.config.env, "test", ("tuning",), run.record.scores) for run in runs if is_tuned}
     yield folder.path / REPORT
     for family, split, tables, scores in parts:
         yield from map(folder.table_path, tables)

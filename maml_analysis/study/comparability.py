@@ -14,7 +14,7 @@ from maml_analysis.store.record import RunRecord
 _DECIDE_THE_TASKS = (
     *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
     *("benchmark_seed", "vary", "test_vary", "env_kwargs", "code", "their tasks"),
-    "validation_classes",
+    *("validation_classes", "goals"),
 )
 _DECIDE_THE_SCALE = (
     *("max_path_length", "control_step", "action_scale", "alive_bonus", "conventions"),

@@ -36,7 +36,7 @@ def study_evidence(
     """`read` gives the study's other tables, if `tables` are not all."""
     parts: dict[Part, dict[str, pd.DataFrame]] = defaultdict(dict)
     for name, table in tables.items():
-        for part, rows in parts_of_table(table).items():
+        for part, rows in parts_of_table(name, table).items():
             parts[part][name] = rows
     labels = manifest.get("figures", {}).get("all", {}).get("labels", {})
     namer = partial(written, own=with_methods(manifest["methods"], labels))
@@ -51,10 +51,26 @@ def study_evidence(
                 found[label].append(source)
         return dict(found)
 
+    starts = _pretraining(manifest)
     return {
-        part: prepared(Evidence(own, scores[part[0]], namer, partial(sources, part)))
+        part: prepared(
+            Evidence(
+                own, scores[part[0]], namer, partial(sources, part), pretraining=starts[part[0]]
+            )
+        )
         for part, own in parts.items()
     }
+
+
+def _pretraining(manifest: Mapping[str, Any]) -> dict[str, dict[str, int]]:
+    """By family, and by each label that a run's results may have."""
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for run in (run for run in manifest["runs"] if run["record"].get("pretrain_iterations")):
+        config = RunRecord.parse(run["record"]).config
+        for record in ({"env": config.env}, *manifest["analyses"]):
+            label = result_label(run["label"], config, record)
+            found[family_of(record)][label] = config.pretrain_iterations
+    return found
 
 
 def _sources(manifest: Mapping[str, Any], read: _Read) -> Iterator[tuple[str, Source]]:

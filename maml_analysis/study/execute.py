@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import filelock
 
-from maml_analysis.api.analyses import analyse
+from maml_analysis.api.analyses import run_analysis
 from maml_analysis.api.request import Request, continued
 from maml_analysis.api.training import run_training
 from maml_analysis.config.training import Execution
@@ -116,9 +116,9 @@ def _complete(job: PlannedRun, workers: int) -> Finished:
             run_training(_request(job, workers), shared=job.shared)
         on_disk = job.results_on_disk()
         for each in (each for each in job.missing if not sound_result(each, on_disk)):
-            with _noting(failures, f"{each.name}: "):
+            with _noting(failures, f"{each.record['analysis']}: "):
                 settings = each.settings | {"workers": workers}
-                analyse(each.name, job.open(), settings, snapshots=_as_scheduled)
+                run_analysis(each.name, job.open(), settings, snapshots=_as_scheduled)
     messages = [str(w.message) for w in caught if w.category is RunWarning]
     return Finished("; ".join(failures) or None, list(dict.fromkeys(messages)))
 

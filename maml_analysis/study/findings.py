@@ -7,13 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from maml_analysis.analyses.adaptation.findings import without_a_gain
-from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
+from maml_analysis.analyses.catalogue import analyses_behind
 from maml_analysis.report.evidence import Evidence
 from maml_analysis.report.findings import Answer, Finding, detail_table, named, note_on_seeds
 from maml_analysis.report.html import heading
 from maml_analysis.study.evidence import Part
-
-_ABOUT_THE_STEP = ("rep_change", "attribution")
 
 
 def study_findings(
@@ -28,8 +26,7 @@ def study_findings(
 def _findings(
     manifest: Mapping[str, Any], family: str, split: str, evidence: Evidence
 ) -> Iterator[Finding]:
-    for name in ANALYSES:
-        analysis = analysis_named(name)
+    for name, analysis in analyses_behind(records=manifest["analyses"]).items():
         about = [[kind, family] for kind in ("trial", name, "training")]
         for question in analysis.questions:
             is_asked = analysis.figures[question.figure].table in evidence.tables
@@ -43,7 +40,7 @@ def _findings(
                     for each in manifest["cautions"]
                     if each["about"] == key
                 ),
-                *(_no_gain(evidence, answer) if name in _ABOUT_THE_STEP else ()),
+                *(_no_gain(evidence, answer) if analysis.describes_the_step else ()),
                 *answer.cautions,
             ]
             answer, table = (

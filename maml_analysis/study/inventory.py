@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from maml_analysis.analyses.catalogue import UNCOMPARED
 from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import (
     DamagedCheckpointError,
@@ -22,9 +23,6 @@ from maml_analysis.store.keys import Record, result_key, run_changes, run_key
 from maml_analysis.store.record import RunRecord
 from maml_analysis.store.run import holds_run, open_run, read_record, stored_results, whole_metrics
 from maml_analysis.store.study_folder import StudyFolder
-
-UNCOMPARED = "uncompared_"
-"""Before the name of a table whose rows cannot stand side by side. They are kept, and not drawn."""
 
 
 class ListedRun(NamedTuple):

@@ -1,5 +1,5 @@
 """What a study's folder keeps so that it stands alone: its study file, the presets that it began
-with, and the checkpoints from elsewhere that it starts from or is compared with."""
+with, and the checkpoints and scores from elsewhere that it starts from or is compared with."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from maml_analysis.config.presets import copy_of
 from maml_analysis.store.checkpoints import CONSTANTS, checkpoint_path, saved_iterations
-from maml_analysis.store.files import Content, as_bytes, as_json, read_json
+from maml_analysis.store.files import Content, as_bytes, as_json, read_json, safe_name
 from maml_analysis.store.keys import run_key
 from maml_analysis.store.replacing import (
     check_replaceable,
@@ -21,6 +21,7 @@ from maml_analysis.store.replacing import (
     settle,
 )
 from maml_analysis.store.run import open_run, run_of
+from maml_analysis.store.score_files import MAX_BYTES
 from maml_analysis.study.spec import STUDY_FILE
 from maml_analysis.user_code.reference import as_named
 
@@ -81,6 +82,15 @@ class Origin:
             place = checkpoint_path(copy, iteration) if path.is_file() else copy
             self._paths[str(typed)] = place.relative_to(self.out).as_posix()
 
+    def kept_file(self, typed: Path) -> Path:
+        """Where to read a file that the study names. The folder will have a copy."""
+        if (path := self.locate(typed)).is_file() and not path.is_relative_to(self.out):
+            copy = self.out / _COPIES / safe_name(str(typed))
+            if path.stat().st_size <= MAX_BYTES:  # A larger one is refused when it is read.
+                self._copies[copy] = path.read_bytes()
+            self._paths[str(typed)] = copy.relative_to(self.out).as_posix()
+        return typed if path == typed.resolve() else path
+
     def files(self, source: Path | Mapping[str, Any]) -> dict[Path, Content]:
         """Those that `keep` must write. A user's own file of such a name is refused."""
         text = _as_yaml(source) if isinstance(source, Mapping) else source.read_bytes()
@@ -106,9 +116,13 @@ def _as_yaml(study: Mapping[str, Any]) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        if isinstance(value, Mapping | range):
-            return dict(value) if isinstance(value, Mapping) else list(value)
+        if isinstance(value, Mapping):
+            return {plain(key): plain(each) for key, each in value.items()}
+        if isinstance(value, list | tuple | range):
+            return list(map(plain, value))
+        if isinstance(value, str | int | float | None):
+            return value
         return value.tolist() if hasattr(value, "tolist") else str(as_named(value))
 
-    YAML(pure=True).dump(json.loads(json.dumps(study, default=plain)), text := io.StringIO())
+    YAML(pure=True).dump(json.loads(json.dumps(plain(study))), text := io.StringIO())
     return text.getvalue()

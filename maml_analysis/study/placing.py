@@ -1,8 +1,9 @@
 """Which stored run, if any, each of a study's runs is; and where each lies or will."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +47,10 @@ def usual_folders(every: Sequence[Variant], out: Path) -> dict[Path, tuple[Varia
         peer = first.setdefault((each.env, each.label), each)
         for seed in each.seeds:
             folder = out / "runs" / safe_name(each.env) / safe_name(name) / f"seed{seed}"
-            if peer.resolved.config != each.resolved.config or folder in found:
+            if (peer.resolved.config, peer.grid) != (
+                each.resolved.config,
+                each.grid,
+            ) or folder in found:
                 twice = f"the study lists {each.label}, seed {seed}, twice"
                 raise InputError(f"{twice}; give each a label")
             found[folder] = each, seed
@@ -110,7 +114,7 @@ def placed(wanted: Mapping[Path, Slot], stored: Inventory) -> dict[Path, Planned
     for usual, slot in wanted.items():
         run = PlannedRun(slot.variant.label, slot.record, usual, listed.get(ids[usual]))
         if ids[usual] not in folders:
-            run = _in_a_new_folder(run, stored, spare)
+            run = _in_a_new_folder(run, stored, spare, slot.variant.grid)
         runs[usual] = replace(run, folder=folders.setdefault(ids[usual], run.folder))
     return runs
 
@@ -129,12 +133,22 @@ def _to_extend(identity: tuple[str, int], spare: _Records, stored: Inventory) ->
     return max((f for f in lengths if reached[f] <= length), key=lengths.__getitem__, default=None)
 
 
-def _in_a_new_folder(run: PlannedRun, stored: Inventory, spare: _Records) -> PlannedRun:
-    """`spare` are the stored runs that the study no longer asks for."""
+def _in_a_new_folder(
+    run: PlannedRun, stored: Inventory, spare: _Records, tuned: Collection[str]
+) -> PlannedRun:
+    """`spare` are the stored runs that the study no longer asks for.
+
+    One that differs in a `tuned` setting has lost to a new candidate, and makes way for it.
+    """
+    has_lost = partial(_has_lost, run=run, tuned=tuned)
     for old in stored.listed if not run.listed else ():
         theirs = old.label, old.record.config.env, old.record.config.seed
         is_spare = old.folder is None or old.folder in spare
-        if is_spare and theirs == (run.label, run.config.env, run.config.seed):
+        if (
+            is_spare
+            and theirs == (run.label, run.config.env, run.config.seed)
+            and not has_lost(old.record)
+        ):
             _check_goes_on(old.record, run)
     if (tried := spare.get(run.folder)) and all(
         run.folder != each.folder for each in stored.listed
@@ -144,13 +158,18 @@ def _in_a_new_folder(run: PlannedRun, stored: Inventory, spare: _Records) -> Pla
         is_mended = mended != tried and not any(run_changes(mended, run.record))
         if not (done := run.iterations_done) or (is_mended and done < tried.config.num_iterations):
             return replace(run, displaces=True)
-        _check_goes_on(tried, run)
+        if not has_lost(tried):
+            _check_goes_on(tried, run)
     if run.folder in stored.by_folder:
         method = run.folder.parent
         other = method.with_name(f"{method.name}-{run_key(run.record)[:6]}") / run.folder.name
         return replace(run, folder=free_name(other, ""))
     check_unused(run.folder)
     return run
+
+
+def _has_lost(old: RunRecord, run: PlannedRun, tuned: Collection[str]) -> bool:
+    return any(getattr(old.config, key) != getattr(run.config, key) for key in tuned)
 
 
 def _check_goes_on(old: RunRecord, run: PlannedRun) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from maml_analysis.analyses.catalogue import analysis_named
 from maml_analysis.api.analyses import planned
 from maml_analysis.api.records import check_destination, destination_of
+from maml_analysis.config.analyses import AnalysisSettings, OverTrainingSettings
 from maml_analysis.config.presets import exact_name, study_defaults
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.instruments.analysed_run import Snapshot, stored_snapshot
@@ -19,36 +20,29 @@ from maml_analysis.instruments.opening import open_analysed
 from maml_analysis.seeding import generator
 from maml_analysis.store import migrate
 from maml_analysis.store.checkpoints import checkpoint_path
-from maml_analysis.store.files import check_writable
 from maml_analysis.store.keys import result_key, run_key
 from maml_analysis.store.record import facts_of
 from maml_analysis.store.run import RunFolder, run_of, whole_metrics
 from maml_analysis.store.tables import StoredResult
-from maml_analysis.study.checks import check_entries, check_environments, check_folder
+from maml_analysis.study.checks import check_entries, check_environments
 from maml_analysis.study.inventory import Inventory, training_record, weights_digest
 from maml_analysis.study.origin import Origin
 from maml_analysis.study.placing import Slot, placed, slots, usual_folders
 from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun, sound_result
 from maml_analysis.study.shared_starts import shared_starts
 from maml_analysis.study.spec import AnalysisEntry, StudySpec
-from maml_analysis.study.variants import Variant, variants, warn_of_idle_settings
-from maml_analysis.workers.isolation import isolated
+from maml_analysis.study.variants import Tuned, Variant, variants
 
 _MOST_CHECKPOINTS = 1_000_000
 
 
-@isolated()
-def plan(spec: StudySpec, origin: Origin, stored: Inventory) -> list[PlannedRun]:
-    check_writable(origin.out)
-    if not origin.is_kept and migrate.kept_no_presets(origin.out):
-        _recover_presets(spec, origin, stored)
-    every = variants(spec, origin.presets)
-    warn_of_idle_settings(every)
+def plan(
+    spec: StudySpec, every: Sequence[Variant], origin: Origin, stored: Inventory, tuned: Tuned
+) -> list[PlannedRun]:
     check_entries(spec.analyses, every)
     wanted = slots(every, origin, stored)
-    planner = _Planner(wanted, placed(wanted, stored), origin, stored)
+    planner = _Planner(wanted, placed(wanted, stored), origin, stored, tuned)
     runs = [planner.with_work(usual, spec.analyses) for usual in wanted]
-    check_folder(spec, runs, stored)
     busy = [
         slot
         for run, slot in zip(runs, wanted.values(), strict=True)
@@ -61,8 +55,10 @@ def plan(spec: StudySpec, origin: Origin, stored: Inventory) -> list[PlannedRun]
     return [replace(run, shared=shared.get(run.folder)) for run in runs]
 
 
-def _recover_presets(spec: StudySpec, origin: Origin, stored: Inventory) -> None:
+def recover_presets(spec: StudySpec, origin: Origin, stored: Inventory) -> None:
     """From the runs of a folder that keeps none, each known by its label or its folder."""
+    if origin.is_kept or not migrate.kept_no_presets(origin.out):
+        return
     origin.presets["study"] = migrate.STUDY_DEFAULTS
     with warnings.catch_warnings(action="ignore", category=RunWarning):  # They come again.
         every = variants(spec, origin.presets)
@@ -77,6 +73,20 @@ def _recover_presets(spec: StudySpec, origin: Origin, stored: Inventory) -> None
             origin.presets |= {name: found} if found else {}
 
 
+def _checkpoints(run: PlannedRun, name: str, settings: AnalysisSettings) -> int | tuple[int, ...]:
+    last = run.config.num_iterations
+    if not isinstance(settings, OverTrainingSettings):
+        return last
+    iterations = settings.iterations(due := run.config.due_checkpoints(last))
+    if absent := set(iterations) - set(due):
+        cause = f"{run.title} will have no checkpoint {min(absent)}"
+        raise InputError(f"{cause}: see save_every and num_iterations, or ask for all")
+    if len(iterations) == 1 and iterations != [last]:
+        advice = "List several checkpoints, or set num_iterations"
+        raise InputError(f"in a study, the {name} analysis cannot set checkpoint to one. {advice}")
+    return tuple(iterations)
+
+
 class _Planner:
     def __init__(
         self,
@@ -84,8 +94,9 @@ class _Planner:
         runs: Mapping[Path, PlannedRun],
         origin: Origin,
         stored: Inventory,
+        tuned: Tuned,
     ) -> None:
-        self._wanted, self._origin, self._stored = wanted, origin, stored
+        self._wanted, self._origin, self._stored, self._tuned = wanted, origin, stored, tuned
         self._runs = {
             usual: replace(
                 run, needs_training=not run.listed and (run.displaces or not run.is_trained)
@@ -103,7 +114,10 @@ class _Planner:
             raise InputError(f"{run.title} would be {limit}")
         if not self._stored.held([training_record(run.record)]):
             self._check_history(run)
-        run = replace(run, chosen=variant.chosen)
+        family, layers = variant.family, self._wanted[usual].method.policy.network.groups
+        classes = (name for split in family.splits for name in family.classes(split))
+        names = ["all", *layers, *family.scores.names, *classes]
+        run = replace(run, chosen=variant.chosen, names=names, variant=variant.number)
         if not start and run.needs_training and not run.iterations_done:
             self._wanted[usual].method.policy.network.check_seeding()
         if start and run.needs_training and not run.iterations_done:
@@ -111,20 +125,21 @@ class _Planner:
             self._require(source, [start.iteration], f"starting {run.title}")
             path = source / "checkpoints" / start.path.name
             run = replace(run, start=path, needs=frozenset([source]))
-        own = [
-            entry._replace(settings=self._settings(entry, variant))
-            for entry in entries
+        own = {
+            place: entry._replace(settings=self._settings(place, entry, variant))
+            for place, entry in enumerate(entries)
             if entry.covers_method(variant.names) and entry.covers_seed(run.config.seed)
-        ]
+        }
         if own:
             can_redo = not run.listed or self._stored.has_checkpoint(run.listed)
             on_disk = run.results_on_disk()
-            for entry in own:
-                run = self._with_analysis(run, entry, can_redo, on_disk)
+            for place, entry in own.items():
+                run = self._with_analysis(run, place, entry, can_redo, on_disk)
         return run
 
-    def _settings(self, entry: AnalysisEntry, variant: Variant) -> dict[str, Any]:
+    def _settings(self, place: int, entry: AnalysisEntry, variant: Variant) -> dict[str, Any]:
         given = {key: value for key, value in entry.settings.items() if value is not None}
+        given |= self._tuned.get((variant.number, place), {})
         kept = migrate.once_implied(study_defaults(self._origin.presets), entry.name, given)
         return kept | given | {"score": variant.chosen.get("score")}
 
@@ -141,6 +156,7 @@ class _Planner:
     def _with_analysis(
         self,
         run: PlannedRun,
+        number: int,
         entry: AnalysisEntry,
         can_redo: bool,
         on_disk: dict[str, StoredResult],
@@ -149,7 +165,7 @@ class _Planner:
         parsed = analysis.settings.parse(entry.settings)
         # As parsed, so that a worker gets the user's code with the hash that it has here.
         settings = {key: getattr(parsed, key) for key in parsed.given(entry.settings)}
-        settings["checkpoint"] = run.config.num_iterations
+        settings["checkpoint"] = _checkpoints(run, entry.name, parsed)
         if typed := settings.get("other"):
             settings["other"] = self._folder_of(self._origin.locate(typed))
             if theirs := self._planned_at(settings["other"]):
@@ -161,7 +177,8 @@ class _Planner:
         older, unhashed = migrate.as_once_recorded(record, typed)
         steps = round(work.episodes * analysed.family.max_path_length)
         own = PlannedAnalysis(entry.name, settings, [record, older], steps, work.long)
-        own = own._replace(held=self._stored.held([*own.records, *([] if can_redo else unhashed)]))
+        held = self._stored.held([*own.records, *([] if can_redo else unhashed)])
+        own = own._replace(held=held, entry=number, task_classes=work.task_classes)
         run = replace(run, analyses=[*run.analyses, own])
         is_damaged = can_redo and any(result_key(each) in on_disk for each in own.records)
         if sound_result(own, on_disk) or (own.held and not is_damaged):

@@ -28,6 +28,10 @@ class PlannedAnalysis(NamedTuple):
     """Environment steps, if no episode ends early."""
     long: LongWork | None = None
     held: HeldResult | None = None
+    entry: int = 0
+    """Its place among the study's analyses."""
+    task_classes: Sequence[str] = ()
+    """Of each task that it scores, where others' scores may join them."""
 
     @property
     def record(self) -> Record:
@@ -52,6 +56,9 @@ class PlannedRun:
     missing: Sequence[PlannedAnalysis] = ()
     chosen: Mapping[str, Any] = field(default_factory=dict)
     """The `score` and `margin` that the study gives its family."""
+    variant: int = 0
+    names: Sequence[str] = ()
+    """Its layers, scores and classes."""
 
     @property
     def config(self) -> TrainConfig:

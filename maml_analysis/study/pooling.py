@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from maml_analysis.analyses.catalogue import UNCOMPARED
 from maml_analysis.analyses.drawing import labelled
 from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.errors import RunWarning
 from maml_analysis.store.keys import OF_ONE_RESULT, Record
 from maml_analysis.store.record import FORMAT_VERSION, RunRecord
 from maml_analysis.study.comparability import cautions, disagreement, origin_cautions, settings_of
-from maml_analysis.study.inventory import UNCOMPARED
 
 Result = tuple[Record, Mapping[str, pd.DataFrame]]
 
@@ -91,7 +91,9 @@ def _comparable(
     return uncompared, [{"text": text, "about": about} for text, about in said.items()]
 
 
-def parts_of_table(table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
-    """A study's rows by family and split."""
-    splits = table["split"] if "split" in table else pd.Series("test", table.index)
+def parts_of_table(name: str, table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
+    """A study's rows by family and split. Training and tuning stand with the test results."""
+    splits = (
+        table["split"] if "split" in table and name != "tuning" else pd.Series("test", table.index)
+    )
     return dict(list(table.groupby([table["family"], splits], sort=False)))

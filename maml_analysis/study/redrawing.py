@@ -24,24 +24,32 @@ _COMPARISON = "comparison"
 
 def redraw(folder: Path) -> list[Path]:
     """Redraw a run, a study, or every run and study below a folder. Loose runs are compared."""
-    if holds_study(folder) or ((folder / MANIFEST).exists() and (folder / "tables").exists()):
-        return _redraw_study(StudyFolder(folder))
-    if (folder / "config.json").is_file():
-        return _redraw_run(open_run(folder))
-    found = sorted(_results_below(folder, {folder.resolve()}))
-    loose = [open_run(path) for path in found if not holds_study(path)]
-    studies = [StudyFolder(path) for path in found if holds_study(path)]
-    comparisons = [study.path.parent for study in studies if _is_comparison(study)]
-    studies = [study for study in studies if not _is_comparison(study)]
+    studies, loose = results_in(folder)
+    comparisons = [
+        study.path.parent for study in studies if _is_comparison(study) and study.path != folder
+    ]
+    studies = [study for study in studies if not _is_comparison(study) or study.path == folder]
     if not studies and not loose:
-        cause = "holds no run and no study" if folder.is_dir() else "is not a folder"
-        raise InputError(f"{folder} {cause}")
+        raise InputError(f"{folder} holds no run and no study")
     files = [path for study in studies for path in _redraw_study(study)]
     files += [path for run in loose for path in _redraw_run(run)]
     for parent in dict.fromkeys(comparisons + ([folder] if len(loose) > 1 else [])):
         if runs := [run for run in loose if parent in run.path.parents]:
             files += _compare(parent, runs)
     return files
+
+
+def results_in(folder: Path) -> tuple[list[StudyFolder], list[RunFolder]]:
+    """The studies that it is or holds, and the runs that belong to none."""
+    if holds_study(folder) or ((folder / MANIFEST).exists() and (folder / "tables").exists()):
+        return [StudyFolder(folder)], []
+    if (folder / "config.json").is_file():
+        return [], [open_run(folder)]
+    if not (found := sorted(_results_below(folder, {folder.resolve()}))):
+        cause = "holds no run and no study" if folder.is_dir() else "is not a folder"
+        raise InputError(f"{folder} {cause}")
+    studies = [StudyFolder(path) for path in found if holds_study(path)]
+    return studies, [open_run(path) for path in found if not holds_study(path)]
 
 
 def _results_below(folder: Path, seen: set[Path]) -> Iterator[Path]:

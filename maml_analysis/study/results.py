@@ -1,16 +1,27 @@
 """A study, as users hold it in Python."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from maml_analysis.analyses.catalogue import all_figures, all_summaries, shown_with
-from maml_analysis.analyses.drawing import check_methods, draw_figures, look_of
+from maml_analysis.analyses.drawing import (
+    check_choices,
+    check_labels,
+    check_methods,
+    draw_figures,
+    look_of,
+    names_in,
+    rows_of_figure,
+    summary_named,
+)
+from maml_analysis.api.analyses import analysed_for
 from maml_analysis.api.runs import Run, facts_as_html, load_run
 from maml_analysis.config.training import PARTS
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.report.evidence import Evidence
 from maml_analysis.store.study_folder import StudyFolder, holds_study
@@ -19,9 +30,16 @@ from maml_analysis.study.evidence import scores_by_family, study_evidence
 from maml_analysis.study.findings import as_text, study_findings
 from maml_analysis.study.inventory import listed_runs, runs_on_disk
 from maml_analysis.user_code.reference import as_named
+from maml_analysis.workers.isolation import isolated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+_DRAWING_TASKS = (
+    *("split", "seed", "n_tasks", "classes", "goals_per_class"),
+    *("task_range", "test_vary", "benchmark_seed"),
+)
 
 
 class Study:
@@ -62,14 +80,29 @@ class Study:
         _only("family", family, list(table["family"].unique()))
         return table[table["family"] == family].reset_index(drop=True)
 
+    def tasks(self, family: str | None = None, split: str = "test") -> list[Task]:
+        """Those of the table "adaptation", in the order of its `task`, for other code to score."""
+        records = [
+            k
+            for k in self._manifest["analyses"]
+            if (k["analysis"], k["split"]) == ("adaptation", split)
+        ]
+        if not records:
+            raise InputError(f"{self.path} has no adaptation analysis of the {split} split")
+        family = _only("family", family, list(dict.fromkeys(each["env"] for each in records)))
+        record = next(each for each in records if each["env"] == family)
+        if not (run := next((each for each in self.runs if each.config.env == family), None)):
+            raise InputError(f"the tasks of {family} are drawn from its runs, which are gone")
+        settings = {key: record.get(key) for key in _DRAWING_TASKS}
+        with isolated():
+            return analysed_for("adaptation", run, settings).draw_tasks(40)
+
     def summary(
         self, name: str, family: str | None = None, split: str | None = None
     ) -> pd.DataFrame:
         """Estimates with their intervals, as in summary/, such as "return" or "attribution"."""
         evidence = self._evidence("summary", name, all_summaries, family, split)
-        table, make = all_summaries(evidence.scores)[name]
-        summary = make(evidence.tables[table], evidence)
-        if summary is None or summary.numbers.empty:
+        if not (summary := summary_named(name, evidence)):
             raise InputError(f"the summary {name} does not apply to this study")
         return summary.numbers
 
@@ -87,26 +120,42 @@ class Study:
         methods: Sequence[str] | None = None,
         labels: Mapping[str, str] | None = None,
         score: str | None = None,
+        step: int | None = None,
+        measures: Sequence[str] | None = None,
+        panel: int | str | None = None,
         size: Any = None,
         ax: Any = None,
     ) -> "Figure":
         """As in figures/, such as "adaptation". `split` is by default the test split.
 
-        `methods` are those to show, in order. `labels` maps a method, layer or measure to your own
-        name for it. `score` takes the main score's place. `size` is "column", "page", or (width,
-        height) in inches. `ax` is matplotlib axes to draw in: one for each panel, or one that is
-        divided among them.
+        `methods` and `measures` are those to show, in order. `labels` maps a method, layer or
+        measure to your own name for it. `score` takes the main score's place, and `step` that of
+        the last inner step. `panel` is the one to show: words of its labels, or its number from 0.
+        `size` is "column", "page", or (width, height) in inches. `ax` is matplotlib axes to draw
+        in: one for each panel, or one that is divided among them.
         """
-        evidence = self._evidence("figure", name, all_figures, family, split)
-        stored = look_of(name, self._folder.manifest.get("figures", {})).model_dump()
-        looks = {
-            "all": stored,
-            name: {"methods": methods, "labels": labels, "score": score, "size": size},
-        }
-        check_methods(look_of(name, looks if methods else {}), self._folder.manifest["methods"])
+        evidence, manifest = (
+            self._evidence("figure", name, all_figures, family, split),
+            self._manifest,
+        )
+        own = {"methods": methods, "labels": labels, "score": score, "size": size}
+        own |= {"step": step, "measures": measures, "panel": panel}
+        looks = {"all": look_of(name, manifest.get("figures", {})).model_dump(), name: own}
+        check_methods(look_of(name, looks if methods else {}), manifest["methods"])
+        check_choices(look_of(name, {name: own}), [rows_of_figure(name, evidence)])
+        self._check_labels(look_of(name, {name: own}).labels, evidence)
         if drawn := draw_figures([name], evidence, self._folder.manifest["methods"], looks, ax):
             return drawn[name]
         raise InputError(f"the figure {name} does not apply to this study")
+
+    def _check_labels(self, keys: Collection[str], evidence: Evidence) -> None:
+        """One set of labels may serve all of a study's figures, so others' tables count too."""
+        methods = self._folder.manifest["methods"]
+        try:
+            check_labels(keys, methods, names_in(evidence.tables.values()) if keys else ())
+        except InputError:
+            tables = self._folder.tables()
+            check_labels(keys, methods, [*tables, *names_in(tables.values())])
 
     def _evidence(
         self,
@@ -117,13 +166,19 @@ class Study:
         split: str | None,
     ) -> Evidence:
         """For the figure or summary of that name."""
-        every = catalogue(*scores_by_family(self._manifest).values())
+        every = catalogue(
+            *scores_by_family(self._manifest).values(), tables=self._folder.table_names
+        )
         own = {key: each for key, each in every.items() if each.table in self._folder.table_names}
         if name not in own:
             raise unknown_name(f"{kind} of {self.path}", name, own)
         tables = self._folder.tables(*shown_with(table := own[name].table))
         every_part = study_evidence(self._folder.manifest, tables, self._folder.read).items()
-        parts = {k: v for k, v in every_part if table in v.tables and name in catalogue(v.scores)}
+        parts = {
+            k: v
+            for k, v in every_part
+            if table in v.table_names and name in catalogue(v.scores, tables=[table])
+        }
         family = _only("family", family, list(dict.fromkeys(name for name, _ in parts)))
         splits = [own for name, own in parts if name == family]
         return parts[

@@ -1,26 +1,25 @@
-"""A study from start to end, for the command and for Python alike."""
+"""A planned study: doing its work, and writing its tables and its report."""
 
-import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from maml_analysis.api.keywords import with_settings
-from maml_analysis.config.commands import StudyExecution, StudyPlace
-from maml_analysis.errors import InputError, RunWarning, StudyError
+from maml_analysis.analyses.drawing import names_in
+from maml_analysis.config.commands import StudyExecution
+from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.store import migrate
-from maml_analysis.store.files import Content, locked, safe_name
+from maml_analysis.store.files import Content, locked
 from maml_analysis.store.keys import result_key, run_key
 from maml_analysis.store.replacing import EARLIER, free_name
 from maml_analysis.store.run import open_run, results_by_key, whole_metrics
-from maml_analysis.store.study_folder import REPORT, StudyFolder
-from maml_analysis.study.checks import dropped_results
+from maml_analysis.store.study_folder import REPORT
+from maml_analysis.study.checks import check_own_labels, dropped_results, planned_methods
+from maml_analysis.study.choices import Choice, reported
 from maml_analysis.study.drawings import study_drawings
 from maml_analysis.study.execute import Finished, execute, pending
 from maml_analysis.study.inventory import (
@@ -31,13 +30,10 @@ from maml_analysis.study.inventory import (
     weights_digest,
 )
 from maml_analysis.study.origin import Origin
-from maml_analysis.study.plan import plan
+from maml_analysis.study.outside import outside_methods
 from maml_analysis.study.planned_run import PlannedRun, sound_result
 from maml_analysis.study.pooling import Member, Result, pool
-from maml_analysis.study.results import Study
-from maml_analysis.study.spec import STUDY_FILE, Source, StudySpec, read_study, study_file
-from maml_analysis.user_code.loading import refuse_while_importing, running_no_code
-from maml_analysis.workers.cluster import connect
+from maml_analysis.study.spec import StudySpec
 
 
 @dataclass(frozen=True)
@@ -49,6 +45,11 @@ class PlannedStudy:
     to_keep: Mapping[Path, Content]
     stored: Inventory
     runs: list[PlannedRun]
+    outside: pd.DataFrame | None = None
+    choices: Sequence[Choice] = ()
+    tuning: Sequence["PlannedStudy"] = ()
+    """The studies that must score candidates first. Until they have, `runs` is a first guess."""
+    is_tuning: bool = False
 
     def run(
         self, observe: Callable[[PlannedRun, Finished], None]
@@ -85,7 +86,8 @@ class PlannedStudy:
         dropped = dropped_results(self.runs, self.stored)
         if any(result.run.key in keys for result in dropped):
             return None
-        manifest, tables = pool(self.spec.name, members)
+        with warnings.catch_warnings(action="ignore") if self.is_tuning else nullcontext():
+            manifest, tables = pool(self.spec.name, members)
         manifest["failures"] = [
             {"run": title, "env": run.config.env, "cause": _without_folders(failures[title])}
             for title, run in failed.items()
@@ -93,11 +95,28 @@ class PlannedStudy:
         manifest |= {"figures": self.spec.figures} if self.spec.figures else {}
         if chosen := {run.config.env: dict(run.chosen) for run in self.runs if run.chosen}:
             manifest["chosen_scores"] = chosen
+        if self.outside is not None:
+            manifest["methods"] |= outside_methods(self.outside)
+            tables["outside"] = self.outside
+        if self.choices:
+            tables["tuning"], manifest["tuning"], cautions = reported(self.choices, self.runs)
+            manifest["methods"] |= {
+                k: v
+                for k, v in planned_methods(self.runs).items()
+                if k in {*tables["tuning"]["method"]}
+            }
+            manifest["cautions"] += cautions
+            for caution in cautions:
+                warnings.warn(caution["text"], RunWarning, stacklevel=1)
+        if any("question" in record for record in manifest["analyses"]):
+            methods = {**planned_methods(self.runs), **manifest["methods"]}
+            check_own_labels(self.spec, self.runs, methods, [*tables, *names_in(tables.values())])
         folder = self.stored.folder
         reason = (
             None if all(map(_is_in_its_run, dropped)) else "has rows that their runs do not keep"
         )
-        folder.replace(manifest, tables, study_drawings(folder.path, manifest, tables), reason)
+        drawings = {} if self.is_tuning else study_drawings(folder.path, manifest, tables)
+        folder.replace(manifest, tables, drawings, reason)
         return self.out / REPORT
 
 
@@ -157,53 +176,3 @@ def _results(run: PlannedRun, stored: Inventory) -> Iterator[Result]:
         else:
             continue
         yield {**each.record, "tables": list(tables), "versions": made.get("versions")}, tables
-
-
-def plan_study(source: Source, settings: Mapping[str, Any]) -> PlannedStudy:
-    refuse_while_importing()
-    execution = StudyExecution.parse(settings)
-    file = source if isinstance(source, Mapping) else study_file(source)
-    name, home, is_folder = "study", None, False
-    if isinstance(file, Path) and not isinstance(source, Mapping):
-        name, is_folder = file.stem, Path(source).expanduser() == file.parent
-        if file.name == STUDY_FILE and (is_folder or Origin(file.parent).is_kept):
-            home, name = file.parent, StudyFolder(file.parent).manifest.get("title", name)
-    spec = read_study(file, name)
-    stem = file.stem if isinstance(file, Path) else spec.name
-    origin = Origin(out := execution.out or home or Path("runs", safe_name(stem)), home)
-    stored = Inventory(origin.out)
-    advice = f"If you trust it, name the study's file: maml-analysis study {file}"
-    with running_no_code(advice) if is_folder else nullcontext():  # It may be a stranger's.
-        runs = plan(spec, origin, stored)
-    if execution.scheduler:
-        execution.warn_if_given(["workers"], "a cluster")
-        connect(execution.scheduler).close()
-    return PlannedStudy(spec, out, execution, origin, origin.files(file), stored, runs)
-
-
-@with_settings(StudyPlace)
-def run_study(source: Source, out: str | os.PathLike[str] | None = None, **settings: Any) -> Study:
-    """Do what a study still lacks, write its report, and return it.
-
-    `source` is a study file, a study's folder, "demo", or a mapping with the file's keys, in which
-    your own parts may be objects. A run that fails gets a warning, and is listed in `failures`.
-
-    >>> study = run_study({"methods": ["maml-trpo", "anil-trpo"], "seeds": 3}, out="runs/s")
-    >>> study.summary("return")
-    """
-    StudyPlace.parse(settings)
-    planned = plan_study(source, settings | {"out": out})
-    for notice in planned.origin.recovered():
-        warnings.warn(notice, RunWarning, stacklevel=2)
-
-    def observe(run: PlannedRun, finished: Finished) -> None:
-        failed = [f"failed: {finished.failure}"] if finished.failure else []
-        for message in (*finished.warnings, *failed):
-            warnings.warn(f"{run.title}: {message}", RunWarning, stacklevel=4)
-
-    page, failures = planned.run(observe)
-    if page is None or len(failures) == len(planned.runs):
-        title, cause = next(iter(failures.items()))
-        raise StudyError(f"the study in {planned.out} has no new results. {title} failed: {cause}")
-    named = dict.fromkeys(pair for run in planned.runs for pair in run.config.named_code().items())
-    return Study(planned.out, list(named))

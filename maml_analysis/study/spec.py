@@ -4,19 +4,29 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import product
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from maml_analysis.config.base import Index, Positive, Settings, as_list, with_underscores
+from maml_analysis.config.base import (
+    Count,
+    Index,
+    Location,
+    PartName,
+    Positive,
+    Settings,
+    as_list,
+    with_underscores,
+)
 from maml_analysis.config.figures import FigureSettings
 from maml_analysis.config.files import read_settings
 from maml_analysis.config.presets import FOLDER
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.user_code.reference import as_named, short_name
+from maml_analysis.user_code.reference import Reference, as_named, short_name
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 MAX_RUNS, _MAX_POINTS = 5000, 1000
@@ -43,6 +53,8 @@ def _entries(key: str) -> BeforeValidator:
             raise ValueError(f"each entry is a name, or a mapping with the key {key!r}")
         if (seeds := mapping.pop("seeds", None)) is not None:
             mapping["seeds"] = _parsed_seeds(seeds)
+        if "tune" in mapping and key == "algo":
+            mapping["tune"] = _grid(mapping, "tune")
         return mapping
 
     return BeforeValidator(lambda value: list(map(as_mapping, _items(value))))
@@ -51,10 +63,11 @@ def _entries(key: str) -> BeforeValidator:
 class AnalysisEntry(NamedTuple):
     """An analysis, and the methods and seeds that it is limited to."""
 
-    name: str
+    name: PartName
     settings: dict[str, Any]
     methods: list[str] | None = None
     seeds: tuple[int, ...] | None = None
+    tune: dict[str, list[Any]] = {}  # noqa: RUF012
 
     def covers_method(self, names: Collection[str]) -> bool:
         return self.methods is None or any(name in self.methods for name in names)
@@ -68,22 +81,45 @@ def _analysis_entries(value: Any) -> list[AnalysisEntry]:
     items = [] if value is None else _items(value)
     pairs = [pair for i in items for pair in (i.items() if isinstance(i, dict) else [(i, None)])]
     return [
-        _analysis_entry(str(name).replace("-", "_"), settings)
+        _analysis_entry(_analysis_name(name), settings)
         for name, given in pairs
         for settings in _swept(_mapping(given))
     ]
 
 
+def _analysis_name(given: Any) -> str:
+    name = as_named(given if callable(given) else str(given))
+    return name if isinstance(name, Reference) else str(name).replace("-", "_")
+
+
+def _grid(settings: dict[str, Any], kind: str) -> dict[str, list[Any]]:
+    """Take the `sweep` or the `tune` out of the settings: for each of its keys, the values."""
+    grid = {key: _items(values) for key, values in _mapping(settings.pop(kind, None)).items()}
+    for key, values in grid.items():
+        if key in settings or not values or (kind == "tune" and None in values):
+            raise ValueError(
+                f"the {kind} of {key} needs values, and {key} must not be set beside it"
+            )
+        if kind == "tune":
+            grid[key] = [*{repr(each): each for each in map(_as_number, values)}.values()]
+    if (points := math.prod(map(len, grid.values()))) > _MAX_POINTS:
+        raise ValueError(f"a {kind} has {points:,} points, over the limit of {_MAX_POINTS:,}")
+    return grid
+
+
+def _as_number(value: Any) -> Any:
+    """`0.1, 0.3` is text to YAML, and only numbers have a grid with an edge."""
+    with suppress(ValueError):
+        if type(value) is str:
+            return int(value) if value.isdecimal() else float(value)
+    return value
+
+
 def _swept(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The settings at each point of their `sweep`, tagged with its values other than `none`."""
-    sweep = {key: _items(values) for key, values in _mapping(settings.pop("sweep", None)).items()}
-    for key in sweep:
-        if key in settings or not sweep[key]:
-            raise ValueError(
-                f"the sweep of {key} needs values, and {key} must not be set beside it"
-            )
-    if (points := math.prod(map(len, sweep.values()))) > _MAX_POINTS:
-        raise ValueError(f"a sweep has {points:,} points, over the limit of {_MAX_POINTS:,}")
+    sweep = _grid(settings, "sweep")
+    if "checkpoint" in sweep:  # They make one result, with a column for them.
+        settings["checkpoint"] = sweep.pop("checkpoint")
     for values in product(*sweep.values()):
         words = (short_name(str(as_named(v) if callable(v) else v)) for v in values if v != "none")
         words = (re.sub(r"[^a-z0-9.]+", "-", word.lower()).strip("-") for word in words)
@@ -97,11 +133,13 @@ def _analysis_entry(name: str, settings: dict[str, Any]) -> AnalysisEntry:
     methods, seeds = settings.pop("methods", None), settings.pop("seeds", None)
     if isinstance(methods, str):  # A label may hold spaces.
         methods = [label.strip() for label in methods.split(",")]
+    tune = _grid(settings, "tune")
     return AnalysisEntry(
         name,
         settings,
         None if methods is None else list(map(str, _items(methods))),
         None if seeds is None else _parsed_seeds(seeds),
+        tune,
     )
 
 
@@ -157,6 +195,40 @@ class ScoreChoice(Settings):
     """Two methods match if they are shown to differ by less than this."""
 
 
+class OutsideEntry(Settings):
+    """A CSV file of scores from other code."""
+
+    file: Location
+    family: str | None = None
+    """Where neither a column nor the study says."""
+    split: Literal["train", "validation", "test"] = "test"
+    step: Index = 1
+    """How many inner steps the scores come after, where no column says."""
+    same_tasks: bool = False
+    """Whether its task k is the study's task k."""
+
+
+def _outside(value: Any) -> list[OutsideEntry]:
+    entries = value if isinstance(value, list | tuple) else [value]
+    return [
+        OutsideEntry.parse(_mapping(k) if isinstance(k, dict) else {"file": k}) for k in entries
+    ]
+
+
+class _Tuning(Settings):
+    """The training seeds of each candidate, and how a method's are scored."""
+
+    seeds: Annotated[Count, Field(le=100)] | None = None
+    n_tasks: Count | None = None
+    goals_per_class: Count | None = None
+    adapt_steps: Index | None = None
+    eval_episodes: Count | None = None
+
+
+def _tuning(value: Any) -> dict[str, Any]:
+    return _Tuning.parse(_mapping(value)).model_dump(exclude_none=True)
+
+
 class StudySpec(_Seeded, ScoreChoice):
     name: Annotated[str, BeforeValidator(str)]
     methods: Annotated[_Entries, _entries("algo"), Field(min_length=1)]
@@ -169,13 +241,19 @@ class StudySpec(_Seeded, ScoreChoice):
     ]
     figures: Annotated[dict[str, dict[str, Any]], BeforeValidator(_looks)] = {}  # noqa: RUF012
     """By a figure's name, or `all`."""
+    tuning: Annotated[dict[str, Any], BeforeValidator(_tuning)] = {}  # noqa: RUF012
+    outside: Annotated[list[OutsideEntry], BeforeValidator(_outside)] = []  # noqa: RUF012
 
     @property
     def compares(self) -> bool:
         """Whether it has several methods, or several variants of one."""
         kinds = {(entry.name, entry.settings.get("tag")) for entry in self.analyses}
         has_variants = len(kinds) > len(dict(kinds))
-        return has_variants or len(self.methods) * math.prod(map(len, self.sweep.values())) > 1
+        return (
+            has_variants
+            or bool(self.outside)
+            or len(self.methods) * math.prod(map(len, self.sweep.values())) > 1
+        )
 
 
 def study_file(source: str | os.PathLike[str]) -> Path:

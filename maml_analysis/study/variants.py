@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -23,6 +23,10 @@ _Levels = dict[str, dict[str, Any]]
 """The settings that each part of the file gives one variant. A later part overrides an earlier."""
 
 
+Tuned = Mapping[tuple[int, int | None], Mapping[str, Any]]
+"""What tuning chose: by a variant's number, and by an analysis's place or None for its own."""
+
+
 class Variant(NamedTuple):
     """One method on one family, at one point of the sweep."""
 
@@ -37,23 +41,50 @@ class Variant(NamedTuple):
     seeds: tuple[int, ...]
     chosen: dict[str, Any]
     """The `score` and `margin` that the study or the family gives."""
+    number: int
+    """Its place among the study's variants."""
+    grid: dict[str, list[Any]]
+    """The values that `tune` lists. `levels` has those that were chosen, or else the first."""
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return _merged(self.levels)
 
     @property
     def env(self) -> str:
         return self.resolved.config.env
 
 
-def variants(spec: StudySpec, presets: Presets) -> list[Variant]:
+def _merged(levels: _Levels) -> dict[str, Any]:
+    return {key: value for level in levels.values() for key, value in level.items()}
+
+
+def variants(
+    spec: StudySpec,
+    presets: Presets,
+    tuned: Tuned | None = None,
+    tried: dict[str, Family] | None = None,
+) -> list[Variant]:
+    """`tried` keeps the families that have had their trial."""
     usual = study_defaults(presets)["seeds_to_compare"] if spec.compares else 1
     spec = spec.model_copy(update={"seeds": spec.seeds or tuple(range(usual))})
     count = sum(len(_seeds(spec, *pair)) for pair in product(spec.families, spec.methods))
     count *= math.prod(map(len, spec.sweep.values()))
     if count > MAX_RUNS:
         raise InputError(f"the study has {count} runs, over the limit of {MAX_RUNS}")
-    inspect = partial(_inspected, presets=presets, tried={})
+    inspect = partial(_inspected, presets=presets, tried={} if tried is None else tried)
+    every = enumerate(product(spec.families, spec.methods, *spec.sweep.values()))
     return [
-        _variant(spec, family, method, dict(zip(spec.sweep, values, strict=True)), inspect)
-        for family, method, *values in product(spec.families, spec.methods, *spec.sweep.values())
+        _variant(
+            spec,
+            family,
+            method,
+            dict(zip(spec.sweep, values, strict=True)),
+            inspect,
+            number,
+            tuned or {},
+        )
+        for number, (family, method, *values) in every
     ]
 
 
@@ -73,15 +104,21 @@ def _variant(
     method: dict[str, Any],
     swept: dict[str, Any],
     inspect: Callable[[dict[str, Any]], tuple[Resolved, Family]],
+    number: int,
+    tuned: Tuned,
 ) -> Variant:
-    choice = ScoreChoice.model_fields.keys()
+    choice, grid = ScoreChoice.model_fields.keys(), method.get("tune", {})
+    if both := grid.keys() & swept.keys():
+        raise InputError(f"{min(both)} is both swept and tuned. Give it in one place")
     levels = {
         "settings": spec.settings,
         "families": {k: v for k, v in family.items() if k not in ("seeds", *choice)},
-        "methods": {k: v for k, v in method.items() if k not in ("seeds", "label")},
+        "methods": {k: v for k, v in method.items() if k not in ("seeds", "label", "tune")},
+        "tune": {key: values[0] for key, values in grid.items()}
+        | dict(tuned.get((number, None), {})),
         "sweep": swept,
     }
-    given = {key: value for level in levels.values() for key, value in level.items()}
+    given = _merged(levels)
     if {"seed", "seeds"} & given.keys():
         raise InputError("list seeds under 'seeds', not as a setting")
     (config, auto), opened = inspect(given)
@@ -96,7 +133,8 @@ def _variant(
     own_choice = ScoreChoice.parse({key: family.get(key, getattr(spec, key)) for key in choice})
     opened.score_named(own_choice.score or opened.scores.main.name)
     chosen = own_choice.model_dump(exclude_none=True)
-    return Variant(label, names, folder_name, levels, Resolved(config, auto), opened, seeds, chosen)
+    resolved = Resolved(config, auto)
+    return Variant(label, names, folder_name, levels, resolved, opened, seeds, chosen, number, grid)
 
 
 def _seeds(spec: StudySpec, family: dict[str, Any], method: dict[str, Any]) -> tuple[int, ...]:
@@ -116,6 +154,8 @@ def warn_of_idle_settings(every: Sequence[Variant]) -> None:
                 overridden[level, key] = winner
                 continue
             standing.add((level, key))
+            if key not in read and level == "tune":
+                raise InputError(f"{key} has no effect on {each.label}, so it cannot be tuned")
             if key not in read and level in ("methods", "sweep"):
                 warnings.warn(f"{key} has no effect on {each.label}", RunWarning, stacklevel=1)
     for level, key in sorted(overridden.keys() - standing):

@@ -42,6 +42,8 @@ class Code:
     """The folder that the file's own imports start from."""
     target: Any = field(default=None, compare=False)
     """The object itself, if the user gave that. It travels with the jobs."""
+    whole: str = ""
+    """The hash of all of its files. `digest` leaves out the other analyses in its own."""
     # The token keeps one use's module-level state from the next.
     token: uuid.UUID = field(default_factory=uuid.uuid4, repr=False)
 
@@ -61,7 +63,8 @@ class Code:
         # The hash comes after the import, which may put other folders of its code on the path.
         code = cls(name, "", file, root, token=uuid.uuid5(_use.get() or uuid.uuid4(), str(file)))
         _ = code.namespace
-        return replace(code, digest=_imported_digests[file])
+        own = digest_of(source_files(file, root), name.rpartition(":")[2])
+        return replace(code, digest=own, whole=_imported_digests[file])
 
     @classmethod
     def holding(cls, name: str, target: Any) -> Self:
@@ -69,13 +72,15 @@ class Code:
 
     def matches(self, digest: str) -> bool:
         """Whether that hash is this code's, be it from the file or from the object."""
-        if digest == self.digest:
+        if digest in (self.digest, self.whole):
             return True
         if digest.startswith(_OBJECT):
             return self.file is not None and digest == _OBJECT + fingerprint(self.load())
         module = inspect.getmodule(unwrapped(self.target)) if self.file is None else None
         file = Path(getattr(module, "__file__", None) or "").resolve()
-        return file.is_file() and digest == digest_of(source_files(file, file.parent))
+        files = source_files(file, file.parent) if file.is_file() else []
+        names = (None, self.name.rpartition(":")[2]) if files else ()
+        return any(digest == digest_of(files, name) for name in names)
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -137,7 +142,7 @@ def _imported(code: Code) -> dict[str, Any]:
     finally:
         _importing.reset(outer)
     _imported_digests[code.file] = digest_of(source_files(code.file, code.root))
-    if code.digest not in ("", _imported_digests[code.file]):
+    if code.whole not in ("", _imported_digests[code.file]):
         raise InputError(f"{source} was edited while it was in use. Start again")
     return names
 

@@ -52,13 +52,43 @@ def _imported_by(file: Path, roots: list[Path]) -> Iterator[list[Path]]:
                 yield [path for p in places for path in (p / "__init__.py", p.with_suffix(".py"))]
 
 
-def digest_of(files: list[Path]) -> str:
-    """It ignores the files' folder, their line endings, and what runs only in a script."""
+def digest_of(files: list[Path], name: str | None = None) -> str:
+    """It ignores the files' folder, their line endings, and what runs only in a script.
+
+    For one `name` in the first file, it also ignores the analyses there that this does not use.
+    """
     digest = hashlib.sha256()
     for file in files:
-        text = file.read_bytes().replace(b"\r\n", b"\n")
-        digest.update(_MAIN_BLOCK.sub(b"", text).strip() + b"\0")
+        text = _MAIN_BLOCK.sub(b"", file.read_bytes().replace(b"\r\n", b"\n"))
+        text = _without_other_analyses(text, name) if name and file == files[0] else text
+        digest.update(text.strip() + b"\0")
     return digest.hexdigest()
+
+
+def _without_other_analyses(text: bytes, name: str) -> bytes:
+    """So that editing one leaves the runs of an inner step in the same file as they are."""
+    try:
+        statements = ast.parse(text).body
+    except (SyntaxError, ValueError):
+        return text
+    others = [
+        each
+        for each in statements
+        if isinstance(each, ast.FunctionDef)
+        and each.name != name
+        and [argument.arg for argument in each.args.args[:2]] == ["run", "tasks"]
+    ]
+    kept = [each for each in statements if each not in others]
+    for statement in kept:
+        used = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        kept += [each for each in others if each.name in used and each not in kept]
+    lines = text.split(b"\n")
+    for each in (each for each in reversed(others) if each not in kept):
+        first = min([each.lineno, *(part.lineno for part in each.decorator_list)]) - 1
+        while first and not lines[first - 1].strip():
+            first -= 1
+        del lines[first : each.end_lineno]
+    return b"\n".join(lines)
 
 
 def unwrapped(value: Any) -> Any:

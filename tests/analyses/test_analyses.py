@@ -13,7 +13,7 @@ import torch
 import maml_analysis as ma
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.analyses.probe import held_out_scores
-from maml_analysis.api.analyses import analyse, analysed_for
+from maml_analysis.api.analyses import analysed_for, run_analysis
 from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.analysed_policy import scored_rollout
@@ -73,7 +73,7 @@ def test_every_method_goes_through_every_analysis(settings, tiny):
     for name in ANALYSES:
         options = SMALL | {"n_tasks": 2, "adapt_steps": 1} | extras.get(name, {})
         shown = []
-        table = analyse(name, run, options, show=shown.append).main_table
+        table = run_analysis(name, run, options, show=shown.append).main_table
         assert {*COLUMNS[name].split(), "split", "checkpoint"} <= set(table.columns)
         assert not np.isinf(table.select_dtypes(float)).any(axis=None)
         if "reason" in table:
@@ -315,4 +315,4 @@ def test_a_sweep_warns_when_its_largest_scale_wins(run):
 )
 def test_bad_settings_are_named(name, settings, message, run):
     with pytest.raises(ma.InputError, match=message):
-        analyse(name, run, settings | {"workers": 1})
+        run_analysis(name, run, settings | {"workers": 1})

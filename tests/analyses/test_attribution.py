@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 import maml_analysis as ma
 from maml_analysis.analyses.attribution import sufficiency
 from maml_analysis.analyses.grounding import correlations
-from maml_analysis.api.analyses import analyse, analysed_for
+from maml_analysis.api.analyses import analysed_for, run_analysis
 from maml_analysis.learning.parameters import flatten, of_one_task
 from maml_analysis.store.checkpoints import save_checkpoint
 from maml_analysis.store.run import state_of
@@ -26,7 +26,7 @@ def test_rescaling_a_relu_network_moves_the_shares_and_not_what_suffices(run):
         scales = {"hidden1.weight": factor, "hidden1.bias": factor, "hidden2.weight": 1 / factor}
         params = {name: value * scales.get(name, 1) for name, value in state.params.items()}
         save_checkpoint(run.path, replace(state, params=params))
-        tables = analyse("attribution", run, SMALL | {"n_tasks": 8, "controls": False}).tables
+        tables = run_analysis("attribution", run, SMALL | {"n_tasks": 8, "controls": False}).tables
         found[factor] = [
             tables[k].groupby("layer")["gain"].mean() for k in ("attribution", "sufficiency")
         ]

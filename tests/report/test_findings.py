@@ -363,7 +363,7 @@ def test_a_task_that_is_not_learned_is_named_and_left_out_of_a_second_number():
 
 def summary(name, tables):
     evidence = prepared(Evidence(tables, BY_SUCCESS))
-    table, make = all_summaries(BY_SUCCESS)[name]
+    table, make, _ = all_summaries(BY_SUCCESS)[name]
     return make(evidence.tables[table], evidence).numbers
 
 

@@ -3,7 +3,6 @@
 import io
 import re
 import shutil
-import subprocess
 from itertools import pairwise
 
 import numpy as np
@@ -15,11 +14,11 @@ from PIL import Image
 import maml_analysis as ma
 from maml_analysis.analyses.catalogue import ANALYSES, all_figures
 from maml_analysis.analyses.drawing import draw_figures
-from maml_analysis.api.analyses import analyse
+from maml_analysis.api.analyses import run_analysis
 from maml_analysis.figures.canvas import Canvas
 from maml_analysis.figures.style import colours_for, encoded, own_style
 from maml_analysis.report.evidence import Evidence
-from maml_analysis.report.markup import spelled, to_latex, to_markdown
+from maml_analysis.report.markup import spelled, to_markdown
 from maml_analysis.scores import BY_RETURN, BY_SUCCESS
 from maml_analysis.store.csv_tables import as_csv, read_table
 from maml_analysis.store.files import safe_name
@@ -50,7 +49,7 @@ def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, com
     extras = {"between_runs": {"other_checkpoint": 0}, "probe": {"n_tasks": 6}}
     extras["adaptation"] = {"step_scales": [0.5, 1]}
     for name in ANALYSES:
-        analyse(name, run, SMALL | extras.get(name, {}))
+        run_analysis(name, run, SMALL | extras.get(name, {}))
     assert command("render", *flags(run=run.path, eval_episodes=2))[0] == 0
     before = {path: path.read_bytes() for path in run.path.glob("analysis/*.png")}
     shutil.rmtree(run.path / "checkpoints")
@@ -158,21 +157,6 @@ def test_labels_stay_text_in_markdown():
     assert [[(part.type, part.content) for part in cell] for cell in cells] == [
         [("text", x)] for x in HOSTILE
     ]
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
-def test_latex_tables_compile(tmp_path):
-    letters = "".join(map(chr, [*range(0xA1, 0x180), *range(0x391, 0x3CA), *range(0x2010, 0x2034)]))
-    labels = [*HOSTILE, "\N{GREEK SMALL LETTER ALPHA}=0.1 é", "方法 ≤∞→\N{MINUS SIGN}", letters]
-    table = to_latex(pd.DataFrame({"a_b": labels, "step 1": "-1.5 [-2.0, -1.0]"}))
-    assert r"{$\alpha$=0.1 \'{e}}" in table
-    assert r"a\_b \& \textless{}i\textgreater{}50\%" in table
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    document = preamble + table + r"\end{document}"
-    (tmp_path / "t.tex").write_text(document)
-    subprocess.run(
-        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True
-    )
 
 
 def test_a_method_keeps_its_colour_under_any_label():

@@ -11,7 +11,7 @@ import torch
 
 import maml_analysis as ma
 from maml_analysis import progress
-from maml_analysis.api.analyses import analyse, analysed_for
+from maml_analysis.api.analyses import analysed_for, run_analysis
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.parameters import as_one_task
 from maml_analysis.sequences import alone, one_task
@@ -43,7 +43,7 @@ def metrics(run, score="return"):
 
 
 def tables(run, **settings):
-    return analyse("continual", run, settings).tables
+    return run_analysis("continual", run, settings).tables
 
 
 def assert_same(first, second):
@@ -201,7 +201,7 @@ def test_work_on_disk_is_not_used_for_other_code_or_parameters(blank, tiny, tmp_
 def test_any_run_can_start_a_sequence(settings, tiny):
     run = tiny(num_iterations=1, **settings)
     options = QUICK | {"n_tasks": 2, "steps_per_task": 80, "heads": "per-task"}
-    outcome = analyse("continual", run, options | {"remedy": "rehearsal"})
+    outcome = run_analysis("continual", run, options | {"remedy": "rehearsal"})
     assert np.isfinite(outcome.main_table["return"]).all()
     stages = ma.load_run(outcome.runs[0], env=settings.get("env"), network=settings.get("network"))
     first, last = (dict(stages.policy(stage).named_parameters()) for stage in (0, 2))
@@ -227,7 +227,7 @@ def test_any_meta_world_class_can_be_a_task(tiny):
     run = tiny(env="ml10", algo="untrained")
     options = QUICK | {"steps_per_task": 40, "reveal_task": True, "transfer": True}
     with pytest.warns(RunWarning, match="little to forget"):
-        outcome = analyse("continual", run, options | {"tasks": "hammer, door-close-v3:2"})
+        outcome = run_analysis("continual", run, options | {"tasks": "hammer, door-close-v3:2"})
     assert outcome.main_table["eval_class"].unique().tolist() == ["hammer-v3", "door-close-v3"]
     assert metrics(run, "success")["transfer_auc"] == 0
     assert ma.load_run(outcome.runs[0]).config.show_goal

@@ -166,7 +166,7 @@ def test_results_whose_runs_are_gone_are_never_dropped(done, monkeypatch):
 def test_a_failure_does_not_cost_the_result_that_it_would_replace(done, monkeypatch):
     out, again = done
     before = results_in(out)
-    monkeypatch.setattr(execute, "analyse", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(execute, "run_analysis", lambda *_, **__: 1 / 0)
     status, output = again(analyses={"adaptation": ADAPTATION | {"n_tasks": 2}})
     assert (status, "are kept" in output, results_in(out)) == (1, True, before)
 

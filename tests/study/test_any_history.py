@@ -82,7 +82,7 @@ class StudyHistory(RuleBasedStateMachine):
 
     def run(self, source, stop_in=None, calls=0):
         """It counts each checkpoint and each analysis that is finished."""
-        save, analyse, left = writer.RunWriter.save, execute.analyse, iter(range(calls))
+        save, analyse, left = writer.RunWriter.save, execute.run_analysis, iter(range(calls))
 
         def saving(this, state):
             if state.iteration not in writer.saved_iterations(this._folder):
@@ -102,7 +102,7 @@ class StudyHistory(RuleBasedStateMachine):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(writer.RunWriter, "save", saving)
-            patch.setattr(execute, "analyse", analysing)
+            patch.setattr(execute, "run_analysis", analysing)
             if stop_in:
                 real = getattr(*stop_in)
                 patch.setattr(*stop_in, stopping)

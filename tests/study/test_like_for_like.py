@@ -11,7 +11,7 @@ from maml_analysis.api.analyses import analysed_for
 from maml_analysis.errors import RunWarning
 from maml_analysis.report.methods_text import training_paragraph
 from maml_analysis.sequences.sequence import orders
-from maml_analysis.study.running import plan_study
+from maml_analysis.study.stages import plan_study
 from tests.builders import ADAPTATION, DATA, SETTINGS, SMALL, flags
 
 

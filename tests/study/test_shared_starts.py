@@ -6,7 +6,7 @@ import pytest
 
 import maml_analysis as ma
 from maml_analysis.store.versions import LEARNING_CODE
-from maml_analysis.study.running import plan_study
+from maml_analysis.study.stages import plan_study
 from tests.builders import SETTINGS, checkpoint_bytes
 
 COMMON = {k: v for k, v in SETTINGS.items() if k not in ("num_iterations", "meta_batch_size")}

@@ -11,7 +11,7 @@ from distributed import LocalCluster
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.store.files import locked
 from maml_analysis.study import execute
-from maml_analysis.study.running import plan_study
+from maml_analysis.study.stages import plan_study
 from maml_analysis.workers import cluster as remote
 from tests.builders import SETTINGS, checkpoint_bytes
 from tests.processes import logged_iterations, wait_for

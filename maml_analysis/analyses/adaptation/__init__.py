@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter, model_validator
 
 from maml_analysis import instruments
-from maml_analysis.analyses.adaptation import figures, findings, summaries
+from maml_analysis.analyses.adaptation import figures, findings, summaries, validation
 from maml_analysis.analyses.adaptation.tuning import SEARCH, best_scale, doubts
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
-from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.config.analyses import OverTrainingSettings
 from maml_analysis.config.base import Count, Index, NonNegative, Several
 from maml_analysis.errors import InputError, NumericalError, RunWarning
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _SEARCHED, _MOST_TASKS_IN_A_SEARCH = "searched", 100
 
 
-class AdaptationSettings(AnalysisSettings):
+class AdaptationSettings(OverTrainingSettings):
     """The scores after 0..k inner steps on held-out tasks."""
 
     n_tasks: Count | None = None
@@ -64,18 +64,20 @@ class AdaptationSettings(AnalysisSettings):
 
 def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
     analysed = _without_copies(analysed)
-    settings, tasks = analysed.settings, len(analysed.draw_tasks(40))
+    settings, classes = analysed.settings, [task.name for task in analysed.draw_tasks(40)]
+    tasks = len(classes)
     if settings.metaworld_protocol and not analysed.family.is_metaworld:
         raise InputError(f"metaworld_protocol does not apply to {analysed.family.name}")
     episodes = tasks * (analysed.episodes_to_adapt + (analysed.steps + 1) * settings.eval_episodes)
     if not (rounds := _rounds(analysed)):
         settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
-        return Work(tasks, episodes, {"tune_on": None})
+        return Work(tasks, episodes, {"tune_on": None}, task_classes=classes)
     settings.warn_if_given(["step_scale"], "a sweep over step_scales")
     each = sum(analysed.episodes_per_step + len(own) * settings.eval_episodes for own in rounds)
     episodes += len(_tuning(analysed).draw_tasks(40)) * each
     scales = list(settings.step_scales or ()) or _SEARCHED
-    return Work(tasks, episodes, {"step_scales": scales, "tune_on": _criterion(analysed).name})
+    inputs = {"step_scales": scales, "tune_on": _criterion(analysed).name}
+    return Work(tasks, episodes, inputs, task_classes=classes)
 
 
 def _rounds(analysed: AnalysedRun[AdaptationSettings]) -> Sequence[Sequence[float]]:
@@ -188,4 +190,5 @@ ANALYSIS = Analysis(
     summaries=summaries.SUMMARIES,
     questions=findings.QUESTIONS,
     procedure=_procedure,
+    tuning=validation.TUNING,
 )

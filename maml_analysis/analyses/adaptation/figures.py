@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maml_analysis import figures, statistics
+from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Drawing
+from maml_analysis.analyses.over_training import series_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +25,7 @@ def _curves(table: pd.DataFrame, canvas: Canvas) -> Figure:
     cut: dict[str, float] = {}
     for score in (score for score in canvas.scores if not score.is_rate):
         merits = score.sign * table.groupby(["step", "method", "seed"])[score.name].mean()
-        worst = merits.loc[0].min()
+        worst = merits.loc[merits.index.get_level_values("step").min()].min()
         floor = worst - 0.15 * (merits.max() - worst)
         cut |= {score.name: score.sign * floor} if merits.min() < floor < worst else {}
     labels = figures.score_labels(canvas)
@@ -32,24 +33,40 @@ def _curves(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return canvas.finish(summary, seeds_shown=True)
 
 
+def _after(steps: int) -> str:
+    return "after one step" if steps == 1 else f"after {steps} steps"
+
+
+def _over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """A run that takes no step has one line."""
+    step, names = canvas.step or 1, canvas.scores.names
+    tasks = table[table["step"].isin([0, step])].sort_values("step", kind="stable")
+    ends = tasks.groupby(["method", "seed", "checkpoint", "task", "task_class"], sort=False)[names]
+    rows = ends.first().add_prefix("pre_").join(ends.last().add_prefix("post_")).reset_index()
+    suffix = f" {_after(step)}" if table["step"].any() else ""
+    _, summary = figures.before_and_after(rows, canvas, "checkpoint", "training iteration", suffix)
+    return canvas.finish(summary, summary["is_marked"].any())
+
+
 def _methods(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """Best first."""
     if table["method"].nunique() < 2 or table["step"].max() < 1:
         return None
-    score, rows = canvas.scores.main, table[table["step"] <= 1]
-    order = statistics.best_first(rows[rows["step"] == 1], "method", score.name, score.sign)
+    score, step = canvas.scores.main, canvas.step or 1
+    rows = table[table["step"].isin([0, step])]
+    order = statistics.best_first(rows[rows["step"] == step], "method", score.name, score.sign)
     order += [name for name in rows["method"].unique() if name not in order]
     (panel,) = canvas.panels(1, height=0.6 + 0.24 * len(order))
     summary = figures.dots(panel, canvas, rows, "method", score.name, rows["step"] == 0, order)
     figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
-    figures.key(panel, "after one step", marker="o")
+    figures.key(panel, _after(step), marker="o")
     panel.set_xlabel(str(score))
     return canvas.finish(summary, seeds_shown=True)
 
 
 def _profile(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """The performance profile (Agarwal et al. 2021): higher is better."""
-    score, rows = canvas.scores.main, table[table["step"] == 1]
+    score, rows = canvas.scores.main, table[table["step"] == (canvas.step or 1)]
     if rows.empty:
         return None
     # The worst scores can be far off, and would leave no room for the others.
@@ -61,7 +78,7 @@ def _profile(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
         threshold=score.sign * bars, share=1.0 * (score.sign * each[score.name] > bars)
     )
     values = {"share": f"share of tasks {'above' if score.sign > 0 else 'below'} it"}
-    label = f"{score} after one step"
+    label = f"{score} {_after(canvas.step or 1)}"
     panels, summary = figures.method_curves(each, canvas, "threshold", label, values, "share")
     for panel in panels:
         panel.set_ylim(-0.02, 1.02)
@@ -78,7 +95,7 @@ def _classes(table: pd.DataFrame, canvas: Canvas, score: Score) -> Figure | None
     # ML45's names fit only across a whole page.
     is_crowded = table["task_class"].nunique() > 15
     if is_crowded:
-        canvas = replace(canvas, size=canvas.size or "page")
+        canvas.size = canvas.size or "page"
     columns, height = (1, 2.6) if is_crowded else (2, 1.8)
     panels = canvas.panels(len(parts), columns, height, sharex=True, sharey=True)
     for panel, (method, rows) in zip(panels, parts.items(), strict=True):
@@ -117,12 +134,19 @@ def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 FIGURES = {
-    name: Drawing(table, draw, caption)
+    name: Drawing(table, draw, caption, with_outside if draw in (_curves, _methods) else None)
     for name, table, draw, caption in (
         ("adaptation", "adaptation", _curves, "The score on fresh episodes after each inner step."),
         ("methods", "adaptation", _methods, "Each method before and after one step, best first."),
         ("performance_profile", "adaptation", _profile, "The share of tasks that beat each score."),
         ("{score}_by_class", "adaptation", _classes, "Each class before and after adapting."),
         ("step_scale", "step_scale", _sweep, "Tuning the size of the step."),
+    )
+} | {
+    "adaptation_over_training": Drawing(
+        "adaptation",
+        _over_training,
+        "The score before and after adapting, as training goes on.",
+        series_of("adaptation"),
     )
 }

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
+from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Question
 
 if TYPE_CHECKING:
@@ -102,9 +103,23 @@ def _which_method_is_better(evidence: Evidence) -> Answer | None:
     def field_of(rows: pd.DataFrame, score: Score) -> dict[str, Sample]:
         return evidence.samples(rows, "method", score.name)
 
-    table = statistics.rows_where(evidence.tables["adaptation"], step=1)
-    every = gains(evidence, evidence.scores.main)
-    return report.best_method(evidence, "adaptation", table, field_of, "after one step", every)
+    table, score = statistics.rows_where(with_outside(evidence), step=1), evidence.scores.main
+    # One seed from outside can never be tested, and must not keep the others from a verdict.
+    theirs = table[table["seed"] < 0]
+    lone = {k: v for k, v in evidence.means(theirs, "method", score.name).items() if v.seeds == 1}
+    rivals = table[~table["method"].isin(lone)]
+    rivals, lone = (rivals, lone) if rivals["method"].nunique() > 1 else (table, {})
+    when = "after one step"
+    answer = report.best_method(
+        evidence, "adaptation", rivals, field_of, when, gains(evidence, score)
+    )
+    if not (answer and lone):
+        return answer
+    aside = f"Left out, with too few seeds to test, is {report.for_each(evidence, lone)}."
+    details = {(method, f"{score} {when}"): each for method, each in lone.items()}
+    return answer._replace(
+        sentences=[*answer.sentences, aside], details={**answer.details, **details}
+    )
 
 
 QUESTIONS = (

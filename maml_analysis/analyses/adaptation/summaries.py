@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
 from maml_analysis.analyses.adaptation.findings import gains
+from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Tabulation
+from maml_analysis.analyses.over_training import course, series_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +49,20 @@ def lines(evidence: Evidence) -> Iterator[str]:
             )
             change = report.said(gain if score.sign > 0 else -gain)
             yield f"One step changes the {score} by {change}.{'' if is_clear else doubt}"
+    yield from _lines_over_training(evidence)
+
+
+def _lines_over_training(evidence: Evidence) -> Iterator[str]:
+    if (series := evidence.series.get("adaptation")) is not None:
+        yield f"The {evidence.scores.main} at each checkpoint:"
+        for step, rows in statistics.by(series, "step").items():
+            yield from course(evidence, rows, evidence.scores.main.name, f"step {step}")
+
+
+def _over_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
+    score, keys = evidence.scores.main, ["method", "checkpoint", "after"]
+    caption = f"Mean {score} at each checkpoint."
+    return report.mean_table(caption, evidence, _by_step(table), keys, score.name)
 
 
 def _by_step(table: pd.DataFrame) -> pd.DataFrame:
@@ -91,7 +107,7 @@ def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summa
             "probability of improvement": statistics.probability_of_improvement(*pair, score.sign),
         }
         notes = report.context_of(evidence, "adaptation", [first, second])
-        margin = report.margin_of(score, [every[first], every[second]])
+        margin = report.margin_of(score, [every[k] for k in (first, second) if k in every])
         is_moved = not statistics.is_stuck(pair)
         if margin and is_moved and statistics.is_equivalent({0: found["difference"]}, margin.size):
             notes.insert(0, f"They match {margin.words}.")
@@ -102,7 +118,7 @@ def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summa
             for name, each in found.items()
             if each
         ]
-    caption = f"One method against another in {score} after one step, on the same tasks."
+    caption = f"One method against another in {score} after one step."
     return report.laid_out(caption, rows, ["method", "other", "statistic"])
 
 
@@ -113,4 +129,12 @@ _SUMMARIES: dict[str, Callable[..., Summary | None]] = {
     "{score}_iqm": _interquartile_means,
     "{score}_by_class": _class_means,
 }
-SUMMARIES = {name: Tabulation("adaptation", each) for name, each in _SUMMARIES.items()}
+SUMMARIES = {
+    name: Tabulation("adaptation", each, with_outside if each in (_means, _comparisons) else None)
+    for name, each in _SUMMARIES.items()
+}
+
+
+SUMMARIES["adaptation_over_training"] = Tabulation(
+    "adaptation", _over_training, series_of("adaptation")
+)

@@ -49,6 +49,7 @@ ANALYSIS = Analysis(
     figures=presentation.FIGURES,
     summaries=presentation.SUMMARIES,
     questions=findings.QUESTIONS,
+    describes_the_step=True,
     procedure=_procedure,
     needs=lambda settings: (
         ["a gradient", "a distribution of actions"] if settings.sufficiency else ["a gradient"]

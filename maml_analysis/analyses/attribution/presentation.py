@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Drawing, Tabulation
 from maml_analysis.analyses.attribution.findings import which_earn
+from maml_analysis.analyses.over_training import course, series_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +55,18 @@ def _draw_freezing(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return figures.by_method(table, canvas, "frozen_layers", label, *figures.gain_labels(canvas))
 
 
+def _draw_over_training(table: pd.DataFrame, canvas: Canvas, words: str) -> Figure:
+    gains, gain = figures.gain_labels(canvas)
+    rows = table.assign(measure=f"{gains[gain]} ({words})", value=table[gain])
+    return figures.layer_curves(rows, canvas, "checkpoint", "training iteration")
+
+
+def _summarise_training(table: pd.DataFrame, evidence: Evidence, words: str) -> Summary:
+    score, keys = evidence.scores.main, ["method", "checkpoint", "layer"]
+    caption = f"Each layer's {score.gain} ({words}) at each checkpoint."
+    return report.mean_table(caption, evidence, table, keys, evidence.scores.gain(score))
+
+
 def _gain_lines(evidence: Evidence, table: pd.DataFrame, key: str) -> dict[object, str]:
     """The main score's gain, and then any other's by name."""
     scores = evidence.scores
@@ -92,6 +105,10 @@ def lines(evidence: Evidence) -> Iterator[str]:
     yield "The gain when adapting again with the first layers frozen:"
     for frozen, gains in _gain_lines(evidence, tables["freezing"], "frozen_layers").items():
         yield f"  {frozen} frozen: {gains}"
+    if "attribution" in evidence.series:
+        yield f"Each layer's share of the {score.gain}, at each checkpoint:"
+        for layer, rows in statistics.by(evidence.series["attribution"], "layer").items():
+            yield from course(evidence, rows, evidence.scores.gain(score), layer)
 
 
 _CONTROLS = (
@@ -112,12 +129,21 @@ def _by_layer(
     )
 
 
+_OVER_TRAINING = {"attribution": "Shapley", "sufficiency": "alone"}
 FIGURES = {
     "attribution": Drawing(
         "attribution", _draw_shares, "Where the step's gain went, beside where its gradient is."
     ),
     "sufficiency": Drawing("sufficiency", _draw_sufficiency, "What each layer gains alone."),
     "freezing": Drawing("freezing", _draw_freezing, "Adapting with the first layers frozen."),
+} | {
+    f"{table}_over_training": Drawing(
+        table,
+        partial(_draw_over_training, words=words),
+        f"Each layer's gain ({words}), as training goes on.",
+        series_of(table),
+    )
+    for table, words in _OVER_TRAINING.items()
 }
 SUMMARIES = {
     name: Tabulation(table, partial(_by_layer, caption=caption, column=column))
@@ -132,4 +158,9 @@ SUMMARIES = {
         ),
         ("{prefix}sufficiency", "sufficiency", "{gain}", "The {} of each layer alone."),
     )
+} | {
+    f"{table}_over_training": Tabulation(
+        table, partial(_summarise_training, words=words), series_of(table)
+    )
+    for table, words in _OVER_TRAINING.items()
 }

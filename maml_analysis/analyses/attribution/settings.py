@@ -1,10 +1,10 @@
 """The settings of the attribution analysis."""
 
-from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.config.analyses import OverTrainingSettings
 from maml_analysis.config.base import Count
 
 
-class AttributionSettings(AnalysisSettings):
+class AttributionSettings(OverTrainingSettings):
     """Which layers earn the gain of adapting, and which could earn it alone."""
 
     controls: bool = True

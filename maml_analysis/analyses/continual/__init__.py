@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, episodes
-from maml_analysis.analyses.continual import figures, findings, pooled, summaries
+from maml_analysis.analyses.continual import figures, findings, pooled, summaries, validation
 from maml_analysis.sequences.settings import REVISION, ContinualSettings
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ def _procedure(record: Record) -> str:
         steps = f"{record['steps_per_task']:,} steps of PPO on each task ({settings})"
         how = f"with {steps}, and scored {episodes(record)}"
     sentences = [how]
+    if record.get("goals"):
+        sentences.append(
+            f"The classes were met {record['goals']} times, with other goals each time."
+        )
     if record.get("heads") == "per-task":
         sentences.append("Each task had its own head.")
     if record.get("reveal_task"):
@@ -53,6 +57,7 @@ ANALYSIS = Analysis(
     prepare=pooled.prepare,
     questions=findings.QUESTIONS,
     procedure=_procedure,
+    tuning=validation.TUNING,
     needs=lambda settings: ["episodes", "a gradient"],
     revision=REVISION,
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from maml_analysis import figures, statistics
 from maml_analysis.analyses.analysis import Drawing
+from maml_analysis.analyses.continual.learned import just_learned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +23,7 @@ _METRICS = {
     "forgetting": "forgetting",
     "transfer_auc": "forward transfer",
 }
+_MOST_NAMED = 10
 _FEWEST_FOR_BANDS = 5
 """With fewer passes through a sequence, the intervals of its curves fill their panels."""
 
@@ -36,41 +38,84 @@ def _main_rows(table: pd.DataFrame, canvas: Canvas) -> tuple[pd.DataFrame, Score
     return table[table["score"] == canvas.scores.main.name], canvas.scores.main
 
 
-def _task_names(table: pd.DataFrame) -> list[str]:
+def _task_names(table: pd.DataFrame, canvas: Canvas) -> list[str]:
     """Its class, where every order and seed met that class there."""
     classes = table.groupby("eval_task")["eval_class"]
-    is_named = table["eval_class"].nunique() > 1 and (classes.nunique() == 1).all()
-    names = classes.first().items()
+    is_mixed, is_named = (classes.nunique() > 1).any(), table["eval_class"].nunique() > 1
     return [
-        f"{n + 1} {name.removesuffix('-v3')}" if is_named else f"task {n + 1}" for n, name in names
+        f"task {n + 1} of each order"
+        if is_mixed
+        else f"{n + 1} {canvas.name(name)}"
+        if is_named
+        else f"task {n + 1}"
+        for n, name in classes.first().items()
     ]
 
 
+def _by_class(rows: pd.DataFrame) -> pd.DataFrame:
+    """For orders that differ: each class's score after each class, where it had been learned."""
+    import pandas as pd
+
+    passes = ["method", "seed", "order"]
+    learned = just_learned(rows)[[*passes, "stage", "eval_class"]].rename(
+        columns={"eval_class": "row"}
+    )
+    rows = rows.merge(learned, "left", [*passes, "stage"]).fillna({"row": "none"})
+    is_new, is_reset = rows["stage"] == rows["eval_task"] + 1, rows["protocol"] == "reset"
+    is_other = (rows["row"] != rows["eval_class"]) & (
+        is_reset | (rows["eval_task"] < rows["stage"])
+    )
+    at_the_end = rows[(rows["stage"] == rows["stage"].max()) & ~is_reset].assign(row="all")
+    rows = pd.concat([rows[(rows["stage"] == 0) | is_new | is_other], at_the_end])
+    return rows.assign(column=rows["eval_class"])
+
+
 def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows = _main_protocol(table)
-    score, parts, names = canvas.scores.main, statistics.by(rows, "method"), _task_names(rows)
-    is_short = len(names) <= 5 and len(parts) > 4
+    rows, score = _main_protocol(table), canvas.scores.main
+    classes = list(rows["eval_class"].unique())
+    if is_mixed := (rows.groupby("eval_task")["eval_class"].nunique() > 1).any():
+        rows, names = _by_class(rows), list(map(canvas.name, classes))
+        order, columns = ["none", *classes, *{"all"} & set(rows["row"])], classes
+        headings = names
+    else:
+        rows, names = (
+            rows.assign(row=rows["stage"], column=rows["eval_task"]),
+            _task_names(rows, canvas),
+        )
+        order, columns = list(range(len(names) + 1)), list(range(len(names)))
+        is_named = len(classes) > 1 and len(names) <= _MOST_NAMED
+        headings = [
+            name.partition(" ")[2] if is_named else str(n + 1) for n, name in enumerate(names)
+        ]
+    methods = list(rows["method"].unique())
+    is_short = len(names) <= 5 and len(methods) > 4
     height = 1.9 if is_short else min(1.5 + 0.14 * len(names), 3.4)
-    panels = canvas.panels(len(parts), 4 if is_short else 2, height, sharex=True, sharey=True)
-    means = rows.groupby(["eval_task", "method", "stage"])[score.name].mean()
+    panels = canvas.panels(len(methods), 4 if is_short else 2, height, sharex=True, sharey=True)
+    means = rows.groupby(["column", "method", "row"], sort=False)[score.name].mean()
     # Tasks differ in their scale, so unless it is a rate, each is coloured within its own range.
-    worst, best = (means.groupby("eval_task").agg(end) for end in ("min", "max")[:: score.sign])
-    for panel, method in zip(panels, parts, strict=True):
-        values = means.xs(method, level="method").unstack("eval_task")
-        shades = values if score.is_rate else ((values - worst) / (best - worst)).fillna(0.5)
-        numbers = [str(n + 1) for n in values.columns]
-        values = values.set_axis(["none", *names[: len(numbers)]]).set_axis(numbers, axis=1)
-        image = figures.heat_map(panel, canvas, values, shades)
-        for task in range(len(numbers)):
+    worst, best = (
+        means.groupby("column").agg(end)[columns] for end in ("min", "max")[:: score.sign]
+    )
+    for panel, method in zip(panels, methods, strict=True):
+        values = (
+            means.xs(method, level="method").unstack("column").reindex(index=order, columns=columns)
+        )
+        scaled = ((values - worst) / (best - worst)).fillna(0.5).where(values.notna())
+        named = values.set_axis(["none", *names, "all"][: len(order)]).set_axis(headings, axis=1)
+        image = figures.heat_map(panel, canvas, named, values if score.is_rate else scaled)
+        for task in range(len(columns)):
             corners = task + np.array([[-1, 1, 1, -1, -1], [1, 1, 3, 3, 1]]) / 2
             panel.plot(*corners, color="#D55E00", linewidth=1, clip_on=False, gid="just learned")
         panel.set(
             title=canvas.name(method, 16 if is_short else 30),
-            xlim=(-0.5, len(numbers) - 0.5),
-            ylim=(len(numbers) + 0.5, -0.5),
+            xlim=(-0.5, len(columns) - 0.5),
+            ylim=(len(order) - 0.5, -0.5),
         )
-    canvas.label_edges("task that is scored", "after learning")
-    bar = panel.figure.colorbar(image, ax=panels, label=str(score), aspect=30, shrink=0.9)
+    is_masked = is_mixed and "all" in order
+    scored = "class that is scored, if learned by then" if is_masked else "task that is scored"
+    canvas.label_edges(scored, "after learning")
+    figure = canvas.shown[0].figure
+    bar = figure.colorbar(image, ax=canvas.shown, label=str(score), aspect=30, shrink=0.9)
     if not score.is_rate:
         bar.set_ticks([0, 1], labels=["task's\nworst", "task's\nbest"])
     return canvas.finish()
@@ -86,7 +131,7 @@ def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
 def _curve(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """Continual World's plot: a strip for each task, shaded while it is being learned."""
     rows = _main_protocol(table)
-    score, names = canvas.scores.main, _task_names(rows)
+    score, names = canvas.scores.main, _task_names(rows, canvas)
     unit, divisor = ("millions", 1e6) if rows["env_steps"].max() >= 1e6 else ("thousands", 1e3)
     rows = rows.assign(steps=rows["env_steps"] / divisor)
     panels = canvas.panels(
@@ -120,9 +165,7 @@ def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
     (panel,) = canvas.panels(1)
     summary = figures.curves(panel, canvas, rows, "step", score.name)
     if f"{score.name}_alone" in rows and rows[f"{score.name}_alone"].notna().any():
-        for method, own in statistics.by(rows, "method").items():
-            alone = own.groupby("step")[f"{score.name}_alone"].mean()
-            panel.plot(alone.index, alone, ":", color=canvas.colours[method], linewidth=0.9)
+        figures.dotted_means(panel, canvas, rows, "step", f"{score.name}_alone")
         figures.key(panel, "each task alone", linestyle=":")
     panel.set(xlabel="updates on the current task", ylabel=str(score))
     return canvas.finish(summary, summary["is_marked"].any())

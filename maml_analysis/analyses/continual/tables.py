@@ -20,7 +20,7 @@ from maml_analysis.sequences.alone import Alone
 from maml_analysis.sequences.journal import Journal, RunJournal, kept_at, progress_file, share_done
 from maml_analysis.sequences.one_task import SeededTask
 from maml_analysis.sequences.passes import Pass
-from maml_analysis.sequences.sequence import fresh_task, orders, task_sequence
+from maml_analysis.sequences.sequence import fresh_task, goal_draws, orders, task_sequence
 from maml_analysis.sequences.settings import ContinualSettings
 from maml_analysis.sequences.setup import Setup, check, ppo_values, set_up
 from maml_analysis.store.files import safe_name
@@ -32,12 +32,18 @@ _TABLES = ("matrix", "progress", "recovery", "plasticity", "drift", "curve", "at
 
 def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
     analysed, tasks = setup.analysed, task_sequence(setup.analysed)
+    sequences = orders(analysed, tasks)
+    if setup.settings.goals:  # Each draw takes an order's place, and all seeds share it.
+        length, tasks = len(tasks), [task for own in goal_draws(analysed, tasks) for task in own]
+        sequences = {
+            n: list(range(n * length, (n + 1) * length)) for n in range(setup.settings.goals)
+        }
     # A repeated task keeps its first number, and with it the noise that it is scored under.
     names = [repr(task) for task in tasks]
     seeded_tasks = [SeededTask.of(setup, task, names.index(repr(task))) for task in tasks]
     passes = []
     for protocol in dict.fromkeys(setup.settings.protocol):
-        for number, (order_id, order) in enumerate(orders(analysed, tasks).items()):
+        for number, (order_id, order) in enumerate(sequences.items()):
             own = [seeded_tasks[index] for index in order]
             fresh = SeededTask.of(setup, fresh_task(analysed, order_id, tasks), order_id, "fresh")
             journal = _journal(setup, own, fresh, protocol, number, order_id)

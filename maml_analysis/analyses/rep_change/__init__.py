@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from maml_analysis import instruments
 from maml_analysis.analyses.analysis import Analysis, Work, adapted_and_read
 from maml_analysis.analyses.rep_change import presentation
-from maml_analysis.config.analyses import LayerSettings, Measures
+from maml_analysis.config.analyses import LayerSettings, Measures, OverTrainingSettings
 from maml_analysis.config.base import Count
 from maml_analysis.measures.catalogue import Measure, Value, chosen_measures, value_columns
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from maml_analysis.workers.pool import Workers
 
 
-class RepChangeSettings(LayerSettings):
+class RepChangeSettings(OverTrainingSettings, LayerSettings):
     """How each layer's representation changes with each inner step, beside three controls."""
 
     adapt_steps: Count | None = 3
@@ -134,6 +134,7 @@ ANALYSIS = Analysis(
     figures=presentation.FIGURES,
     summaries=presentation.SUMMARIES,
     questions=presentation.QUESTIONS,
+    describes_the_step=True,
     procedure=adapted_and_read,
     needs=lambda settings: ["a distribution of actions"] if _KL in settings.measures else [],
 )

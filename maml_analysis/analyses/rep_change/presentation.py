@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Drawing, Question, Tabulation
+from maml_analysis.analyses.over_training import course, series_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from maml_analysis.report import Answer, Evidence, Summary
 
 _FLOORS = {"random_network": ("a random network", "-"), "input": ("the input", ":")}
+_KEYS = ["method", "measure", "condition", "layer"]
+_NO_CHANGE = 1e-9
 _CKA_MISSES = "CKA misses some of this: it stays above 0.99 in a layer that moves"
 
 
@@ -24,27 +28,62 @@ def _after_adapting(table: pd.DataFrame) -> pd.DataFrame:
     return statistics.last_step(table[table["against"] == "initial"])
 
 
+def _as_changes(table: pd.DataFrame, canvas: Canvas) -> pd.DataFrame:
+    """A similarity becomes its distance from 1, since what differs is in its last digits."""
+    is_similarity, names = table["kind"] == "similarity", table["measure"].map(canvas.name)
+    values = table["value"].mask(is_similarity, 1 - table["value"])
+    return table.assign(
+        value=values.mask(is_similarity & (values < _NO_CHANGE), 0.0),
+        measure=names.mask(is_similarity, "1 \N{MINUS SIGN} " + names),
+        logarithmic=table["kind"].isin(["similarity", "distance"]),
+        dotted=table["condition"] == "shuffled",
+    )
+
+
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    """Similarities run from 0 to 1, so that a tiny change looks as small as it is."""
-    table = _after_adapting(table)
+    table = _as_changes(_after_adapting(table), canvas)
     measures, layers = statistics.by(table, "measure"), list(table["layer"].unique())
     is_crowded = table["method"].nunique() * len(layers) > 3
     panels, summaries = canvas.panels(len(measures), 2 if is_crowded else 4, 1.6), []
     for panel, (measure, rows) in zip(panels, measures.items(), strict=True):
-        panel.set_ylabel(canvas.name(measure))
-        steps = rows[rows["condition"].isin(["adapted", "shuffled"])].dropna(subset="value")
+        panel.set_ylabel(measure)
+        steps = _steps(rows).dropna(subset="value")
         if steps.empty:
             figures.say_undefined(panel, rows["reason"])
             continue
-        is_control = steps["condition"] == "shuffled"
-        summaries.append(figures.dots(panel, canvas, steps, "layer", "value", is_control, layers))
+        summaries.append(
+            figures.dots(panel, canvas, steps, "layer", "value", steps["dotted"], layers)
+        )
         figures.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
-        if rows["kind"].iloc[0] == "similarity":
+        if has_floors := rows["kind"].iloc[0] == "similarity":
             _draw_floors(panel, rows, layers)
-            panel.set_ylim(min(0, steps["value"].min()) - 0.02, 1.06)
+        if rows["logarithmic"].any():
+            marks = (rows if has_floors else steps).groupby(
+                ["method", "seed", "layer", "condition"]
+            )
+            figures.log_axis(panel, marks["value"].mean())
         else:
             figures.zero_line(panel)
     return canvas.finish(summaries[0] if summaries else None, seeds_shown=True)
+
+
+def _steps(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["condition"].isin(["adapted", "shuffled"])]
+
+
+def _draw_curves(table: pd.DataFrame, canvas: Canvas, x: str, label: str) -> Figure:
+    return figures.layer_curves(_as_changes(table, canvas), canvas, x, label, "a shuffled step")
+
+
+def _each_step(evidence: Evidence) -> pd.DataFrame | None:
+    table = evidence.tables.get("rep_change")
+    if table is None or table["step"].max() < 2:
+        return None
+    return _steps(table[table["against"] == "initial"])
+
+
+def _draw_over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    return _draw_curves(_steps(_after_adapting(table)), canvas, "checkpoint", "training iteration")
 
 
 def _draw_floors(panel: Axes, rows: pd.DataFrame, layers: list[str]) -> None:
@@ -71,6 +110,10 @@ def _hidden_from_cka(table: pd.DataFrame) -> list[str]:
     return [name for name in moved.index if moved[name] > 0.1 and similarity.get(name, 0) > 0.99]
 
 
+def _adapted(table: pd.DataFrame) -> Iterable[tuple[Any, pd.DataFrame]]:
+    return list(table[table["condition"] == "adapted"].groupby(["measure", "layer"], sort=False))
+
+
 def lines(evidence: Evidence) -> Iterator[str]:
     table = _after_adapting(evidence.tables["rep_change"])
     yield f"After {table['step'].iloc[0]} inner steps, against the initial policy:"
@@ -80,6 +123,15 @@ def lines(evidence: Evidence) -> Iterator[str]:
         controls = ", ".join(f"{name} {mean:.4g}" for name, mean in means.items())
         own = values.get("adapted") or f"undefined: {rows['reason'].iloc[0]}"
         yield f"  {measure} of {layer}: {own}" + (f"  ({controls})" if controls else "")
+    if (steps := _each_step(evidence)) is not None:
+        yield f"After each of steps 1 to {steps['step'].max()}:"
+        for (measure, layer), rows in _adapted(steps):
+            if len(means := rows.groupby("step")["value"].mean().dropna()):
+                yield f"  {measure} of {layer}: " + ", ".join(f"{mean:z.4g}" for mean in means)
+    if (series := evidence.series.get("rep_change")) is not None:
+        yield "After the last step, at each checkpoint:"
+        for (measure, layer), rows in _adapted(_after_adapting(series)):
+            yield from course(evidence, rows, "value", f"{measure} of {layer}")
     moved = _means(table, "relative_change")
     if len(moved):
         sizes = ", ".join(f"{layer} by {size:.1%}" for layer, size in moved[moved > 0].items())
@@ -97,6 +149,17 @@ def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     return report.mean_table(
         caption, evidence, rows, ["method", "measure", "layer", "condition"], "value"
     )
+
+
+def _summarise_steps(table: pd.DataFrame, evidence: Evidence) -> Summary:
+    caption, keys = "Each layer after each step against the initial policy.", [*_KEYS, "step"]
+    return report.mean_table(caption, evidence, table, keys, "value")
+
+
+def _summarise_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
+    caption = "Each layer after the last step against the unadapted policy, at each checkpoint."
+    rows = _steps(_after_adapting(table))
+    return report.mean_table(caption, evidence, rows, [*_KEYS, "checkpoint"], "value")
 
 
 def _which_move(evidence: Evidence) -> Answer | None:
@@ -141,6 +204,25 @@ def _which_move(evidence: Evidence) -> Answer | None:
 
 
 _CAPTION = "Each layer after the last step, against the same layer before, beside its controls."
-FIGURES = {"rep_change": Drawing("rep_change", _draw, _CAPTION)}
-SUMMARIES = {"rep_change": Tabulation("rep_change", _summarise)}
+_SERIES = series_of("rep_change")
+FIGURES = {
+    "rep_change": Drawing("rep_change", _draw, _CAPTION),
+    "rep_change_steps": Drawing(
+        "rep_change",
+        partial(_draw_curves, x="step", label="inner steps"),
+        "Each layer after each inner step, against the same layer before the first.",
+        _each_step,
+    ),
+    "rep_change_over_training": Drawing(
+        "rep_change",
+        _draw_over_training,
+        "How far adapting moves each layer, as training goes on.",
+        _SERIES,
+    ),
+}
+SUMMARIES = {
+    "rep_change": Tabulation("rep_change", _summarise),
+    "rep_change_steps": Tabulation("rep_change", _summarise_steps, _each_step),
+    "rep_change_over_training": Tabulation("rep_change", _summarise_training, _SERIES),
+}
 QUESTIONS = (Question("Which layers move?", "rep_change", _which_move),)

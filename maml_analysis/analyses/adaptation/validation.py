@@ -1,0 +1,38 @@
+"""Scoring a study's candidates by their adaptation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from maml_analysis.analyses.analysis import Record, Tuning, without_test_tasks
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from maml_analysis.envs.family import Family
+    from maml_analysis.instruments.analysed_run import Tables
+
+_GOALS = 10
+"""Of each validation class, where Meta-World's protocol has 40 of its few test classes."""
+
+
+def _held_out(settings: Record, family: Family) -> dict[str, Any]:
+    """After one step, as methods are compared."""
+    is_open = settings.get("metaworld_protocol") and not settings.get("n_tasks")
+    usual = {"goals_per_class": _GOALS} if is_open else {}
+    return usual | without_test_tasks(settings) | {"adapt_steps": 1}
+
+
+def _scores(tables: Tables) -> pd.DataFrame:
+    table = tables["adaptation"]
+    return table[table["step"] == table["step"].max()]
+
+
+def _basis(tables: Tables) -> str:
+    rows = _scores(tables)
+    steps, classes = rows["step"].max(), rows["task_class"].nunique()
+    of_classes = f" of {classes} classes" if classes > 1 else ""
+    return f"after {steps} step{'s' * int(steps != 1)} on {len(rows)} validation tasks{of_classes}"
+
+
+TUNING = Tuning(lambda _: {"step_scale": True, "adapt_layers": True}, _held_out, _scores, _basis)

@@ -1,0 +1,156 @@
+"""From the candidates' scores to a choice, and to what the study says of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from maml_analysis.config.labels import family_of, result_label
+from maml_analysis.errors import NumericalError, StudyError
+from maml_analysis.figures.names import in_words
+from maml_analysis.scores import Score
+from maml_analysis.study.contests import Candidate, Contest, spelt
+from maml_analysis.study.inventory import Inventory
+from maml_analysis.study.planned_run import PlannedRun
+
+
+class Choice(NamedTuple):
+    contest: Contest
+    scored: Mapping[int, pd.DataFrame]
+    """By each candidate's place: its scores by seed and task. One that diverged has none."""
+    is_final: bool
+    """If not, some are still to be scored, and the best so far stands in."""
+    basis: str
+
+    @property
+    def score(self) -> Score:
+        variant = self.contest.variant
+        return variant.family.scores.choosing(**variant.chosen).main
+
+    @property
+    def winner(self) -> int:
+        """The family's first score breaks a tie, and then the order of the grid."""
+        scores = self.score, self.contest.variant.family.scores.first
+
+        def merit(place: int) -> list[float]:
+            return [each.sign * self.scored[place][each.name].mean() for each in scores]
+
+        return max(self.scored, key=merit, default=0)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.contest.candidates[self.winner].settings
+
+    def values_of(self, key: str) -> list[Any]:
+        return [
+            *{spelt(k.settings[key]): k.settings[key] for k in self.contest.candidates}.values()
+        ]
+
+    def edges(self) -> Iterator[str]:
+        """Nothing lies below 0."""
+        for key, best in self.settings.items():
+            values = self.values_of(key)
+            if values[1:] and all(isinstance(k, Real) and not isinstance(k, bool) for k in values):
+                if best == max(values):
+                    yield f"the largest {key}"
+                elif best == min(values) != 0:
+                    yield f"the smallest {key}"
+
+    @property
+    def edge(self) -> str:
+        return (
+            f"on the edge of the grid, as {in_words(own)} tried" if (own := [*self.edges()]) else ""
+        )
+
+
+def choice_in(contest: Contest, runs: Sequence[PlannedRun], stored: Inventory) -> Choice:
+    """`runs` and `stored` are those of the study that scores it."""
+    causes = {each["run"]: each["cause"] for each in stored.folder.manifest.get("failures", ())}
+    scored, is_final, basis = {}, True, ""
+    for place, candidate in enumerate(contest.candidates):
+        results = dict(_results(contest, candidate, runs))
+        if lacking := [title for title, held in results.items() if not held]:
+            is_final &= all(NumericalError.__name__ in causes.get(title, "") for title in lacking)
+            continue
+        tables = [stored.tables_of(held) for held in results.values()]
+        scored[place] = pd.concat(
+            contest.tuning.scores(own).assign(seed=held.run.record.config.seed)
+            for own, held in zip(tables, results.values(), strict=True)
+        )
+        basis = contest.tuning.basis(tables[0])
+    if is_final and not scored:
+        whose = f"{contest.variant.label} on {contest.variant.env}"
+        raise StudyError(f"every candidate for {whose} diverged. Try smaller values")
+    return Choice(contest, scored, is_final, basis)
+
+
+def _results(contest: Contest, candidate: Candidate, runs: Sequence[PlannedRun]) -> Iterator[Any]:
+    for run in runs:
+        if (run.label, run.config.env) == (candidate.label, contest.variant.env):
+            own = (each for each in run.analyses if each.record["tag"] == candidate.tag)
+            yield run.title, next(own).held
+
+
+def reported(
+    choices: Sequence[Choice], runs: Sequence[PlannedRun]
+) -> tuple[pd.DataFrame, list[str], list[dict[str, Any]]]:
+    """The table `tuning`, the sentences for a paper's methods, and the cautions."""
+    parts, sentences, cautions = [], [], []
+    for choice in choices:
+        for method, family, algo in _whose(choice.contest, runs):
+            parts += [
+                rows.assign(method=method, family=family, algo=algo) for rows in _rows(choice)
+            ]
+            sentences.append(f"For {method} on {family}, {_procedure(choice)}")
+            if choice.edge:
+                winner = choice.contest.candidates[choice.winner].words
+                text = f"for {method}, {winner} is {choice.edge}, so a wider one may do better"
+                cautions.append({"text": text, "about": [choice.contest.analysis, family]})
+    return pd.concat(parts, ignore_index=True), sentences, cautions
+
+
+def _whose(contest: Contest, runs: Sequence[PlannedRun]) -> set[tuple[str, str, str]]:
+    own = [run for run in runs if run.variant == contest.variant.number]
+    if contest.entry is None:
+        return {(run.label, run.config.env, run.config.algo) for run in own}
+    return {
+        (result_label(run.label, run.config, each.record), family_of(each.record), run.config.algo)
+        for run in own
+        for each in run.analyses
+        if each.entry == contest.entry
+    }
+
+
+def _rows(choice: Choice) -> Iterator[pd.DataFrame]:
+    name = choice.score.name
+    for place, candidate in enumerate(choice.contest.candidates):
+        if place in choice.scored:
+            rows = choice.scored[place][["seed", "task", "task_class", name]].set_axis(
+                ["seed", "task", "task_class", "value"], axis=1
+            )
+        else:
+            rows = pd.DataFrame(
+                {"seed": [0], "task": 0, "task_class": "none", "value": float("nan")}
+            )
+        is_chosen = place == choice.winner
+        note = ", ".join(filter(None, ["Chosen", choice.edge])) + "." if is_chosen else None
+        yield rows.assign(
+            analysis=choice.contest.analysis,
+            candidate=candidate.words,
+            **{k: v if isinstance(v, Real) else spelt(v) for k, v in candidate.settings.items()},
+            score=name,
+            chosen=is_chosen,
+            note=note if place in choice.scored else "It diverged.",
+            split="validation",
+        )
+
+
+def _procedure(choice: Choice) -> str:
+    grids = (f"{key} over {in_words(map(spelt, choice.values_of(key)))}" for key in choice.settings)
+    seeds = choice.scored[choice.winner]["seed"].nunique()
+    return (
+        f"we tuned {', and '.join(grids)}, by the mean {choice.score} {choice.basis}, with {seeds} "
+        f"training seed{'s' * (seeds > 1)} that no result uses. "
+        f"The best was {choice.contest.candidates[choice.winner].words}."
+    )
