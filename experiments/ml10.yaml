@@ -28,7 +28,6 @@ analyses:
       adapt_steps: 1
       methods: *meta
   - attribution: {<<: *hidden_goals, methods: [maml-ppo]}
-  - through_training: {<<: *hidden_goals, goals_per_class: 4, methods: [maml-ppo, anil-ppo], seeds: 1}
   # PPO learns the five test classes in turn, from each kind of start.
   - continual:
       {learner: ppo, steps_per_task: 160000, heads: per-task, reveal_task: true, max_path_length: 200,
