@@ -3,6 +3,8 @@
 import re
 import runpy
 import shlex
+import shutil
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -66,7 +68,7 @@ def test_a_pages_commands_and_code_run(page, small, command, tmp_path):
         if f"--run {name}" in text and not re.search(f"(?m)^maml-analysis train.*{name}\\b", text):
             ma.train(out=name)
     for lead, kind, block in re.findall(r"([^\n]*)\n\n```(\w+)\n(.*?)```", text, re.DOTALL):
-        if kind == "yaml" and (name := re.search(r"`(\w+\.yaml)`", lead)):
+        if name := re.search(rf"`([\w/]+\.{kind})`", lead):
             (tmp_path / name[1]).write_text(block)
         elif kind == "python" and "SLURM" not in block and "def step" not in block:
             exec(block, names)
@@ -76,6 +78,9 @@ def test_a_pages_commands_and_code_run(page, small, command, tmp_path):
                 if not re.search(LONG, " ".join(words)):
                     status, printed = command(*words)
                     assert status == 0, (words, printed)
+    for paper in tmp_path.glob("*/main.tex") if shutil.which("pdflatex") else ():
+        said = subprocess.check_output(["pdflatex", "-halt-on-error", paper.name], cwd=paper.parent)
+        assert b"Overfull" not in said
 
 
 def anchors(page):

@@ -132,11 +132,13 @@ def _lacks(rows: pd.DataFrame, scores: Scores, name: str | None) -> bool:
 
 
 def look_of(name: str, looks: Looks) -> FigureSettings:
-    """A figure's own choices come before those for all, and its labels add to them."""
+    """A figure's own choices come before those for all, and its labels add to or rename theirs."""
     shared, own = looks.get("all", {}), looks.get(name, {})
     parts = [FigureSettings.parse(each) for each in (shared, own)]
     values = parts[0].model_dump(exclude_unset=True) | parts[1].model_dump(exclude_unset=True)
-    return FigureSettings.parse(values | {"labels": parts[0].labels | parts[1].labels})
+    first, second = (each.labels for each in parts)
+    labels = {key: second.get(text, text) for key, text in first.items()} | second
+    return FigureSettings.parse(values | {"labels": labels})
 
 
 def _matches(name: str, methods: Methods, look: FigureSettings) -> list[str]:

@@ -17,7 +17,7 @@ def set_apart(evidence: Evidence, analysis: str, names: Sequence[str]) -> Eviden
     from maml_analysis.store.keys import run_key
 
     tables, series = dict(evidence.tables), dict(evidence.series)
-    if (main := tables.get(names[0])) is None:
+    if (main := tables.get(names[0])) is None or "checkpoint" not in main:
         return evidence
     counts = main.groupby("method")["checkpoint"].nunique()
     if not (several := list(counts.index[counts > 1])):

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.analyses.own import OwnSettings
-from maml_analysis.cli.help import ANALYSIS, TRAINING
+from maml_analysis.cli.help import ANALYSIS, SELDOM_NEEDED, TRAINING
 from maml_analysis.config.analyses import AnalysisSettings, RenderSettings
 from maml_analysis.config.base import Settings, choices, describe, flag, types_in
 from maml_analysis.config.commands import ImportSettings, StudyExecution
@@ -147,7 +147,10 @@ def _groups(name: str, models: Sequence[type[Settings]]) -> dict[str, dict[str, 
     shared = set(AnalysisSettings.model_fields)
     usual: Mapping[str, Iterable[str]] = TRAINING if name == "train" else {"settings": [*fields]}
     if shared <= fields.keys():
-        usual = {"this analysis": [key for key in fields if key not in shared], **ANALYSIS}
+        usual = {
+            "this analysis": [key for key in fields if key not in {*shared, *SELDOM_NEEDED}],
+            **ANALYSIS,
+        }
     found = {
         title: {k: fields.pop(k) for k in keys if k in fields} for title, keys in usual.items()
     }

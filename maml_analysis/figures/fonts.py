@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from matplotlib import font_manager
@@ -28,8 +28,14 @@ def supply_glyphs(figure: Figure) -> None:
             )
             advice = "Install a font that has, such as one of Noto's, or rename it under labels"
             warnings.warn(f"{cause}. {advice}", RunWarning, stacklevel=1)
-            # Matplotlib would say so again for each letter, each time that it is drawn.
-            text.set_text(text.get_text().translate(dict.fromkeys(map(ord, missing[::2]), "□")))
+
+
+@contextmanager
+def without_glyph_warnings() -> Iterator[None]:
+    """Matplotlib would repeat ours for each letter, each time that it is drawn."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from font")
+        yield
 
 
 def _has(font: FT2Font, letter: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from maml_analysis.figures.fonts import without_glyph_warnings
 from maml_analysis.figures.names import Methods
 
 Colours = Mapping[str, str]
@@ -59,7 +60,7 @@ class _Figure(Figure):
     """It keeps its embedded fonts wherever it is saved, and shows itself without pyplot."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with _DRAWING, matplotlib.rc_context(RC):
+        with _DRAWING, matplotlib.rc_context(RC), without_glyph_warnings():
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
@@ -94,7 +95,7 @@ def new_figure(size: tuple[float, float]) -> Figure:
 def encoded(figure: Figure) -> dict[str, bytes]:
     """PNG and PDF. The PDF carries no date, so that redrawing gives the same bytes."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    with own_style():
+    with own_style(), without_glyph_warnings():
         # With a layout engine, each save would first draw the whole figure for nothing.
         figure.set_dpi(200)
         if engine := figure.get_layout_engine():

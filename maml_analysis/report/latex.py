@@ -5,10 +5,15 @@ that is too wide, intervals go under their values; and if even that is, the colu
 """
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
 from string import ascii_lowercase
 from typing import NamedTuple
+
+import numpy as np
 
 from maml_analysis.report.markup import rows_of
 from maml_analysis.report.paper_tables import Summary
@@ -31,10 +36,10 @@ _BUILT_IN = "ßæÆøØłŁœŒ°±·—“”…µ²³→\N{MULTIPLICATION SIGN
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 # In points, for type of 8. The narrowest column of the usual styles has 219.
-_WIDTH, _NARROWEST, _GAP, _WIDEST_STUB, _WIDEST_HEADING = 216.0, 140.0, 6.0, 60.0, 44.0
+_WIDTH, _NARROWEST, _GAP, _WIDEST_STUB, _WIDEST_HEADING = 216.0, 140.0, 6.0, 60.0, 30.0
 _LETTERS = {" .,:;[]()ijl'": 2.9, "frst": 3.4, "-+=<>%&#@mwMW": 8.8, "0123456789": 4.3}
 """At most, in Computer Modern, which is wider than Times."""
-_MOST_LINES = 44
+_MOST_LINES = 50
 
 
 class _Row(NamedTuple):
@@ -70,19 +75,30 @@ def _in_latex(character: str) -> str:
     return rf"\ifdefined\Umathcode{{}}{character}\else[U+{ord(character):04X}]\fi{{}}"
 
 
+@lru_cache(maxsize=4096)
 def _width(text: str) -> float:
     def of(letter: str) -> float:
         usual = 4.8 if letter.islower() else 6.8
         own = (width for letters, width in _LETTERS.items() if letter in letters)
-        return next(own, usual) if letter.isascii() else 34 if "U+" in _in_latex(letter) else 8.8
+        return next(own, usual) if letter.isascii() else 39 if "U+" in _in_latex(letter) else 8.8
 
     return sum(map(of, text))
+
+
+def _widest_piece(text: str) -> float:
+    """Of those between which a line may break."""
+    return max(map(_width, re.split(r"\s|(?<=\w-)(?=\w)", text)))
+
+
+def _lines(text: str, width: float) -> int:
+    """Ragged ones are not full."""
+    return math.ceil(_width(text) / width * (1 if _width(text) <= width else 1.3))
 
 
 def _boxed(text: str, width: float, side: str = "right", mark: str = "") -> str:
     """In lines of that width. A word that is wider breaks anywhere."""
     words = (
-        ("" if _width(word) + 5 * bool(mark) <= width else r"\allowbreak{}").join(
+        ("" if _widest_piece(word) + 5 * bool(mark) <= width else r"\allowbreak{}").join(
             map(_in_latex, word)
         )
         for word in text.split()
@@ -110,15 +126,20 @@ def _layouts(header: _Row, rows: Sequence[_Row]) -> list[_Layout]:
                 part for cell in cells for part in (cell.split(" ", 1) if is_stacked else [cell])
             ]
             numbers = max(_width(part) - 2.1 * part.count("-") for part in parts)
-            widths.append(max(numbers, min(_width(name), _WIDEST_HEADING)))
+            widths.append(
+                max(
+                    numbers,
+                    min(_widest_piece(name), _WIDEST_STUB),
+                    min(_width(name), _WIDEST_HEADING),
+                )
+            )
         if sum(widths) + _GAP * len(widths) <= room:
             break
-    groups: list[list[int]] = [[]]
-    for column, width in enumerate(widths):
-        if groups[-1] and sum(widths[k] + _GAP for k in groups[-1]) + width + _GAP > room:
-            groups.append([])
-        groups[-1].append(column)
-    used = [sum(widths[k] + _GAP for k in own) for own in groups]
+    for count in range(1, len(widths) + 1):
+        groups = [own.tolist() for own in np.array_split(np.arange(len(widths)), count)]
+        used = [sum(widths[k] + _GAP for k in own) for own in groups]
+        if max(used) <= room:
+            break
     return [
         _Layout(
             own,
@@ -130,21 +151,23 @@ def _layouts(header: _Row, rows: Sequence[_Row]) -> list[_Layout]:
     ]
 
 
-def _pieces(rows: Sequence[_Row], layout: _Layout) -> Iterator[Sequence[_Row]]:
+def _pieces(header: _Row, rows: Sequence[_Row], layout: _Layout) -> Iterator[Sequence[_Row]]:
     """Each is short enough for a page."""
+
+    def height(piece: Sequence[_Row]) -> int:
+        names = (header.values[k] for k in layout.columns)
+        texts = [heading for heading, _ in groupby(row.heading for row in piece) if heading]
+        texts += {row.note for row in piece}
+        body = (max(1 + layout.is_stacked, _lines(row.stub, layout.stub)) for row in piece)
+        top = max(map(_lines, names, layout.widths))
+        return top + sum(body) + sum(_lines(text, layout.width) + 1 for text in texts)
+
     piece: list[_Row] = []
-    lines = 0
     for row in rows:
-        own = max(1 + layout.is_stacked, math.ceil(_width(row.stub) / layout.stub))
-        own += 2 * (not piece or piece[-1].heading != row.heading)
-        own += math.ceil(_width(row.note) / layout.width) * all(k.note != row.note for k in piece)
-        if piece and (
-            lines + own > _MOST_LINES or len({k.note for k in piece}) == len(ascii_lowercase)
-        ):
+        if piece and height([*piece, row]) > _MOST_LINES:
             yield piece
-            piece, lines = [], 4
+            piece = []
         piece.append(row)
-        lines += own
     yield piece
 
 
@@ -194,7 +217,7 @@ def to_latex(summary: Summary) -> str:
     tables = [
         "\n".join(_tabular(header, piece, layout))
         for layout in _layouts(header, rows)
-        for piece in _pieces(rows, layout)
+        for piece in _pieces(header, rows, layout)
     ]
     opening = (
         rf"\begingroup\fontsize{{8}}{{9.5}}\selectfont\setlength{{\tabcolsep}}{{{_GAP / 2:g}pt}}%"

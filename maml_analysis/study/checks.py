@@ -113,7 +113,13 @@ def planned_methods(runs: Sequence[PlannedRun]) -> Methods:
 def check_own_labels(
     spec: StudySpec, runs: Sequence[PlannedRun], methods: Methods, more: Iterable[str]
 ) -> None:
-    keys = [key for look in spec.figures.values() for key in look.get("labels", ())]
+    shown = spec.figures.get("all", {}).get("labels", {}).values()
+    keys = [
+        k
+        for name, look in spec.figures.items()
+        for k in look.get("labels", ())
+        if name == "all" or k not in shown
+    ]
     names = {*more, *MEASURES, *WORDS, *(name for run in runs for name in run.names)}
     for record in (each.record for run in runs for each in run.analyses):
         names |= {

@@ -156,7 +156,11 @@ def _check_look(look: FigureSettings, parts: Sequence[_Part]) -> None:
         pair for part in parts for pair in {**part.evidence.tables, **part.evidence.series}.items()
     ]
     if look.labels:
-        check_labels(look.labels, methods, [*dict(tables), *names_in(rows for _, rows in tables)])
+        check_labels(
+            look.labels.keys() - {*stored.values()},
+            methods,
+            [*dict(tables), *names_in(rows for _, rows in tables)],
+        )
     check_choices(look, [rows for _, rows in tables])
 
 

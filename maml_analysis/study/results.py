@@ -143,7 +143,9 @@ class Study:
         looks = {"all": look_of(name, manifest.get("figures", {})).model_dump(), name: own}
         check_methods(look_of(name, looks if methods else {}), manifest["methods"])
         check_choices(look_of(name, {name: own}), [rows_of_figure(name, evidence)])
-        self._check_labels(look_of(name, {name: own}).labels, evidence)
+        self._check_labels(
+            look_of(name, {name: own}).labels.keys() - {*looks["all"]["labels"].values()}, evidence
+        )
         if drawn := draw_figures([name], evidence, self._folder.manifest["methods"], looks, ax):
             return drawn[name]
         raise InputError(f"the figure {name} does not apply to this study")

@@ -35,6 +35,7 @@ OTHER_VALUES = {
     "baseline": ["linear", "critic"],
     "adapt_layers": ["head", "body"],
     "pretrain_settings": [{"outer_lr": 0.5}],
+    "validation_classes": ["push", "reach"],
     "env_kwargs": [{"size": 5}],
     **{key: [{"g": (1, 2)}] for key in ("vary", "test_vary")},
 }

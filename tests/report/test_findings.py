@@ -17,7 +17,7 @@ from tests.builders import ROOT
 
 WOBBLE = (-1.0, 0.0, 1.0)
 """Each seed's own offset. Its 95% interval is 2.48 to either side."""
-PLAIN = {"cautions": [], "failures": []}
+PLAIN = {"analyses": [], "cautions": [], "failures": []}
 
 
 def rows_of(methods, wobble=WOBBLE, units=2):
@@ -182,7 +182,10 @@ def test_one_caution_is_printed_and_few_seeds_are_said_once():
     cautions = ["the protocols in adaptation on navigation differ in actions", "about no finding"]
     failures = [{"run": f"b on {env}, seed 1", "env": env} for env in ("navigation", "ml10")]
     about = zip(cautions, (["adaptation", "navigation"], ["adaptation", "ml10"]), strict=True)
-    manifest = {"failures": failures, "cautions": [{"text": t, "about": a} for t, a in about]}
+    manifest = PLAIN | {
+        "failures": failures,
+        "cautions": [{"text": t, "about": a} for t, a in about],
+    }
 
     def findings(wobble):
         tables = {"adaptation": adaptation({"a": 20, "b": 90}, wobble)}

@@ -231,7 +231,7 @@ def test_a_png_has_the_colours_that_were_drawn():
     np.testing.assert_array_equal(ours, theirs)
 
 
-def test_classes_are_named_only_where_every_seed_met_them():
+def test_a_matrix_is_by_place_in_one_order_and_by_class_in_several():
     def names(second_order):
         rows = [
             {"seed": seed, "stage": stage, "eval_task": place, "eval_class": name, "return": 1.0}
@@ -243,7 +243,7 @@ def test_classes_are_named_only_where_every_seed_met_them():
         panel = drawn("continual_matrix", table).axes[0]
         return [label.get_text() for label in panel.get_yticklabels()[1:]]
 
-    assert (names("ab"), names("ba")) == (["1 a", "2 b"], ["task 1", "task 2"])
+    assert (names("ab"), names("ba")) == (["1 a", "2 b"], ["a", "b"])
 
 
 def curves(scores):
@@ -320,13 +320,13 @@ def test_the_drifts_interval_is_cut_at_zero_and_a_shares_is_not():
     assert share < 0 and drift == 0
 
 
-@pytest.mark.slow
-def test_a_label_that_renames_nothing_is_warned_of(study):
-    names = ["maml-trpo", "ANIL-VPG", "hidden1", "hidden 2", "cka_linear", "maml-tpro"]
-    looks = {"all": {"labels": dict.fromkeys(names, "x")}, "rep_change": {"labels": {"haed": "y"}}}
-    status, printed = study(figures=looks, analyses=["rep_change"])
-    assert status == 0 and printed.count("renames nothing") == 2
-    assert "Did you mean 'maml-trpo'" in printed and "Did you mean 'head'" in printed
+def test_a_label_that_renames_nothing_is_refused_before_any_work(study):
+    names = ["maml-trpo", "ANIL-VPG", "hidden1", "hidden 2", "cka_linear"]
+    looks = {"all": {"labels": dict.fromkeys(names, "x")}}
+    assert study("--dry-run", figures=looks, analyses=["rep_change"])[0] == 0
+    for slip, meant in (("maml-tpro", "maml-trpo"), ("haed", "head")):
+        status, printed = study(figures=looks | {"rep_change": {"labels": {slip: "y"}}})
+        assert status == 2 and f"Did you mean {meant!r}" in printed and "done" not in printed
 
 
 def test_a_figure_is_restyled_from_the_study_file_and_from_python(study, tmp_path, command):
@@ -358,4 +358,4 @@ def test_one_ax_is_divided_among_a_figures_panels(run, no_figures):
     run.figure("rep_change", ax=right)
     assert len(figure.axes) == 5 and all(panel.has_data() for panel in figure.axes[1:])
     assert min(panel.get_position().x0 for panel in figure.axes[1:]) > left.get_position().x1
-    assert right.get_ylabel() == "CCA"
+    assert right.get_ylabel() == "1 \N{MINUS SIGN} CCA"
