@@ -7,9 +7,9 @@ import torch
 
 from benchmarks.measuring import NAVIGATION, Row, alternating, learner, seconds
 from maml_analysis.learning.collection import collect
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.parameters import on_device
-from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import generator
 from maml_analysis.workers.pool import Workers
 

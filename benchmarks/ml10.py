@@ -11,7 +11,7 @@ from benchmarks.measuring import ML10, Iteration, Row, iteration_time, learner, 
 from maml_analysis.assembly import build
 from maml_analysis.learning import loop
 from maml_analysis.learning.collection import collect
-from maml_analysis.learning.sampling import group_tasks
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.run import open_run, state_of
 from maml_analysis.workers.pool import Workers

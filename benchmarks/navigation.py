@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from benchmarks import textbook
 from benchmarks.measuring import NAVIGATION, Row, alternating, iteration_time, learner, seconds
 from maml_analysis.learning.collection import collect
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.meta_objective import MetaObjective
-from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.seeding import generator
 from maml_analysis.workers.pool import Workers
 from tests import plain_autograd

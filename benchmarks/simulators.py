@@ -13,8 +13,9 @@ from benchmarks.measuring import ML10, Row, alternating, learner, seconds
 from maml_analysis.envs.episodes import Simulation
 from maml_analysis.envs.locomotion.robots import physics_stages
 from maml_analysis.envs.metaworld.fast import goal_of
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.parameters import Params
-from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.workers.pool import Workers
 from tests.stock_metaworld import expert_action
 

@@ -13,16 +13,23 @@ from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.abilities import RelativeInputs, UsersOwn
 from maml_analysis.envs.family import Family
+from maml_analysis.envs.labelled import LabelledFamily
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.baselines import Baseline, LinearBaseline
 from maml_analysis.learning.critic import Critic
-from maml_analysis.learning.distributions import Categorical, Gaussian, MultiCategorical
+from maml_analysis.learning.distributions import (
+    Categorical,
+    Gaussian,
+    MultiCategorical,
+    SquaredError,
+)
 from maml_analysis.learning.inner import InnerStep, PpoInnerStep, TrpoInnerStep, VpgInnerStep
 from maml_analysis.learning.loop import Schedule
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.networks.any_module import ModuleNetwork
 from maml_analysis.learning.networks.convolutional import ConvolutionalNetwork
+from maml_analysis.learning.networks.four_blocks import FourBlocks
 from maml_analysis.learning.networks.inputs import Inputs
 from maml_analysis.learning.networks.network import Network
 from maml_analysis.learning.networks.perceptron import Perceptron
@@ -31,6 +38,13 @@ from maml_analysis.learning.outer_step import OuterStep
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.phases import Phase
 from maml_analysis.learning.policy import ActionMap, Policy
+from maml_analysis.learning.supervised.heads import check_linear_head
+from maml_analysis.learning.supervised.steps import (
+    AdamOuterStep,
+    PretrainingStep,
+    ReptileOuterStep,
+    SgdInnerStep,
+)
 from maml_analysis.user_code.calling import reporting_faults
 from maml_analysis.user_code.reference import Reference, names_code, resolve, short_name
 
@@ -42,9 +56,29 @@ BUILT_IN: dict[str, dict[str, type[Part]]] = {
     "outer": {"vpg": VpgOuterStep, "ppo": PpoOuterStep, "trpo": TrpoOuterStep},
     "baseline": {"linear": LinearBaseline, "critic": Critic},
 }
+FOR_LABELS: dict[str, dict[str, type[Part]]] = {
+    "network": {"mlp": Perceptron, "conv4": FourBlocks},
+    "inner": {"sgd": SgdInnerStep},
+    "outer": {"adam": AdamOuterStep, "reptile": ReptileOuterStep, "pretraining": PretrainingStep},
+    "baseline": {"linear": LinearBaseline},
+}
+_OF_EPISODES = (
+    *("adapt_batch_size", "outer_batch_size", "adapt_path_length", "search_inner_lr", "baseline"),
+    *(
+        "entropy_bonus",
+        "kl_penalty",
+        "unadapted_weight",
+        "unadapted_entropy",
+        "pretrain_iterations",
+    ),
+)
 _OF_META_TRAINING = ("learn_rates", "learn_tensor_rates", "bound_unadapted")
 _MOST_BASELINE_STATES = 1024
 _LAYERS_ARE_CHILDREN = "A module's layers are its direct children: make the head one of its own"
+
+
+def _built_in(config: TrainConfig) -> dict[str, dict[str, type[Part]]]:
+    return FOR_LABELS if config.is_labelled else BUILT_IN
 
 
 def build(kind: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
@@ -55,7 +89,7 @@ def build(kind: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
 
 def _part(key: str, base: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
     name = getattr(config, key)
-    found = resolve(key, name, BUILT_IN[key])
+    found = resolve(key, name, _built_in(config)[key])
     if isinstance(found, type) and issubclass(found, base):
         with reporting_faults(name, "while being made"):
             return build(found, config, **facts)
@@ -78,6 +112,9 @@ def make_policy(config: TrainConfig, family: Family) -> Policy:
                 f"{name} has {count} numbers, and {family.name} observes {inputs.size}"
             )
     network = _network(config, inputs, family.action_size)
+    if isinstance(family, LabelledFamily):
+        together = family.max_path_length if network.uses_batch_statistics else None
+        return Policy(network, Categorical() if family.discrete else SquaredError(), None, together)
     if family.action_options:
         return Policy(network, MultiCategorical(family.action_options))
     if family.discrete:
@@ -87,13 +124,14 @@ def make_policy(config: TrainConfig, family: Family) -> Policy:
 
 
 def _network(config: TrainConfig, inputs: Inputs, outputs: int) -> Network:
-    found = resolve("network", config.network, BUILT_IN["network"])
+    found = resolve("network", config.network, _built_in(config)["network"])
     if not isinstance(config.network, Reference):
         return build(found, config, inputs=inputs, outputs=outputs)
     if isinstance(found, nn.Module) or not callable(found):
         wanted = "a class or function of (observation_shape, outputs)"
         raise InputError(f"the network must be {wanted}, since each seed needs a new module")
-    return ModuleNetwork(inputs, outputs, found, short_name(config.network), config.head_scale)
+    name = short_name(config.network)
+    return ModuleNetwork(inputs, outputs, found, name, config.head_scale, config.is_labelled)
 
 
 def make_method(config: TrainConfig, family: Family, for_training: bool = True) -> Method:
@@ -108,6 +146,8 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
         cause = f"the head, {network.head}, is the whole network, so all of it adapts"
         warnings.warn(f"{cause}. {_LAYERS_ARE_CHILDREN}", RunWarning, stacklevel=1)
     inner = _part("inner", InnerStep, config)
+    if config.is_labelled:
+        _check_for_labels(config, family, network)
     if config.learn_rates and "learn_rates" not in inner.settings():
         raise InputError(f"the inner step {config.inner} has no rates that could be learned")
     is_plain = network.inputs.image is None and network.inputs.size <= _MOST_BASELINE_STATES
@@ -135,6 +175,15 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
     )
 
 
+def _check_for_labels(config: TrainConfig, family: Family, network: Network) -> None:
+    if config.pretrain_iterations or config.baseline != "linear" or config.search_inner_lr:
+        raise InputError(
+            f"pretrain_iterations, baseline and search_inner_lr are for policies, not for {family.name}"
+        )
+    if config.outer == "pretraining" and family.discrete:
+        check_linear_head(network, "pretraining")
+
+
 def make_phases(config: TrainConfig, method: Method) -> list[Phase]:
     """`method` is the run's own."""
     own = Phase(config.pretrain_iterations, method, build(Schedule, config))
@@ -156,6 +205,9 @@ def make_phases(config: TrainConfig, method: Method) -> list[Phase]:
 def env_steps_after(config: TrainConfig, done: int) -> int:
     """Environment steps of the iterations after `done`, if no episode ends early."""
     left = range(max(done, config.pretrain_iterations) + 1, config.num_iterations + 1)
+    if config.is_labelled:  # Its samples.
+        each = (config.ways or 1) * ((config.shots or 0) + (config.queries or 0))
+        return len(left) * config.meta_batch_size * each
     episodes = len(left) * config.meta_batch_size * sum(build(Schedule, config).episodes)
     if left and (every := config.eval_every):
         tests = left[-1] // every - (left[0] - 1) // every
@@ -177,7 +229,10 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     def read_by(key: str) -> set[str]:
         # An instance that the user made has its own values.
         name, part = getattr(config, key), parts_of(method)[key]
-        return {key, *(() if resolve(key, name, BUILT_IN[key]) is part else part.settings())}
+        return {
+            key,
+            *(() if resolve(key, name, _built_in(config)[key]) is part else part.settings()),
+        }
 
     used = {"env", "algo", "seed", "init_from", "adapt_layers", "adapt_steps", "adapt_batch_size"}
     used |= family.settings_in_effect() | method.policy.network.inputs.settings()
@@ -185,17 +240,19 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     used |= method.advantages.settings() | {"adapt_path_length"}
     if "inner_lr" in used:
         used |= {"search_inner_lr"}
-    used |= set() if method.policy.discrete else {"init_std"}
+    used |= {"init_std"} if method.policy.has_std else set()
     used |= {"map_actions"} if family.action_box else set()
     if not config.never_trains:
         used |= build(Schedule, config).settings() | read_by("outer")
         used |= {"save_every", "entropy_bonus"}
-        used |= set() if method.policy.discrete else {"saturation_penalty"}
+        used |= {"saturation_penalty"} if method.policy.has_std else set()
         used |= {"pretrain_settings"} if config.pretrain_iterations else set()
     if config.training_steps:
-        return used | {"kl_penalty", "unadapted_weight", "unadapted_entropy", "pretrain_iterations"}
-    # These shape the meta-gradient through an inner step.
-    return used - {"first_order", "curvature", "bound_unadapted", "learn_tensor_rates"}
+        used |= {"kl_penalty", "unadapted_weight", "unadapted_entropy", "pretrain_iterations"}
+    if not config.training_steps or config.outer == "reptile":
+        # These shape the meta-gradient through an inner step.
+        used -= {"first_order", "curvature", "bound_unadapted", "learn_tensor_rates"}
+    return used - {*_OF_EPISODES, *method.advantages.settings()} if config.is_labelled else used
 
 
 def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:
@@ -204,14 +261,14 @@ def descriptions(config: TrainConfig, own: Mapping[str, str]) -> dict[str, str]:
         config = config.model_copy(update=dict.fromkeys(_OF_META_TRAINING, False))
     inputs = build(Inputs, config)
     words = {"inputs": inputs.describe(), "advantages": build(Advantages, config).describe()}
-    for key, kinds in BUILT_IN.items():
+    for key, kinds in _built_in(config).items():
         if names_code(name := getattr(config, key)):
             words[key] = own.get(key, short_name(name))
         else:
             words[key] = (
                 own.get(key) or build(kinds[name], config, inputs=inputs, outputs=1).describe()
             )
-    inner = BUILT_IN["inner"].get(config.inner)
+    inner = _built_in(config)["inner"].get(config.inner)
     usual = (
         build(inner, config).describe_meta_gradient()
         if inner and issubclass(inner, InnerStep)

@@ -28,11 +28,12 @@ from maml_analysis.envs.family import Family
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.calibration import calibrated_rate
 from maml_analysis.learning.collection import collect
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.meta_objective import Experience, MetaObjective
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.learning.parameters import Params, flatten, of_tasks, select
-from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.measures.catalogue import compare, look_up
 from maml_analysis.seeding import generator
 from maml_analysis.user_code.reference import as_named

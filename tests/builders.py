@@ -11,7 +11,7 @@ from maml_analysis.config.methods import ALGORITHMS
 from maml_analysis.config.resolve import resolve
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.experience import Experience
-from maml_analysis.learning.sampling import group_tasks
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.workers.pool import Workers
 
 ROOT = Path(__file__).parent.parent

@@ -85,7 +85,7 @@ def _targets(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> np.ndar
         if not several or np.unique(names, return_counts=True)[1].min() < 2:
             raise InputError("predicting the class needs two classes, and two tasks of each")
         return names
-    vectors = [analysed.family.task_vector(task) for task in tasks]
+    vectors = [analysed.family.numbers_to_predict(task) for task in tasks]
     if len({len(vector) for vector in vectors}) > 1:
         raise InputError("these tasks' parameters differ in length: name one class with --classes")
     params = np.stack(vectors)

@@ -11,6 +11,7 @@ from maml_analysis.analyses.analysis import Work
 from maml_analysis.analyses.catalogue import plain_name
 from maml_analysis.analyses.drawing import figure_paths
 from maml_analysis.config.analyses import NAMING_CODE
+from maml_analysis.envs.labelled import LabelledFamily
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_run import AnalysedRun
 from maml_analysis.store.checkpoints import parameters_digest, saved_iterations
@@ -50,6 +51,7 @@ def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) 
         "env": family.name,
         "code": _digest(analysed, "env") if is_own_env else family.code_digest,
         "max_path_length": family.max_path_length,
+        **({"shots": family.shots} if isinstance(family, LabelledFamily) else {}),
         "adapt_steps": analysed.steps,
         "adapt_batch_size": analysed.adapt_episodes,
         "full_rate_steps": analysed.full_rate_steps,

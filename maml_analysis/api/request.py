@@ -28,7 +28,6 @@ from maml_analysis.config.resolve import (
     with_references,
 )
 from maml_analysis.config.training import ALIASES, PARTS, Execution, TrainConfig
-from maml_analysis.envs.abilities import UsersOwn
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.registry import known_family, make_family, settings_of
 from maml_analysis.errors import InputError, RunWarning, unknown_name
@@ -41,6 +40,7 @@ from maml_analysis.store.keys import is_known
 from maml_analysis.store.record import NOT_SETTINGS, RunRecord, facts_of
 from maml_analysis.store.run import RunFolder, open_run, run_of, warn_of_changed_simulators
 from maml_analysis.store.trust import (
+    check_same_data,
     named_again,
     restore_constants,
     untrusted_code,
@@ -130,8 +130,7 @@ def inspect_and_resolve(
     tried, source = {} if tried is None else tried, getattr(name, "source", name)
     key = repr([source if isinstance(source, str) else id(source), settings])
     family = tried[key] = tried.get(key) or make_family(name, **settings)
-    preset = family.own_preset if isinstance(family, UsersOwn) else None
-    return resolve(given, presets, Inspected(preset, settings_of(family))), family
+    return resolve(given, presets, Inspected(family.own_preset, settings_of(family))), family
 
 
 def record_for(resolved: Resolved, family: Family, start: Start | None) -> tuple[RunRecord, Method]:
@@ -157,7 +156,7 @@ def settings_read(resolved: Resolved, method: Method, family: Family) -> set[str
 def _check_trainable(config: TrainConfig, method: Method, family: Family) -> None:
     tasks = max(config.meta_batch_size, config.eval_tasks if config.eval_every else 0)
     flags = "--meta-batch-size, --adapt-batch-size, --adapt-steps, --max-path-length or the network"
-    episodes = max(build(Schedule, config).episodes)
+    episodes = 1 if config.is_labelled else max(build(Schedule, config).episodes)
     cut = family.cut_short(config.adapt_path_length)
     check_memory(method.policy, cut, episodes, tasks, config.training_steps, flags)
     family.sample_tasks(config.meta_batch_size)
@@ -206,13 +205,16 @@ def continued(run: RunFolder, given: Mapping[str, Any], execution: Execution) ->
     config = TrainConfig.parse(dict(named_again(run, PARTS, given)) | others)
     config = with_pretraining(config, run.config.pretrain_settings)
     old, new = (each.model_dump(mode="json") for each in (run.config, config))
-    for key in (key for key in old if old[key] != new[key] and key != "num_iterations"):
+    for key in (
+        key for key in old if old[key] != new[key] and key not in ("num_iterations", "data")
+    ):
         changed = f"{key} is {old[key]}, not {new[key]}"
         raise InputError(f"a resumed run keeps its settings. In {run.path}, {changed}")
     if config.never_trains and config.num_iterations:
         raise InputError("the untrained baseline takes no iterations")
     warn_of_changed_simulators(run)
     family = known_family(config.env, config.family_settings(), run.record.trial)
+    check_same_data(run, family)
     method = make_method(config, family)
     restore_constants(run, method.policy)
     check_writable(run.path)

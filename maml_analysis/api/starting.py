@@ -9,12 +9,19 @@ from typing import NamedTuple, Self
 from maml_analysis.assembly import make_method
 from maml_analysis.config.training import UNITS, TrainConfig
 from maml_analysis.envs.family import Family
+from maml_analysis.envs.few_shot import FewShot
 from maml_analysis.errors import InputError
-from maml_analysis.learning.calibration import calibrated_rate, measured_scaling, searched_factor
+from maml_analysis.learning.calibration import (
+    calibrated_rate,
+    measured_scaling,
+    scaling_of,
+    searched_factor,
+)
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.loop import State
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import RATES, group_of
-from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.seeding import derive_seed, generator
 from maml_analysis.store.checkpoints import checkpoint_path, iteration_in, load_checkpoint
 from maml_analysis.store.keys import checkpoint_key
@@ -26,7 +33,7 @@ from maml_analysis.user_code.reference import short_name
 from maml_analysis.workers.pool import Workers
 
 Say = Callable[[str], None]
-_MOST_TASKS = 20
+_MOST_TASKS, _FIRST = 20, "first episodes' observations"
 
 
 class Start(NamedTuple):
@@ -110,7 +117,9 @@ def with_measurements(
             offset, scale = _scaling(config, family, workers)
             values = {"input_offset": offset, "input_scale": scale}
             means, stds = _span(offset), _span([1 / each for each in scale])
-            say(f"The first episodes' observations have means {means}, and deviations {stds}.")
+            say(
+                f"The {'samples' if config.is_labelled else _FIRST} have means {means}, and deviations {stds}."
+            )
         found |= {key: values[key] for key in scaling}
     config = config.model_copy(update=found)
     if config.map_actions and family.action_box:
@@ -127,6 +136,8 @@ def _scaling(
     config: TrainConfig, family: Family, workers: Workers
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """A policy of zeros acts at random, whatever the size of what it sees."""
+    if isinstance(family, FewShot):
+        return scaling_of(family.training_samples())
     method = make_method(config, family)
     zeros = {k: 0 * v for k, v in method.policy.network.initial_params(generator(0)).items()}
     params = method.initial_params(generator(0)) | zeros

@@ -5,7 +5,7 @@ TRAINING = {
     "the method": (
         *("algo", "adapt_layers", "adapt_steps", "inner_lr", "outer_lr", "max_kl", "first_order"),
     ),
-    "the tasks": ("env", "vary", "env_kwargs", "max_path_length"),
+    "the tasks": ("env", "vary", "env_kwargs", "max_path_length", "data", "ways", "shots"),
     "the network": ("network", "hidden_sizes", "activation", "init_from"),
     "how much": ("num_iterations", "meta_batch_size", "adapt_batch_size", "seed", "save_every"),
     "where": _WHERE,

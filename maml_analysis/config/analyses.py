@@ -23,7 +23,7 @@ OwnCode = Annotated[str, PlainValidator(as_named)]
 Measures = Annotated[Several[OwnCode], Field(min_length=1)]
 OF_ADAPTING = (
     *("adapt_steps", "adapt_layers", "adapt_batch_size", "adapt_path_length"),
-    *("step_scale", "halve_rate"),
+    *("adapt_with", "step_scale", "halve_rate"),
 )
 NAMING_CODE = ("network", "inner", "outer", "baseline", "other_network")
 """The settings that only repeat a run's own code, and so decide nothing."""
@@ -52,12 +52,14 @@ class AnalysisSettings(Settings):
     """Inner steps on each task; by default as many as in training."""
     adapt_layers: Annotated[Several[LayerName], Field(min_length=1)] | None = None
     """Adapt only these layers, or body, head or all; by default those that the run trained for."""
+    adapt_with: Literal["nearest-mean"] | None = None
+    """In place of the run's inner step: classify by the nearest class mean of the body's features."""
     adapt_batch_size: Count | None = None
     """Episodes for each inner step; by default as many as in training."""
     adapt_path_length: Index | None = None
     """End the inner steps' episodes after this many steps, 0 for never; by default the run's."""
     eval_episodes: Count = 10
-    """Fresh episodes that each score is the mean of."""
+    """Fresh episodes, or batches of queries, that each score is the mean of."""
     step_scale: NonNegative = 1.0
     """Multiplies every inner step; 0 changes nothing."""
     halve_rate: bool = True
@@ -84,6 +86,10 @@ class AnalysisSettings(Settings):
     """Low and high end of the goals, to test outside the training range."""
     benchmark_seed: Index | None = None
     """The seed of Meta-World's goals. Another than the run's gives goals that it has never met."""
+    shots: Count | None = None
+    """Labelled samples of each class to adapt on, if not the run's."""
+    data: Location | None = None
+    """The run's labelled data, if it has moved; or other data of the same shape, to test on."""
     stock_stepping: bool | None = None
     """Use Meta-World's own step function."""
     score: str | None = None
@@ -102,6 +108,7 @@ class AnalysisSettings(Settings):
 
     def family_overrides(self) -> dict[str, Any]:
         names = {"max_path_length", "task_range", "benchmark_seed", "stock_stepping", "test_vary"}
+        names |= {"shots", "data"}
         return self.model_dump(include=names, exclude_none=True)
 
     @model_validator(mode="after")

@@ -88,6 +88,7 @@ LIMITS = {
     **dict.fromkeys(("steps_per_task", "probe_steps", "batch_steps"), 1_000_000_000),
     "max_path_length": 1_000_000,
     "orders": 1000,
+    **dict.fromkeys(("ways", "shots", "queries"), 10_000),
     "control_step": 10,
 }
 """Far beyond any use. A larger value is a slip that would run for ever, or out of memory."""

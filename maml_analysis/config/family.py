@@ -8,7 +8,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from maml_analysis.config.base import Count, Index, NonNegative, Positive, Real, Settings, Several
+from maml_analysis.config.base import (
+    Count,
+    Index,
+    Location,
+    NonNegative,
+    Positive,
+    Real,
+    Settings,
+    Several,
+)
 
 UNCHECKED = "unchecked"
 """The conventions of a user's environment that is taken as it comes: see docs/run-format.md."""
@@ -90,6 +99,16 @@ class FamilySettings(Settings):
     """Training classes to hold out, as the validation split (ML10, ML45)."""
     reward_version: Literal["v2"] | None = None
     """Meta-World's reward functions, for the record."""
+    data: Location | None = None
+    """An .npz file, or folders of images (few-shot); or a copy of Omniglot."""
+    ways: Count | None = None
+    """Classes in a task (few-shot, omniglot); by default 5."""
+    shots: Count | None = None
+    """Samples of each class to adapt on; by default 1, and 5 points of a sinusoid."""
+    queries: Count | None = None
+    """Samples of each class in a batch that is scored; by default 1 image, 5 vectors or 10 points."""
+    image_size: Annotated[Count, Field(le=512)] | None = None
+    """Resize images to a square of this side. By default files are shrunk to 32, and arrays kept."""
     reveal_task: bool | None = None
     """Show the task's parameters to the policy, as the oracle baselines do."""
 

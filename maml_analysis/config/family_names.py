@@ -9,11 +9,12 @@ from maml_analysis.errors import unknown_name
 from maml_analysis.user_code.reference import Reference, as_named
 
 LOCOMOTION = ("cheetah-dir", "cheetah-vel", "ant-dir", "ant-vel", "ant-goal")
+LABELLED = ("sinusoid", "omniglot", "few-shot")
 EXAMPLES = (
     *("navigation", "bandit-k5-n10", "gaussian-bandit-k5-n10", "tabular-mdp", *LOCOMOTION),
     *("ml1-reach-v3", "ml10", "ml45"),
 )
-"""One name of each built-in kind."""
+"""One name of each built-in kind of environment."""
 VALIDATION_CLASSES = (
     *("button-press", "stick-push", "reach-wall", "box-close", "button-press-topdown-wall"),
     *("peg-unplug-side", "plate-slide-side", "handle-pull", "door-lock", "bin-picking"),
@@ -50,6 +51,8 @@ def family_name(given: Any) -> FamilyName:
         variety = name.partition("-")[0]
         name = f"{name}-v3" if variety == "ml1" and not name.endswith("-v3") else name
         return FamilyName(name, "metaworld", "metaworld", variety=variety)
+    if name in LABELLED:
+        return FamilyName(name, "labelled", "few-shot-images" if name == "omniglot" else name)
     if name in EXAMPLES:
         return FamilyName(name, "locomotion" if name in LOCOMOTION else name, name)
     if re.fullmatch(r".+-v\d+", name):
@@ -64,5 +67,5 @@ def _newest_version(name: str) -> str:
     ids = {key.lower().replace("_", "-"): spec for key, spec in registry.items()}
     specs = [spec for key, spec in ids.items() if name in (key, key.rpartition("-v")[0])]
     if not specs:
-        raise unknown_name("family", name, EXAMPLES)
+        raise unknown_name("family", name, (*EXAMPLES, *LABELLED))
     return str(max(specs, key=lambda spec: spec.version or 0).id)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.methods import ALGORITHMS, FOR_LABELS
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.user_code.reference import short_name
 
@@ -35,7 +35,7 @@ def method_label(
 
 
 def _departures(config: TrainConfig) -> dict[str, str]:
-    if not (meaning := ALGORITHMS.get(config.algo)):
+    if not (meaning := (FOR_LABELS if config.is_labelled else ALGORITHMS).get(config.algo)):
         return {}
     usual = {key: field.default for key, field in TrainConfig.model_fields.items()} | meaning
     found = {}
@@ -59,8 +59,9 @@ def result_label(method: str, config: TrainConfig, record: Mapping[str, Any]) ->
     origin = f"from {config.env}" if record["env"] != config.env else None
     remedy = record.get("remedy", "none")
     layers = record.get("adapt_layers")
-    own = [
-        layers and f"tested adapting {'+'.join(layers)}",
+    own: list[Any] = [
+        record.get("adapt_with") and "by nearest means",
+        layers and not record.get("adapt_with") and f"tested adapting {'+'.join(layers)}",
         remedy != "none" and f"+ {short_name(remedy)}",
     ]
     return " ".join(filter(None, [method, origin, *([tag] if (tag := record.get("tag")) else own)]))

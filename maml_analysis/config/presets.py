@@ -7,7 +7,7 @@ from typing import Any
 
 from maml_analysis.config.family_names import FamilyName
 from maml_analysis.config.files import read_settings
-from maml_analysis.config.methods import ALGORITHMS, is_baseline, method_of
+from maml_analysis.config.methods import is_baseline, meaning_of, method_of
 from maml_analysis.config.training import TrainConfig
 
 FOLDER = Path(__file__).parent.parent / "presets"
@@ -54,10 +54,11 @@ def preset_values(
         dict(presets[name] if name in presets else _packaged(name))
         for name in ("defaults", str(family.preset))
     )
-    inner, outer = ({**ALGORITHMS[algo], **steps}[key] for key in ("inner", "outer"))
+    meaning = meaning_of(algo, family.kind == "labelled")
+    inner, outer = ({**meaning, **steps}[key] for key in ("inner", "outer"))
     sections, kind = preset.pop("when", {}), "baselines" if is_baseline(algo) else "meta-learners"
     traits = [kind, f"inner-{inner}", f"outer-{outer}", f"{kind}-{outer}", method_of(algo), algo]
     for trait in (*traits, f"{family.variety}-{kind}"):
         preset |= sections.get(trait, {})
     exact = presets.get(exact_name(family.name, algo, inner, outer), {})
-    return defaults | ALGORITHMS[algo] | preset | {**family.settings, **exact}
+    return defaults | meaning | preset | {**family.settings, **exact}

@@ -81,7 +81,7 @@ def _layered(
 ) -> tuple[dict[str, Any], frozenset[str]]:
     """Every setting, and the names of those that are `auto`, which have their usual values."""
     family = family_name(given.get("env", "navigation"))
-    algo = algo_name(given.get("algo", "maml-trpo"))
+    algo = algo_name(given.get("algo", "maml" if family.kind == "labelled" else "maml-trpo"))
     steps = {key: given[key] for key in given.keys() & {"inner", "outer"}}
     family = family._replace(preset=env.preset or family.preset)
     values = preset_values(presets, family, algo, steps)

@@ -20,6 +20,7 @@ from maml_analysis.config.base import (
     Several,
 )
 from maml_analysis.config.family import Arguments, FamilySettings
+from maml_analysis.config.family_names import LABELLED
 from maml_analysis.config.methods import ALGORITHMS, SEQUENCE, is_baseline
 from maml_analysis.errors import unknown_name
 from maml_analysis.user_code.reference import Reference
@@ -49,7 +50,8 @@ class TrainConfig(FamilySettings):
     env: PartName = "navigation"
     """A family from `maml-analysis envs`, a Gymnasium id, or your own as file.py:name."""
     algo: str = "maml-trpo"
-    """{maml,anil,boil,cavia,metasgd,multitask,oracle}-{vpg,ppo,trpo}, promp or untrained."""
+    """{maml,anil,boil,cavia,metasgd,multitask,oracle}-{vpg,ppo,trpo}, promp or untrained. On
+    labelled data: maml, anil, boil, cavia, metasgd, reptile, pretrained or untrained."""
     seed: Index = 0
     """Seeds the first policy, the tasks and the episodes."""
     num_iterations: Index = 100
@@ -74,9 +76,9 @@ class TrainConfig(FamilySettings):
     """Their batch and step, as in outer_lr=0.001; by default the family's for multitask-ppo."""
 
     network: PartName = "mlp"
-    """mlp, conv (the default for pictures), or file.py:name of make(observation_shape, outputs)."""
+    """mlp, conv (for pictures), conv4 (labelled ones), or file.py:name of make(shape, outputs)."""
     hidden_sizes: Annotated[Several[Count], BeforeValidator(_not_one_number)] = (64, 64)
-    """Widths of the mlp's hidden layers."""
+    """Widths of the mlp's hidden layers, or of conv4's blocks."""
     layer_norm: bool = False
     """Normalise each of the mlp's hidden layers before its activation."""
     activation: Literal["relu", "tanh"] = "relu"
@@ -136,6 +138,8 @@ class TrainConfig(FamilySettings):
     """The outer step: vpg, ppo, trpo or file.py:name. Set by --algo unless given."""
     outer_lr: Positive = 1e-3
     """Adam's rate in vpg and ppo outer steps."""
+    decay_iterations: Index = 0
+    """On labelled data, lower outer_lr to a fiftieth over so many iterations; 0 for never."""
     ppo_epochs: Count = 3
     """Passes over the samples in a ppo step, inner or outer."""
     minibatches: Count = 1
@@ -195,6 +199,10 @@ class TrainConfig(FamilySettings):
         return tuple(g for g in self.groups if any(g in meaning.get(n, (n,)) for n in names))
 
     @property
+    def is_labelled(self) -> bool:
+        return self.env in LABELLED
+
+    @property
     def measures_inputs(self) -> bool:
         """Whether the first episodes give the observations' offset and scale."""
         return self.inputs in ("standardized", "clipped")
@@ -202,7 +210,7 @@ class TrainConfig(FamilySettings):
     @property
     def has_unusual_network(self) -> bool:
         """Whether the presets' inner rates, tuned for the plain perceptron, may not suit it."""
-        return self.layer_norm or "network" in self.named_code()
+        return not self.is_labelled and (self.layer_norm or "network" in self.named_code())
 
     @property
     def never_trains(self) -> bool:

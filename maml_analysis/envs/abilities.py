@@ -69,11 +69,6 @@ class UsersOwn(ABC):
     def has_changed(self) -> bool:
         """Whether one episode is no longer what it was in the `trial`."""
 
-    @property
-    @abstractmethod
-    def own_preset(self) -> str:
-        """The preset that its spaces call for."""
-
     @abstractmethod
     def portable_name(self) -> str | None:
         """One that carries the family to another process, where its plain name would not."""

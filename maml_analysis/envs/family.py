@@ -119,6 +119,10 @@ class Family(TaskSource):
         except (TypeError, ValueError):
             raise InputError(f"a task of {self.name} is a list of numbers: {task.params}") from None
 
+    def numbers_to_predict(self, task: Task) -> np.ndarray:
+        """For a probe."""
+        return self.task_vector(task)
+
     def _stacked_params(self, tasks: Sequence[Task], size: int) -> np.ndarray:
         vectors = [self.task_vector(task) for task in tasks]
         for task, vector in zip(tasks, vectors, strict=True):

@@ -1,7 +1,6 @@
 """From a family's name to the family. Simulators are imported only when named."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from typing import Any
 
 from maml_analysis.config.family import UNCHECKED, FamilySettings
@@ -42,7 +41,7 @@ def _untried(name: str | Callable[..., Any], settings: Mapping[str, Any]) -> Fam
         raise InputError(
             f"the setting conventions cannot be {given['conventions']} in {parsed.name}"
         )
-    accepted = {field.name for field in fields(kind)}
+    accepted = kind.setting_names()
     for key, value in given.items():
         if key not in accepted and value is not False:
             raise InputError(f"the setting {key} does not apply to {parsed.name}")
@@ -72,6 +71,13 @@ def _metaworld(name: str) -> _Recipe:
     return MetaWorld, {}
 
 
+def _labelled(name: str) -> _Recipe:
+    from maml_analysis.envs.few_shot import FewShot
+    from maml_analysis.envs.labelled import Sinusoid
+
+    return Sinusoid if name == "sinusoid" else FewShot, {}
+
+
 def _locomotion(name: str) -> _Recipe:
     from maml_analysis.envs.locomotion.family import Direction, Goal, Velocity
     from maml_analysis.envs.locomotion.robots import ANT, CHEETAH
@@ -93,5 +99,6 @@ _KINDS: dict[str, Callable[[str], _Recipe]] = {
     "bandit": lambda name: (Bandit, {}),
     "locomotion": _locomotion,
     "metaworld": _metaworld,
+    "labelled": _labelled,
     "user": _user,
 }

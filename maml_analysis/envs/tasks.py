@@ -58,8 +58,7 @@ class TaskSource(ABC):
         """`n` tasks of a split, spread evenly over its classes or over the named ones."""
         if split not in SPLITS:
             raise unknown_name("split", split, self.splits)
-        if split not in self.splits:
-            raise InputError(f"with the task revealed, {self.name} has no {split} split")
+        self._check_split(split)
         if not 1 <= n <= _MAX_TASKS:
             raise InputError(
                 f"the number of tasks must be at least 1 and at most {_MAX_TASKS:,}: {n}"
@@ -71,6 +70,15 @@ class TaskSource(ABC):
             if name not in self.classes(split):
                 raise unknown_name(f"class of the {split} split", name, self.classes(split))
         return self._draw_from_classes(n, rng, split, tuple(dict.fromkeys(classes)))
+
+    def _check_split(self, split: str) -> None:
+        if split not in self.splits:
+            raise InputError(f"with the task revealed, {self.name} has no {split} split")
+
+    @property
+    def own_preset(self) -> str | None:
+        """The preset that it calls for, where its name does not tell."""
+        return None
 
     def _draw_from_classes(
         self, n: int, rng: np.random.Generator, split: str, classes: Sequence[str]

@@ -16,7 +16,7 @@ class AnalysedPolicy(AnalysedRun[Options]):
     offers = frozenset({"a gradient", "a distribution of actions", "episodes"})
 
     def support(self, group: TaskGroup, params: Params, step: int, *stream: int | str) -> Batch:
-        return group.explore(params, self.adapt_episodes, step, *stream).batch
+        return group.support(params, self.adapt_episodes, step, *stream)
 
     def scores(self, group: TaskGroup, params: Params) -> dict[str, np.ndarray]:
         episodes = scored_rollout(self, group, params).episodes

@@ -22,10 +22,11 @@ from maml_analysis.envs.family import Family
 from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import RunWarning
 from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
-from maml_analysis.learning.sampling import TaskGroup, group_tasks
+from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.scores import Scores
 from maml_analysis.seeding import derive_seed
 from maml_analysis.store.checkpoints import checkpoint_path

@@ -1,5 +1,6 @@
 """Probe states, and a policy's layers on them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from maml_analysis.instruments.analysed_run import AnalysedRun, Row
 from maml_analysis.learning.parameters import Params, of_tasks
 from maml_analysis.learning.policy import Policy
 from maml_analysis.learning.sampling import TaskGroup
-from maml_analysis.measures.catalogue import Measure, value_columns
+from maml_analysis.measures.catalogue import Measure, Value, value_columns
 from maml_analysis.measures.representation import Representation
+from maml_analysis.seeding import generator
 
 _MOST_NUMBERS, _FEWEST_STATES = 8_000_000, 64
 """Large pictures get fewer states than were asked for, to bound memory and time."""
@@ -23,31 +25,51 @@ class ProbeStates(NamedTuple):
 
     distinct: torch.Tensor
     which: np.ndarray
+    rows: int = 1000
+    """In a layer with positions, each is a row. This many of them are taken, at most."""
 
     @classmethod
     def draw(
         cls, states: np.ndarray, size: int, rng: np.random.Generator, policy: Policy
     ) -> "ProbeStates":
+        if together := policy.batch_size:  # Whole batches, whose statistics stay as they were.
+            count = max(min(size, len(states)) // together, 1) * together
+            return cls(torch.from_numpy(np.array(states[:count])), np.arange(count), size)
+        rows = size
         size = min(size, max(_FEWEST_STATES, _MOST_NUMBERS // states.shape[1]))
         order, dtype = rng.permutation(len(states))[:size], policy.network.inputs.dtype
         chosen: np.ndarray = np.ascontiguousarray(states[order], dtype)
         # One item of bytes for each state: comparing number by number is slow for pictures.
         keys = chosen.view(f"V{chosen[0].nbytes}")[:, 0]
         _, first, index = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(torch.from_numpy(chosen[first]), index)
+        return cls(torch.from_numpy(chosen[first]), index, rows)
 
     def inputs(self, policy: Policy) -> Representation:
         return Representation(policy.network.inputs.scaled(self.distinct)[self.which])
 
     def outputs(self, policy: Policy, params: Params, task: int) -> torch.Tensor:
-        own = of_tasks(params, slice(task, task + 1))
-        return policy.outputs(own, self.distinct[None])[0, self.which]
+        return policy.outputs(*self._batched(policy, params, task)).flatten(0, 1)[self.which]
 
     def layers(self, policy: Policy, params: Params, task: int = 0) -> dict[str, Representation]:
         """Each layer of one task's policy on these states."""
+        activations = policy.network.activations(*self._batched(policy, params, task))
+        return {
+            name: Representation(self._rows_of(x.flatten(0, 1)[self.which]), name)
+            for name, x in activations.items()
+        }
+
+    def _batched(self, policy: Policy, params: Params, task: int) -> tuple[Params, torch.Tensor]:
+        """Each batch takes a task's place."""
+        batches = self.distinct.unflatten(0, (-1, policy.batch_size or len(self.distinct)))
         own = of_tasks(params, slice(task, task + 1))
-        activations = policy.network.activations(own, self.distinct[None])
-        return {name: Representation(x[0, self.which], name) for name, x in activations.items()}
+        return {k: v.expand(len(batches), *v.shape[1:]) for k, v in own.items()}, batches
+
+    def _rows_of(self, x: torch.Tensor) -> torch.Tensor:
+        """Channels are the units, as in Raghu et al. 2020. The same rows are taken every time."""
+        if x.ndim == 2:
+            return x
+        x = x.flatten(0, 1)
+        return x[generator(0, "positions").permutation(len(x))[: self.rows]]
 
 
 def probe_states(
@@ -69,4 +91,8 @@ def measured(
 ) -> Iterator[Row]:
     same_units = same_units and x.values.shape == y.values.shape
     for measure in measures:
-        yield {"measure": measure.name} | value_columns(measure(x, y, same_units))
+        if len(x.values) != len(y.values):
+            value = Value(math.nan, measure.kind, "the positions do not match")
+        else:
+            value = measure(x, y, same_units)
+        yield {"measure": measure.name} | value_columns(value)

@@ -6,7 +6,13 @@ from typing import Any
 
 from maml_analysis.assembly import make_method
 from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.envs.labelled import LabelledFamily
 from maml_analysis.errors import InputError
+from maml_analysis.instruments.analysed_labelled import (
+    AnalysedLabelled,
+    by_nearest_means,
+    for_labels,
+)
 from maml_analysis.instruments.analysed_policy import AnalysedPolicy
 from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, stored_snapshot
 from maml_analysis.learning.memory import check_memory
@@ -33,10 +39,17 @@ def open_analysed(
         if not groups:
             raise InputError("adapt_layers names no layer of this network")
         method = replace(method, groups=groups)
+    is_labelled = isinstance(family, LabelledFamily)
+    if is_labelled != config.is_labelled:
+        raise InputError(
+            f"{run.path} was trained on {config.env}, which is of another kind than {family.name}"
+        )
+    settings = for_labels(settings, family) if is_labelled else settings
+    method = by_nearest_means(method, family) if settings.adapt_with else method
     policy.check_params(params, run.path, family.name)
     restore_constants(run, policy)
     warn_of_changed_simulators(run)
-    analysed = AnalysedPolicy(
+    analysed = (AnalysedLabelled if is_labelled else AnalysedPolicy)(
         run, settings, config, family, method, params, iteration, checkpoints, snapshots
     )
     episodes = max(analysed.adapt_episodes, settings.eval_episodes)

@@ -68,14 +68,14 @@ class AnalyticPolicy(Policy):
         return self.outputs_from(params, head)
 
     def outputs_from(self, params: Params, head: Tensor) -> Tensor:
-        if self.discrete:
+        if not self.has_std:
             return head
         return torch.cat([head.mT, self._log_std(params)[..., None].expand_as(head.mT)], 1).mT
 
     @property
     def std_names(self) -> list[str]:
         """The parameters that shape the outputs without passing through the network."""
-        return [] if self.discrete else [self.log_std_name]
+        return [self.log_std_name] if self.has_std else []
 
     def from_head(self, forward: ForwardPass, params: Params) -> tuple[list[Tensor], Tensor]:
         """The head and any log_std as the leaves of a new graph, and the outputs from them."""

@@ -31,12 +31,18 @@ class Scaling(NamedTuple):
 
 
 def measured_scaling(groups: Sequence[TaskGroup], params: Params, workers: Workers) -> Scaling:
-    """Each observed number's mean and 1 / std, in episodes of the policy `params`.
+    """In episodes of the policy `params`."""
+    return scaling_of(
+        np.concatenate(workers.run([partial(_states, each, params) for each in groups]))
+    )
+
+
+def scaling_of(seen: np.ndarray) -> Scaling:
+    """Each column's mean and 1 / std.
 
     Flags and one-hots are left alone. A constant becomes at most 1 in size and is not centred,
     since weights on a zero would get no gradient.
     """
-    seen = np.concatenate(workers.run([partial(_states, group, params) for group in groups]))
     mean, std = seen.mean(axis=0, dtype=float), seen.std(axis=0, dtype=float)
     rounding = np.where((seen == seen.astype(np.float32)).all(axis=0), 1e-7, 1e-14)
     varies = (std > rounding * np.abs(mean)) & ~np.isin(seen, (0, 1)).all(axis=0)

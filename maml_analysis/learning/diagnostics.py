@@ -16,9 +16,11 @@ _FAILED_SEARCHES = 5
 def complaints(phase: Phase, history: Sequence[Metrics], scores: Scores) -> Iterator[str]:
     """What has just become worth saying, given the metrics of all iterations so far."""
     schedule, iteration = phase.schedule, int(history[-1]["iteration"])
-    history = [row for row in history if row["iteration"] > phase.begins]
-    gains = [row["gain"] for row in history[-_WINDOW:]]
-    due = iteration == schedule.num_iterations or iteration % _CHECK_GAIN_EVERY == 0
+    every = max(_CHECK_GAIN_EVERY, schedule.num_iterations // 10)
+    due = iteration == schedule.num_iterations or iteration % every == 0
+    window = _WINDOW * (every // _CHECK_GAIN_EVERY if due else 1)
+    history = [row for row in history[-window:] if row["iteration"] > phase.begins]
+    gains = [row["gain"] for row in history]
     if schedule.training_steps and due and len(gains) >= 3:
         gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
         if gain <= 2 * error or not history[-1]["inner_step_size"]:

@@ -60,6 +60,29 @@ class Gaussian:
         return head + noise
 
 
+class SquaredError:
+    """A normal of variance 1/2 around the outputs, so that -log p is the squared error."""
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """Without its constant."""
+        return -(outputs - actions).square().sum(-1)
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return (old - new).square().sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return torch.full_like(outputs, math.log(math.pi * math.e) / 2).sum(-1)
+
+    def fisher_product(self, outputs: Tensor, tangent: Tensor) -> Tensor:
+        return 2 * tangent
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return math.sqrt(0.5) * rng.standard_normal(shape, dtype=np.float32)
+
+    def sample(self, head: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return head + noise
+
+
 class Categorical:
     """One of K actions. Outputs are the logits."""
 

@@ -5,19 +5,23 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 
 from maml_analysis.envs.family import Family
+from maml_analysis.envs.labelled import LabelledFamily
+from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, NumericalError
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.experience import Experience
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.outer_step import OuterState
 from maml_analysis.learning.parameters import Params, detached, on_device
 from maml_analysis.learning.part import Part
-from maml_analysis.learning.sampling import group_tasks
+from maml_analysis.learning.supervised.objective import LabelledObjective
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.seeding import derive_seed, generator
 from maml_analysis.user_code.calling import keeping_to
@@ -77,12 +81,17 @@ def train(
         began = time.perf_counter()
         seed = derive_seed(schedule.seed, "iteration", iteration)
         tasks = family.sample_tasks(schedule.meta_batch_size, seed, "train")
-        groups = group_tasks(method, family, tasks, max(schedule.episodes), seed)
-        experience, scores, trajectories = collect(groups, state.params, schedule.episodes, workers)
-        sampled = time.perf_counter()
+        objective, scores, trajectories = _gathered(
+            method, schedule, family, tasks, state, seed, workers, device
+        )
+        sampled, params = time.perf_counter(), state.params
 
-        state, metrics = _updated(method, state, experience, trajectories, seed, workers, device)
-        del experience, trajectories  # Or two iterations' episodes would be in memory at once.
+        state, metrics = _updated(objective, state, trajectories, seed, workers, device)
+        if isinstance(objective, LabelledObjective):
+            # Labels come in a random order, so before adapting a classifier can only guess.
+            is_guessing = family.discrete and schedule.training_steps
+            scores = objective.scores(on_device(params, device), 1 if is_guessing else None)
+        del objective, trajectories  # Or two iterations' episodes would be in memory at once.
         metrics |= {"sampling_seconds": sampled - began}
         metrics |= {"update_seconds": time.perf_counter() - sampled}
         metrics |= {name: float(values.mean()) for name, values in scores.items()}
@@ -91,27 +100,50 @@ def train(
         yield state, {"iteration": iteration, "env_steps": state.env_steps} | metrics
 
 
-def _updated(
+def _gathered(
     method: Method,
+    schedule: Schedule,
+    family: Family,
+    tasks: Sequence[Task],
     state: State,
-    experience: Experience,
+    seed: int,
+    workers: Workers,
+    device: str,
+) -> tuple[MetaObjective, dict[str, np.ndarray], Sequence[Trajectories]]:
+    """Labelled samples do not depend on the learner, so their scores come with the outer step."""
+    if isinstance(family, LabelledFamily):
+        return (
+            LabelledObjective(method, family, tasks, schedule.training_steps, workers, device),
+            {},
+            [],
+        )
+    groups = group_tasks(method, family, tasks, max(schedule.episodes), seed)
+    experience, scores, trajectories = collect(groups, state.params, schedule.episodes, workers)
+    return MetaObjective(method, experience.to(device), workers), scores, trajectories
+
+
+def _updated(
+    objective: MetaObjective,
+    state: State,
     trajectories: Sequence[Trajectories],
     seed: int,
     workers: Workers,
     device: str,
 ) -> tuple[State, Metrics]:
     """The outer step, and on another thread the critic's."""
+    method, experience = objective.method, objective.experience
     fits = []
     if method.critic:
         rng = generator(seed, "critic")
         advantages, fit = method.critic.advantages(
             trajectories, method.advantages, state.critic, rng
         )
-        experience, fits = experience.with_advantages(advantages), [fit]
+        experience, fits = experience.with_advantages(advantages).to(device), [fit]
+        objective = MetaObjective(method, experience, workers)
     fitting = workers.on_threads(operator.call, fits)
     with keeping_to("give the parameters, its state and its metrics", method.outer, "step"):
         params, optimizer, metrics = method.outer.step(
-            MetaObjective(method, experience.to(device), workers),
+            objective,
             on_device(state.params, device),
             on_device(state.optimizer, device),
             generator(seed, "fisher"),
@@ -139,7 +171,12 @@ def _meta_test(
     """Scores on the same held-out tasks each time, from a stream that training never uses."""
     seed, episodes = derive_seed(0, "meta-test"), schedule.adapt_batch_size
     tasks = family.sample_tasks(schedule.eval_tasks, seed, "test")
-    groups = group_tasks(replace(method, critic=None), family, tasks, episodes, seed)
-    scores = collect(groups, params, [episodes] * (schedule.adapt_steps + 1), workers).scores
+    if isinstance(family, LabelledFamily):
+        scores = LabelledObjective(method, family, tasks, schedule.adapt_steps, workers).scores(
+            params
+        )
+    else:
+        groups = group_tasks(replace(method, critic=None), family, tasks, episodes, seed)
+        scores = collect(groups, params, [episodes] * (schedule.adapt_steps + 1), workers).scores
     names = (f"{when}_{name}" for name in family.scores.names for when in ("pre", "post"))
     return {f"test_{name}": float(scores[name].mean()) for name in names}

@@ -47,7 +47,7 @@ def outer_loss(method: Method, outputs: Tensor, batch: Batch) -> Tensor:
         loss = method.outer.loss(distribution.log_prob(outputs, batch.actions), batch)
     if method.entropy_bonus:
         loss = loss - method.entropy_bonus * batch.mean(distribution.entropy(outputs))
-    if method.saturation_penalty and not method.policy.discrete:
+    if method.saturation_penalty and method.policy.has_std:
         loss = loss + method.saturation_penalty * saturation_loss(outputs.chunk(2, -1)[0], batch)
     return loss
 

@@ -75,7 +75,7 @@ class MetaObjective:
         return [slice(*edges[index : index + 2]) for index in range(count)]
 
     def _losses(self, params: Params, tasks: slice) -> Tensor:
-        values = task_losses(_analytic(self.method), params, self.experience.of_tasks(tasks))
+        values = task_losses(analytic(self.method), params, self.experience.of_tasks(tasks))
         return torch.stack(values).sum(dim=1) / self._tasks
 
     def _summed(self, function: Callable[[slice], Tensor], samples: int) -> Tensor:
@@ -117,7 +117,7 @@ class MetaObjective:
         @torch.enable_grad()
         def build(tasks: slice) -> Product:
             (*supports, query), moves, _ = subsample.of_tasks(tasks)
-            leaves, method = _leaves(params), _analytic(self.method)
+            leaves, method = _leaves(params), analytic(self.method)
             policy = method.policy
             adapted = start = policy.for_tasks(leaves, len(query.weights))
             for support, move in zip(supports, moves, strict=True):
@@ -143,10 +143,15 @@ class MetaObjective:
         return lambda vector: self._summed(partial(of_chunk, vector), size)
 
 
-def _analytic(method: Method) -> Method:
+def analytic(method: Method) -> Method:
     """A user's inner step may ask for any derivative, so it keeps autograd."""
     policy = method.policy
-    if policy.network.has_forward_pass and type(method.inner) in (VpgInnerStep, PpoInnerStep):
+    is_ours = type(method.inner).__module__.startswith("maml_analysis.")
+    if (
+        policy.network.has_forward_pass
+        and is_ours
+        and isinstance(method.inner, VpgInnerStep | PpoInnerStep)
+    ):
         return replace(method, policy=AnalyticPolicy(policy.network, policy.distribution))
     return method
 

@@ -39,7 +39,7 @@ class PolicyModule(nn.Module):
         offset, scale = self._inputs.scaling(self.context)
         self.register_buffer("input_offset", offset)
         self.register_buffer("input_scale", scale)
-        if not policy.discrete:
+        if policy.has_std:
             self.log_std = nn.Parameter(params[policy.log_std_name].clone())
         self.eval()
 

@@ -47,10 +47,12 @@ class Policy:
     network: Network
     distribution: Distribution
     action_map: ActionMap | None = field(default=None, compare=False)
+    batch_size: int | None = None
+    """Where the network uses a batch's statistics, the samples that are scored together."""
 
     @property
-    def discrete(self) -> bool:
-        return not isinstance(self.distribution, Gaussian)
+    def has_std(self) -> bool:
+        return isinstance(self.distribution, Gaussian)
 
     @property
     def log_std_name(self) -> str:
@@ -73,7 +75,7 @@ class Policy:
         for name, shape in self.network.shapes.items():
             if (given := found.pop(name, None)) != shape:
                 return f"{name} is {'missing' if given is None else given}, where {shape} is needed"
-        if (found.pop(self.log_std_name, None) is None) != self.discrete:
+        if (found.pop(self.log_std_name, None) is None) == self.has_std:
             return "one has discrete actions and the other continuous ones"
         return f"it has {min(found)}, which this network lacks" if found else None
 
@@ -103,13 +105,13 @@ class Policy:
         return task_gradients(lambda p: loss(self.log_probs(p, batch)), params, names, first_order)
 
     def outputs_from(self, params: Params, head: Tensor) -> Tensor:
-        if self.discrete:
+        if not self.has_std:
             return head
         return torch.cat([head, self._log_std(params)[:, None].expand_as(head)], dim=-1)
 
     def noise_scale(self, params: Params) -> np.ndarray:
         """[T, 1, action]: what the distribution's unit noise is multiplied by."""
-        if self.discrete:
+        if not self.has_std:
             return np.ones((1, 1, 1), dtype=np.float32)
         return self._log_std(params).detach().exp()[:, None].cpu().numpy()
 

@@ -1,6 +1,5 @@
 """Rolling out a policy on a job's tasks, each with its own parameters."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +62,10 @@ class TaskGroup:
     def generators(self, *stream: int | str) -> list[np.random.Generator]:
         return [generator(seed, *stream) for seed in self.seeds]
 
+    def support(self, params: Params, episodes: int, *stream: int | str) -> Batch:
+        """What an inner step learns from."""
+        return self.explore(params, episodes, *stream).batch
+
     def explore(self, params: Params, episodes: int, *stream: int | str) -> Rollout:
         """Episodes to learn from, which end at the method's `adapt_path_length`."""
         family = self.family.cut_short(self.method.adapt_path_length)
@@ -99,15 +102,3 @@ class TaskGroup:
         if not np.isfinite(behaviour).all():
             raise NumericalError("the policy's outputs are not finite; try a smaller inner step")
         return Rollout(self.method, rolled, behaviour)
-
-
-def group_tasks(
-    method: Method, family: Family, tasks: Sequence[Task], episodes: int, seed: int
-) -> list[TaskGroup]:
-    """Split tasks into jobs, by the family and the episode count but never by the worker count."""
-    size = math.ceil(family.episodes_per_job / episodes)
-    seeds = [derive_seed(seed, index) for index in range(len(tasks))]
-    return [
-        TaskGroup(method, family, tasks[first : first + size], seeds[first : first + size], first)
-        for first in range(0, len(tasks), size)
-    ]

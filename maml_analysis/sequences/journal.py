@@ -167,7 +167,7 @@ class RunJournal(Journal):
         params = {name: value for name, value in state.params[-1].items() if name != CONTEXT}
         writer.save(State(len(metrics), metrics[-1]["env_steps"] if metrics else 0, params, {}))
         parts = [state.critic, state.memory]
-        for params, (distinct, which) in zip(state.params, state.states, strict=True):
+        for params, (distinct, which, _) in zip(state.params, state.states, strict=True):
             parts += [params, {"distinct": distinct, "which": torch.from_numpy(which)}]
         tensors = {
             f"{n}.{name}": value for n, part in enumerate(parts) for name, value in part.items()

@@ -14,6 +14,7 @@ from maml_analysis.envs.tasks import Task
 from maml_analysis.instruments.analysed_policy import scored_rollout, visited
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row
 from maml_analysis.learning.critic import CriticState
+from maml_analysis.learning.groups import task_group
 from maml_analysis.learning.learners import Learner, Stream
 from maml_analysis.learning.parameters import Params, as_one_task, copied
 from maml_analysis.learning.remedies.remedy import Remedy
@@ -40,7 +41,7 @@ class SeededTask(NamedTuple):
         key = repr(task.scored_on) if setup.is_long else number
         analysed, seed = setup.analysed, derive_seed(setup.settings.seed, stream, key)
         return cls(
-            *(TaskGroup(analysed.method, analysed.family, [t], [seed], number) for t in task)
+            *(task_group(analysed.method, analysed.family, [t], [seed], number) for t in task)
         )
 
     @property

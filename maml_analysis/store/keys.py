@@ -17,7 +17,7 @@ Record = Mapping[str, Any]
 """What made an analysis's tables, as stored beside each."""
 OF_ONE_RESULT = ("format_version", "table", "checksums", "run", "run_key", "parameters")
 """The entries of a record that differ between the seeds of one analysis."""
-_PROVENANCE = {*OF_ONE_RESULT, "tables", "versions", "tag", "other", "scores"} - {"run_key"}
+_PROVENANCE = {*OF_ONE_RESULT, "tables", "versions", "tag", "other", "scores", "data"} - {"run_key"}
 
 
 def digest(*facts: Any) -> str:
@@ -45,7 +45,7 @@ def is_known(key: str) -> bool:
 
 
 def _settings(run: RunRecord) -> dict[str, Any]:
-    values = run.config.model_dump(mode="json", exclude={"num_iterations", "init_from"})
+    values = run.config.model_dump(mode="json", exclude={"num_iterations", "init_from", "data"})
     names = {key: _without_path(values[key]) for key in PARTS}
     return values | names | dict.fromkeys(run.measured, "auto")
 
@@ -82,7 +82,8 @@ def run_changes(stored: RunRecord, wanted: RunRecord) -> Iterator[str]:
     for key, digests in stored.code.items():
         others = set(digests) - {*wanted.code.get(key, ()), unknown_key(named.get(key))}
         if others and not (key in named and all(map(named[key].code.matches, others))):
-            yield f"the code of {getattr(wanted.config, key, f'its {key}')} has changed"
+            what = "data" if key == "env" and key not in named else "code"
+            yield f"the {what} of {getattr(wanted.config, key, f'its {key}')} has changed"
     if stored.start not in (wanted.start, unknown_key(wanted.config.init_from)):
         iteration = (stored.start or "").partition("@")[2]
         advice = f" (name the file of its checkpoint {iteration})" if iteration else ""

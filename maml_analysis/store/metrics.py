@@ -2,6 +2,7 @@
 
 import csv
 import io
+import time
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,10 @@ COLUMNS = (
     *("line_search_steps", "line_search_accepted", "sampling_seconds", "update_seconds"),
     *("test_pre_return", "test_post_return", "test_pre_success", "test_post_success"),
 )
+
+
+_SHORT, _WORK_TO_WRITING = 200, 100
+"""A longer log is not written after every row, lest that take longer than the learning."""
 
 
 def read_metrics(folder: Path) -> pd.DataFrame:
@@ -48,6 +53,7 @@ class MetricsLog:
         self._path = folder / "metrics.csv"
         self._header: list[str] = list(COLUMNS)
         self._rows: list[list[str]] = []
+        self._due = 0.0
 
     def read(self) -> None:
         """Refuse a file that cannot be read, and so leave it as it is."""
@@ -82,10 +88,13 @@ class MetricsLog:
             self._header += [name for name in metrics if name not in self._header]
             values = (metrics.get(name, float("nan")) for name in self._header)
             self._rows.append(["" if value != value else repr(value) for value in values])
-        self.write()
+        if len(self._rows) < _SHORT or time.monotonic() > self._due:
+            self.write()
 
     def write(self) -> None:
+        began = time.monotonic()
         text, width = io.StringIO(), len(self._header)
         rows = (row + [""] * (width - len(row)) for row in self._rows)
         csv.writer(text, lineterminator="\n").writerows([self._header, *rows])
         write_atomically(self._path, text.getvalue())
+        self._due = began + _WORK_TO_WRITING * (time.monotonic() - began)

@@ -73,13 +73,28 @@ def open_parts(
     env, inherited = _offered(run, "env", given), run.config.family_settings()
     if env is None or is_same(run, "env", env):
         config = named_again(run, ["env", *keys], given)
-        return config, known_family(config.env, inherited | dict(overrides), run.record.trial)
+        family = known_family(config.env, inherited | dict(overrides), run.record.trial)
+        if "data" not in overrides:
+            check_same_data(run, family)
+        return config, family
     env = env.as_now() if isinstance(env, Reference) else env
-    understood = understood_settings(env) - {"task_range", "env_kwargs", "validation_classes"}
+    understood = understood_settings(env) - {
+        "task_range",
+        "env_kwargs",
+        "validation_classes",
+        "data",
+    }
     if (family_name(env).kind == "user") != (family_name(run.config.env).kind == "user"):
         understood -= {"conventions"}
     inherited = {key: value for key, value in inherited.items() if key in understood}
     return named_again(run, keys, given), make_family(env, **inherited | dict(overrides))
+
+
+def check_same_data(run: RunFolder, family: Family) -> None:
+    """Other data has other splits, and a class that the run trained on could now be a test class."""
+    if run.config.is_labelled and family.code_digest not in run.record.code.get("env", [None]):
+        advice = "Restore it; or to test on what it is now, give it as --data"
+        raise InputError(f"the data of {family.name} has changed since {run.path} began. {advice}")
 
 
 def restore_constants(run: RunFolder, policy: Policy) -> None:

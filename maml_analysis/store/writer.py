@@ -94,6 +94,7 @@ class RunWriter:
         return None
 
     def save(self, state: State) -> None:
+        self.metrics.write()
         save_checkpoint(self._folder, state)
 
 

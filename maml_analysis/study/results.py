@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from maml_analysis.analyses.adaptation import tasks_of
 from maml_analysis.analyses.catalogue import all_figures, all_summaries, shown_with
 from maml_analysis.analyses.drawing import (
     check_choices,
@@ -95,7 +96,7 @@ class Study:
             raise InputError(f"the tasks of {family} are drawn from its runs, which are gone")
         settings = {key: record.get(key) for key in _DRAWING_TASKS}
         with isolated():
-            return analysed_for("adaptation", run, settings).draw_tasks(40)
+            return tasks_of(analysed_for("adaptation", run, settings))
 
     def summary(
         self, name: str, family: str | None = None, split: str | None = None

@@ -10,10 +10,10 @@ from maml_analysis.assembly import make_method
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.calibration import _FACTORS, searched_factor
 from maml_analysis.learning.collection import collect
+from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.module import PolicyModule
 from maml_analysis.learning.policy import ActionMap
-from maml_analysis.learning.sampling import group_tasks
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.workers.pool import Workers
 from tests.builders import TINY, complete, flags

@@ -22,6 +22,7 @@ from maml_analysis.errors import InputError, NumericalError, RunWarning
 if TYPE_CHECKING:
     import pandas as pd
 
+    from maml_analysis.envs.tasks import Task
     from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.sampling import TaskGroup
@@ -35,7 +36,7 @@ class AdaptationSettings(OverTrainingSettings):
     """The scores after 0..k inner steps on held-out tasks."""
 
     n_tasks: Count | None = None
-    """Tasks to draw, spread evenly over the classes; by default 40 (20 in Meta-World)."""
+    """Tasks to draw, spread evenly over the classes; by default 40 (Meta-World: 20; labels: 600)."""
     adapt_steps: Index | None = 3
     """Inner steps on each task."""
     step_scales: Several[NonNegative] | None = None
@@ -62,9 +63,14 @@ class AdaptationSettings(OverTrainingSettings):
         return goals | sizes | {"max_path_length": 500, "actions": "mean"} | values
 
 
+def tasks_of(analysed: AnalysedRun[AdaptationSettings]) -> list[Task]:
+    """A labelled task is cheap, and the papers score 600."""
+    return analysed.draw_tasks(600 if analysed.config.is_labelled else 40)
+
+
 def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
     analysed = _without_copies(analysed)
-    settings, classes = analysed.settings, [task.name for task in analysed.draw_tasks(40)]
+    settings, classes = analysed.settings, [task.name for task in tasks_of(analysed)]
     tasks = len(classes)
     if settings.metaworld_protocol and not analysed.family.is_metaworld:
         raise InputError(f"metaworld_protocol does not apply to {analysed.family.name}")
@@ -74,7 +80,7 @@ def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
         return Work(tasks, episodes, {"tune_on": None}, task_classes=classes)
     settings.warn_if_given(["step_scale"], "a sweep over step_scales")
     each = sum(analysed.episodes_per_step + len(own) * settings.eval_episodes for own in rounds)
-    episodes += len(_tuning(analysed).draw_tasks(40)) * each
+    episodes += len(tasks_of(_tuning(analysed))) * each
     scales = list(settings.step_scales or ()) or _SEARCHED
     inputs = {"step_scales": scales, "tune_on": _criterion(analysed).name}
     return Work(tasks, episodes, inputs, task_classes=classes)
@@ -85,7 +91,7 @@ def _rounds(analysed: AnalysedRun[AdaptationSettings]) -> Sequence[Sequence[floa
     settings = analysed.settings
     if settings.step_scales:
         return [list(dict.fromkeys(settings.step_scales))]
-    is_open = analysed.steps and "step_scale" not in settings.model_fields_set
+    is_open = analysed.steps and not settings.model_fields_set & {"step_scale", "adapt_with"}
     return SEARCH if is_open and not analysed.config.training_steps else ()
 
 
@@ -102,7 +108,7 @@ def _without_copies(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[Ad
 def _tuning(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[AdaptationSettings]:
     tuning, count = analysed.for_tuning(), analysed.settings.tuning_tasks
     if not count and not analysed.settings.step_scales:
-        count = min(len(tuning.draw_tasks(40)), _MOST_TASKS_IN_A_SEARCH)
+        count = min(len(tasks_of(tuning)), _MOST_TASKS_IN_A_SEARCH)
     return tuning.with_settings(n_tasks=count) if count else tuning
 
 
@@ -129,7 +135,7 @@ def compute(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tabl
 
 
 def _curves(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> pd.DataFrame:
-    table = analysed.table(analysed.for_each_group(_score_steps, analysed.draw_tasks(40), workers))
+    table = analysed.table(analysed.for_each_group(_score_steps, tasks_of(analysed), workers))
     table["step_scale"] = analysed.settings.step_scale
     return table.sort_values(["task", "step"], ignore_index=True)
 
@@ -148,7 +154,7 @@ def _sweep(
     tuning: AnalysedRun[AdaptationSettings], scales: list[float], workers: Workers
 ) -> list[Row]:
     """One step at each scale, but for those that blew the policy up in any task."""
-    job, tasks = partial(_score_scales, scales=scales), tuning.draw_tasks(40)
+    job, tasks = partial(_score_scales, scales=scales), tasks_of(tuning)
     rows = [row for part in tuning.for_each_group(job, tasks, workers) for row in part]
     scored = Counter(row["step_scale"] for row in rows)
     return [row for row in rows if scored[row["step_scale"]] == len(tasks)]

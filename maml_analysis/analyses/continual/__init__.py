@@ -58,6 +58,8 @@ ANALYSIS = Analysis(
     questions=findings.QUESTIONS,
     procedure=_procedure,
     tuning=validation.TUNING,
-    needs=lambda settings: ["episodes", "a gradient"],
+    needs=lambda settings: (
+        ["a gradient", "episodes"] if settings.learner == "ppo" else ["a gradient"]
+    ),
     revision=REVISION,
 )

@@ -1,6 +1,7 @@
 """Any feed-forward `nn.Module` as a function of its parameters."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import functional_call, replace_all_batch_norm_modules_, vmap
 
 from maml_analysis.errors import EnvironmentFault, InputError
 from maml_analysis.learning.networks.inputs import Inputs
@@ -26,13 +27,21 @@ class ModuleNetwork(Network):
     """`make(observation_shape, outputs)` gives a module from [N, *shape] to [N, outputs].
 
     It runs in evaluation mode. Its buffers and frozen parameters are constants, the same for every
-    seed. All tasks go through it at once, by `torch.func.vmap`.
+    seed. All tasks go through it at once, by `torch.func.vmap`. If it `is_labelled`, its batch
+    normalisation uses the statistics of one task's batch, and stores none.
     """
 
     def __init__(
-        self, inputs: Inputs, outputs: int, make: Make, name: str, head_scale: float = 1.0
+        self,
+        inputs: Inputs,
+        outputs: int,
+        make: Make,
+        name: str,
+        head_scale: float = 1.0,
+        is_labelled: bool = False,
     ) -> None:
         self.inputs, self.outputs, self._make, self._name = inputs, outputs, make, name
+        self._is_labelled = is_labelled
         self._head_scale, self._kept = head_scale, Params()
         # `functional_call` swaps a module's tensors while it runs, so each thread has its own.
         self._local = threading.local()
@@ -55,6 +64,8 @@ class ModuleNetwork(Network):
             module = module.float().eval()
             if any(map(nn.parameter.is_lazy, module.parameters())):
                 module(torch.zeros(2, *self.inputs.shape))
+            if self._is_labelled:
+                module = replace_all_batch_norm_modules_(copy.deepcopy(module))
             return module, torch.initial_seed()
 
     @property
@@ -71,13 +82,15 @@ class ModuleNetwork(Network):
         module = self._module
         try:
             with reporting_faults("it", f"on inputs of shape {['N', *self.inputs.shape]}"):
-                trace = traced(module, self.inputs.shape, self.outputs)
+                trace = traced(module, self.inputs.shape, self.outputs, self._is_labelled)
             with reporting_faults(
                 "it", "to be differentiated twice for two tasks (torch.func.vmap)"
             ):
                 self._try_meta_gradient()
         except (InputError, EnvironmentFault) as reason:
-            raise InputError(f"{self._name} cannot be a policy: {reason}") from None
+            raise InputError(
+                f"{self._name} cannot be {'the network' if self._is_labelled else 'a policy'}: {reason}"
+            ) from None
         return trace
 
     @torch.enable_grad()
@@ -161,7 +174,38 @@ class ModuleNetwork(Network):
     def _call_and_record(self, params: Params, x: Tensor) -> dict[str, Tensor]:
         with recording(self._module, self.layers) as calls:
             self._call(params, x)
-        return {name: dict(calls)[name].reshape(len(x), -1) for name in self.layers}
+        return {name: self._rows(dict(calls)[name], len(x)) for name in self.layers}
+
+    def _rows(self, output: Tensor, samples: int) -> Tensor:
+        has_planes = self._is_labelled and output.ndim == 4 and len(self.inputs.shape) == 3
+        return output.flatten(2).mT if has_planes else output.reshape(samples, -1)
+
+    @property
+    def uses_batch_statistics(self) -> bool:  # type: ignore[override]
+        return self._trace.uses_batch_statistics
+
+    @cached_property
+    def has_linear_head(self) -> bool:
+        head, x = (
+            self._module.get_submodule(self.head),
+            torch.linspace(0, 1, 3 * math.prod(self.inputs.shape)),
+        )
+        if type(head) is not nn.Linear or f"{self.head}.bias" not in self.shapes:
+            return False
+        x = x.view(3, *self.inputs.shape).to(head.weight)
+        features = self._call_to_head({}, x)
+        return features.ndim == 2 and torch.equal(head(features), self._module(x))
+
+    def _call_to_head(self, params: Params, x: Tensor) -> Tensor:
+        read: list[Tensor] = []
+        head = self._module.get_submodule(self.head)
+        with head.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0])):
+            self._call(params, x)
+        return read[-1]
+
+    def features(self, params: Params, observations: Tensor) -> Tensor:
+        x = self.inputs.prepared(params, observations)
+        return cast(Tensor, self._for_tasks(self._call_to_head, params, x))
 
     def _for_tasks(self, function: Callable[..., Any], params: Params, x: Tensor) -> Any:
         own = {name: params[name] for name in self.shapes}

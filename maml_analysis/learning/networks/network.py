@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from maml_analysis.errors import InputError, unknown_name
@@ -25,6 +26,7 @@ class Network(Part, ABC):
 
     inputs: Inputs
     outputs: int
+    uses_batch_statistics = False
 
     @property
     @abstractmethod
@@ -51,11 +53,26 @@ class Network(Part, ABC):
 
     @abstractmethod
     def activations(self, params: Params, observations: Tensor) -> dict[str, Tensor]:
-        """[T, N, size] -> each layer's output [T, N, units]."""
+        """[T, N, size] -> each layer's output [T, N, units], or [T, N, position, channels]."""
 
     @abstractmethod
+    def features(self, params: Params, observations: Tensor) -> Tensor:
+        """[T, N, size] -> what the head reads [T, N, :], if it `has_linear_head`."""
+
+    def shared_features(self, params: Params, observations: Tensor) -> Tensor:
+        """The same, where all tasks have these parameters, which are without the task axis."""
+        own = {
+            name: value.expand(len(observations), *value.shape) for name, value in params.items()
+        }
+        return self.features(own, observations)
+
+    @property
+    def has_linear_head(self) -> bool:
+        return True
+
     def actor(self, params: Params) -> Actor:
         """`forward` in NumPy arrays, as fast as it can be made."""
+        return lambda x: self.forward(params, torch.from_numpy(x)).numpy(force=True)
 
     @abstractmethod
     def module(self, params: Params) -> nn.Module:

@@ -73,6 +73,11 @@ class Perceptron(Network):
     def forward(self, params: Params, observations: Tensor) -> Tensor:
         return self.activations(params, observations)["head"]
 
+    def features(self, params: Params, observations: Tensor) -> Tensor:
+        if not self.hidden_sizes:
+            return self.inputs.prepared(params, observations)
+        return self.activations(params, observations)[self.layers[-2]]
+
     def activations(self, params: Params, observations: Tensor) -> dict[str, Tensor]:
         x, layers = self.inputs.prepared(params, observations), {}
         activate = torch.tanh_ if self.activation == "tanh" else torch.relu_

@@ -21,6 +21,7 @@ class Trace(NamedTuple):
     units: int
     last_module: str
     """The name of the last module to run that has parameters of its own."""
+    uses_batch_statistics: bool
 
 
 @contextmanager
@@ -51,9 +52,11 @@ def _own_parts(child: nn.Module, module: nn.Module) -> list[nn.Module]:
     return [part for part in child.modules() if part is child or id(part) not in shared]
 
 
-def traced(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Trace:
+def traced(
+    module: nn.Module, shape: tuple[int, ...], outputs: int, is_labelled: bool = False
+) -> Trace:
     """An `InputError` gives the reason why the module cannot work."""
-    _check_structure(module)
+    _check_structure(module, is_labelled)
     first, other = torch.rand(2, _SAMPLES, *shape, generator=torch.Generator().manual_seed(0))
     other[0] = first[0]
     results = []
@@ -69,7 +72,8 @@ def traced(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Trace:
         raise InputError("its output is not finite")
     if not torch.equal(output, again):
         raise InputError("it is random or keeps state: one input gave two outputs")
-    if not torch.allclose(output[0], beside_others[0], atol=1e-5):
+    mixes = not torch.allclose(output[0], beside_others[0], atol=1e-5)
+    if mixes and not is_labelled:
         raise InputError("it uses batch statistics: one sample's output depends on the others")
     used = _used_parameters(module, first)
     trained = {name.partition(".")[0] for name in used}
@@ -78,12 +82,13 @@ def traced(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Trace:
         raise InputError("it has no layer: its direct children that have parameters are its layers")
     for name in layers:
         own, beside = dict(calls)[name], dict(other_calls)[name]
-        if len(own) % _SAMPLES or not torch.allclose(own[0], beside[0], atol=1e-5):
+        if len(own) % _SAMPLES or not (mixes or torch.allclose(own[0], beside[0], atol=1e-5)):
             raise InputError(f"its layer {name} must give samples along the first axis")
     return Trace(
         layers,
         sum(each.numel() for _, each in calls) // _SAMPLES,
         _last_module(module, first, used),
+        mixes,
     )
 
 
@@ -112,11 +117,11 @@ def _last_module(module: nn.Module, inputs: Tensor, used: set[str]) -> str:
     return order[-1] if order else ""
 
 
-def _check_structure(module: nn.Module) -> None:
+def _check_structure(module: nn.Module, is_labelled: bool) -> None:
     for name, part in module.named_modules():
         if isinstance(part, nn.RNNBase | nn.RNNCellBase):
             raise InputError(f"{name} is recurrent, and a policy must be feed-forward")
-        if isinstance(part, nn.modules.batchnorm._BatchNorm) or getattr(
+        if (isinstance(part, nn.modules.batchnorm._BatchNorm) and not is_labelled) or getattr(
             part, "track_running_stats", False
         ):
             cause = "uses batch statistics, which would differ between acting and learning"

@@ -1,0 +1,1 @@
+"""What labelled data needs, beside the one loop and the one `adapt`."""
