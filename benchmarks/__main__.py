@@ -14,6 +14,7 @@ GROUPS = (
     "analyses",
     "continual",
     "modules",
+    "few_shot",
     "growth",
     "gpu",
 )

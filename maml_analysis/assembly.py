@@ -176,10 +176,9 @@ def make_method(config: TrainConfig, family: Family, for_training: bool = True) 
 
 
 def _check_for_labels(config: TrainConfig, family: Family, network: Network) -> None:
-    if config.pretrain_iterations or config.baseline != "linear" or config.search_inner_lr:
-        raise InputError(
-            f"pretrain_iterations, baseline and search_inner_lr are for policies, not for {family.name}"
-        )
+    for key in ("pretrain_iterations", "search_inner_lr"):
+        if getattr(config, key):
+            raise InputError(f"{key} is for policies, and has no meaning on {family.name}")
     if config.outer == "pretraining" and family.discrete:
         check_linear_head(network, "pretraining")
 

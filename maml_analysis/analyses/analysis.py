@@ -97,7 +97,16 @@ class Tuning(NamedTuple):
 
 
 def without_test_tasks(settings: Record) -> dict[str, Any]:
-    names = ("classes", "task_range", "test_vary", "benchmark_seed", "checkpoint", "split", "tag")
+    names = (
+        "classes",
+        "task_range",
+        "test_vary",
+        "benchmark_seed",
+        "data",
+        "checkpoint",
+        "split",
+        "tag",
+    )
     return {key: value for key, value in settings.items() if key not in names}
 
 
@@ -116,11 +125,21 @@ def adapting(record: Record) -> str:
     count = "1 inner step" if steps == 1 else f"{steps} inner steps"
     length = record.get("adapt_path_length")
     kind = "whole episodes" if length == 0 else f"episodes cut at {length} steps" if length else ""
+    if shots := record.get("shots"):
+        samples = f"{shots} labelled sample{'s' * (shots > 1)}" + " of each class" * (
+            record["env"] != "sinusoid"
+        )
+        if record.get("adapt_with"):
+            return f"with each query given the nearest class mean, by cosine, of {samples}"
     layers = f", changing {' and '.join(own)}," if (own := record.get("adapt_layers")) else ""
+    if shots:
+        return f"with {count}{layers} on {samples}{halved}"
     return f"with {count}{layers} of {record['adapt_batch_size']} {kind or 'episodes'}{halved}"
 
 
 def episodes(record: Record) -> str:
+    if record.get("shots"):
+        return f"{record['eval_episodes']} batches of {record['max_path_length']} other samples."
     return f"{record['eval_episodes']} fresh episodes with {record['actions']} actions."
 
 

@@ -94,6 +94,7 @@ def summary_named(
     """None where it does not apply."""
     tabulation = all_summaries(evidence.scores, tables=evidence.table_names)[name]
     rows = chosen_rows(rows_for(tabulation, evidence), methods or {}, look or FigureSettings())
+    evidence = replace(evidence, step=look.step) if look else evidence
     summary = None if rows is None else tabulation.make(rows, evidence)
     labels = with_methods(methods, look.labels) if methods and look else None
     namer = partial(written, own=labels) if labels else evidence.name
@@ -113,7 +114,7 @@ def chosen_rows(
     ):
         if asked and key in rows:
             rows = pd.concat([rows[:0], *(rows[rows[key] == k] for k in dict.fromkeys(labels))])
-    if look.step is not None and "step" in rows:
+    if look.step is not None and "step" in rows and "stage" not in rows:
         # A method that took fewer steps would show its last in the place of this one.
         has_it = rows.groupby("method")["step"].transform("max") >= look.step
         rows = rows[has_it & (rows["step"] <= look.step)]

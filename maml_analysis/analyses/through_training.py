@@ -109,6 +109,8 @@ def _lines(evidence: Evidence) -> Iterator[str]:
 
 
 def _procedure(record: Record) -> str:
+    if record.get("shots"):
+        return adapted_and_scored(record)
     actor = "random actions" if record["states"] == "shared" else "each run's last policy"
     return f"{adapted_and_scored(record)} Layers were compared on states of {actor}."
 

@@ -28,8 +28,9 @@ def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     # Counted from the end: a short last window would turn noise into a final rise or fall.
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
+    unit = "steps" if metrics["episode_length"].notna().any() else "samples"
     panels, summary = figures.before_and_after(
-        table, canvas, "steps", "million steps", ", training tasks"
+        table, canvas, "steps", f"million {unit}", ", training tasks"
     )
     ends = table[table["iteration"] == table["method"].map(canvas.pretraining)]
     steps = ends.groupby("method")["env_steps"].mean() / 1e6

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from maml_analysis import figures, report, statistics
+from maml_analysis import figures, report
 from maml_analysis.analyses.analysis import Drawing, Tabulation
 
 if TYPE_CHECKING:
@@ -14,36 +15,38 @@ if TYPE_CHECKING:
     from maml_analysis.figures import Canvas
     from maml_analysis.report import Evidence, Summary
 
-_KEYS = ["method", "candidate", "score"]
+_KEYS = ["method", "tuned_for", "candidate", "score"]
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    parts = list(table.dropna(subset="value").groupby(["method", "analysis"], sort=False))
-    panels = canvas.panels(len(parts), 2, 2.0)
-    for panel, ((method, _), rows) in zip(panels, parts, strict=True):
-        others = ~rows["chosen"]
-        summary = figures.dots(
-            panel, canvas, rows, "candidate", "value", others, is_titled=True, is_alone=True
+    """A panel for each choice, with a row for each candidate."""
+    import pandas as pd
+
+    parts = list(table.dropna(subset="value").groupby(["method", "tuned_for", "score"], sort=False))
+    most = max(rows["candidate"].nunique() for _, rows in parts)
+    panels, summaries = canvas.panels(len(parts), 2, 0.7 + 0.22 * most), []
+    for panel, ((method, what, score), rows) in zip(panels, parts, strict=True):
+        own = replace(canvas, colours=dict.fromkeys(rows["candidate"], canvas.colours[method]))
+        rows = rows.assign(method=rows["candidate"])
+        summaries.append(
+            figures.dots(panel, own, rows, "method", "value", ~rows["chosen"], is_alone=True)
         )
-        score = canvas.scores.named(rows["score"].iloc[0])
-        panel.set(title=canvas.name(method, 44), ylabel=f"{score}, validation tasks")
+        title = canvas.name(method, 36) + (f"\n{what}" if table["tuned_for"].nunique() > 1 else "")
+        panel.set(title=title, xlabel=f"{canvas.scores.named(score)}, validation tasks")
     figures.key(panel, "chosen", marker="o")
     figures.key(panel, "not chosen", marker="o", markerfacecolor="white")
-    return canvas.finish(summary, seeds_shown=True)
+    return canvas.finish(pd.concat(summaries), seeds_shown=True)
 
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     """A candidate that diverged has a row, and no number."""
-    import pandas as pd
-
-    parts = []
-    for rows in statistics.by(table, "analysis").values():
-        every = rows.drop_duplicates(_KEYS).drop(columns=["seed", "task", "task_class", "value"])
-        found = every.merge(evidence.estimates(rows, _KEYS, "value"), how="left", on=_KEYS)
-        parts.append(found.fillna({"seeds": 0, "interval_over": "none", "note": ""}))
-    numbers = pd.concat(parts, ignore_index=True).drop(columns=["family", "algo"])
+    every = table.drop_duplicates(_KEYS)
+    every = every.drop(columns=["seed", "task", "task_class", "value", "family", "algo"])
+    found = every.merge(evidence.estimates(table, _KEYS, "value"), how="left", on=_KEYS)
+    found = found.fillna({"seeds": 0, "interval_over": "none", "note": ""}).astype({"seeds": int})
+    keys = [key for key in _KEYS if key != "tuned_for" or table[key].nunique() > 1]
     caption = "Each candidate on the validation split, with training seeds of its own."
-    return report.laid_out(caption, numbers.astype({"seeds": int}), _KEYS)
+    return report.laid_out(caption, found, keys)
 
 
 FIGURES = {"tuning": Drawing("tuning", _draw, "The candidates, on the validation split.")}

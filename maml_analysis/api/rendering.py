@@ -35,6 +35,8 @@ def render(run: RunLike, **settings: Any) -> Path:
 def rendered(source: RunLike, given: Mapping[str, Any]) -> list[Path]:
     run = open_run(source)
     analysed = open_analysed(run, RenderSettings.parse(given))
+    if "episodes" not in analysed.offers:
+        raise InputError(f"render needs episodes, which {analysed.family.name} does not have")
     place, out = destination_of("render", analysed), analysed.settings.out
     is_named = out is not None and out.suffix.lower() in (".gif", ".mp4", ".png", ".pdf")
     path = out if out and is_named else place.path("render", analysed.settings.format)

@@ -33,7 +33,7 @@ from maml_analysis.user_code.reference import short_name
 from maml_analysis.workers.pool import Workers
 
 Say = Callable[[str], None]
-_MOST_TASKS, _FIRST = 20, "first episodes' observations"
+_MOST_TASKS = 20
 
 
 class Start(NamedTuple):
@@ -117,9 +117,8 @@ def with_measurements(
             offset, scale = _scaling(config, family, workers)
             values = {"input_offset": offset, "input_scale": scale}
             means, stds = _span(offset), _span([1 / each for each in scale])
-            say(
-                f"The {'samples' if config.is_labelled else _FIRST} have means {means}, and deviations {stds}."
-            )
+            seen = "samples" if config.is_labelled else "first episodes' observations"
+            say(f"The {seen} have means {means}, and deviations {stds}.")
         found |= {key: values[key] for key in scaling}
     config = config.model_copy(update=found)
     if config.map_actions and family.action_box:

@@ -3,12 +3,13 @@
 import math
 import shlex
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from shutil import which
+from statistics import fmean
 from typing import Any
 
 from maml_analysis.analyses.analysis import LongWork
@@ -69,8 +70,20 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
     done, total = max(saved_iterations(folder), default=0), config.num_iterations
     print(f"Training {method_label(config)} on {config.env} in {folder}", flush=True)
 
+    recent: deque[Mapping[str, float]] = deque(maxlen=50)
+
     def observe(metrics: Mapping[str, float]) -> None:
         iteration = int(metrics["iteration"])
+        recent.append(metrics)
+        if config.is_labelled:  # An iteration has only a few samples.
+            metrics = {
+                **metrics,
+                **{
+                    k: fmean(row[k] for row in recent)
+                    for k in metrics
+                    if k.startswith(("pre_", "post_"))
+                },
+            }
         is_start = iteration <= config.pretrain_iterations
         status = _status(metrics, request.family.scores, config.training_steps > 0 and not is_start)
         status += " in the multi-task start" if is_start else ""
@@ -195,6 +208,7 @@ def _envs(flags: dict[str, Any]) -> None:
     print(
         "\nClasses are train/validation/test."
         "\nBandits take any k and n, and ml1-<class> all 50 classes."
+        "\nLabelled data: --env sinusoid, --env omniglot, or --env few-shot --data PATH."
         "\nAny Gymnasium id: --env Pendulum-v1 --vary g=2:12."
         "\nYour own environment: --env file.py:callable or --env module:callable."
     )

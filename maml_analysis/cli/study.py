@@ -56,12 +56,12 @@ def _announce(planned: PlannedStudy) -> None:
     waiting = pending(planned.runs)
     training = sum(run.steps_left for run in waiting)
     steps = training + sum(each.steps for run in waiting for each in run.missing)
+    is_labelled = all(run.config.is_labelled for run in planned.runs)
+    unit = "samples" if is_labelled else "environment steps"
     runs = (
         f"{'Tuning: ' * planned.is_tuning}{len(planned.runs)} runs, {len(waiting)} with work to do"
     )
-    print(
-        f"{runs}: up to {steps:,} environment steps, {training:,} of them in training.", flush=True
-    )
+    print(f"{runs}: up to {steps:,} {unit}, {training:,} of them in training.", flush=True)
     for run in waiting if planned.execution.dry_run else ():
         work = [f"train ({run.steps_left:,} steps)"] if run.needs_training else []
         work += [f"{_tagged(each)} ({each.steps:,} steps)" for each in run.missing]

@@ -53,7 +53,7 @@ class AnalysisSettings(Settings):
     adapt_layers: Annotated[Several[LayerName], Field(min_length=1)] | None = None
     """Adapt only these layers, or body, head or all; by default those that the run trained for."""
     adapt_with: Literal["nearest-mean"] | None = None
-    """In place of the run's inner step: classify by the nearest class mean of the body's features."""
+    """In place of the run's inner step: give the class whose mean features are nearest."""
     adapt_batch_size: Count | None = None
     """Episodes for each inner step; by default as many as in training."""
     adapt_path_length: Index | None = None

@@ -106,9 +106,9 @@ class FamilySettings(Settings):
     shots: Count | None = None
     """Samples of each class to adapt on; by default 1, and 5 points of a sinusoid."""
     queries: Count | None = None
-    """Samples of each class in a batch that is scored; by default 1 image, 5 vectors or 10 points."""
+    """Samples of each class in a scored batch; by default 1 image, 5 vectors or 10 points."""
     image_size: Annotated[Count, Field(le=512)] | None = None
-    """Resize images to a square of this side. By default files are shrunk to 32, and arrays kept."""
+    """Resize images to a square of this side. By default files get at most 32, and arrays stay."""
     reveal_task: bool | None = None
     """Show the task's parameters to the policy, as the oracle baselines do."""
 

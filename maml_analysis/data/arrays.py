@@ -103,7 +103,7 @@ def renamed_if_numbered_afresh(splits: Mapping[str, Classes]) -> Mapping[str, Cl
     """Where each split counts its classes from 0 or from 1, equal labels may or may not be one
     class. The samples tell: a class's mean is then nearest to that of its namesake."""
     starts = {next(iter(own)) for own in splits.values()}
-    if starts not in ({"0"}, {"1"}):
+    if len(splits) == 1 or starts not in ({"0"}, {"1"}):
         return splits
     first = int(starts.pop())
     if any([*own] != [str(first + k) for k in range(len(own))] for own in splits.values()):

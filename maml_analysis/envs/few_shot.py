@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ _USUAL_QUERIES = 5
 
 @dataclass(kw_only=True)
 class FewShot(LabelledFamily):
-    """A task is the numbers of its classes, in the order of their labels, and a seed for its samples.
+    """A task is its classes' numbers, in the order of their labels, and a seed for its samples.
 
     Classes are numbered through the splits. In Omniglot, each training character is four classes:
     itself, and turned by each right angle.
@@ -48,18 +49,15 @@ class FewShot(LabelledFamily):
         if self.ways < 2:
             raise InputError("a task needs at least 2 ways")
         self._source = Source.at(self.data, self.name == "omniglot", self.image_size, self.ways)
-        sizes = {
-            (split, k): len(v) for split, own in self._data.splits.items() for k, v in own.items()
-        }
-        (split, name), fewest = min(sizes.items(), key=lambda pair: pair[1])
+        sizes = [(len(v), k) for own in self._data.splits.values() for k, v in own.items()]
+        fewest, name = min(sizes)
         self.queries = self.queries or (
             1 if self.image else min(_USUAL_QUERIES, max(fewest - self.shots, 1))
         )
         if fewest < (needed := self.shots + self.queries):
             cause = f"the class {name!r} has {fewest} sample{'s' * (fewest > 1)}"
-            raise InputError(
-                f"{cause}, and a task needs {needed} of each: {self.shots} to adapt on, {self.queries} to score"
-            )
+            uses = f"{self.shots} to adapt on, and {self.queries} to score"
+            raise InputError(f"{cause}, and a task needs {needed} of each: {uses}")
         self.max_path_length, self.code_digest = self.ways * self.queries, self._data.digest
 
     @property
@@ -128,7 +126,7 @@ class FewShot(LabelledFamily):
         ends = [0, *range(self.shots, x.shape[1] + 1, self.queries)]
         return [
             Samples(x[:, a:b].reshape(-1, *x.shape[2:]), np.arange(self.ways).repeat(b - a))
-            for a, b in zip(ends, ends[1:], strict=False)
+            for a, b in pairwise(ends)
         ]
 
     def scored(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ class Sinusoid(LabelledFamily):
         x = rng.uniform(-5, 5, (self.shots + count * self.queries, 1)).astype(np.float32)
         y = (amplitude * np.sin(x - phase)).astype(np.float32)
         ends = [0, *range(self.shots, len(x) + 1, self.queries)]
-        return [Samples(x[a:b], y[a:b]) for a, b in zip(ends, ends[1:], strict=False)]
+        return [Samples(x[a:b], y[a:b]) for a, b in pairwise(ends)]
 
     def scored(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(np.square(outputs.astype(float) - y).sum(axis=-1))

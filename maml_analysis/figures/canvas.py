@@ -119,7 +119,13 @@ class Canvas:
         if self.ax is None:
             self._annotate(figure, entries, intervals, seeds_shown)
         elif entries:
-            self.shown[0].legend([*entries.values()], [*entries], frameon=False)
+            is_filled = bool(self.shown[0].images)  # A legend would hide a cell.
+            place: dict[str, Any] = (
+                {"loc": "lower left", "bbox_to_anchor": (1, 1)} if is_filled else {}
+            )
+            self.shown[0].legend(
+                [*entries.values()], [*entries], frameon=False, fontsize="small", **place
+            )
         supply_glyphs(figure)
         return figure
 

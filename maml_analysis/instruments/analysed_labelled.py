@@ -35,7 +35,7 @@ class AnalysedLabelled(AnalysedPolicy[Options]):
 
 
 def for_labels(settings: AnalysisSettings, family: Family) -> AnalysisSettings:
-    """The papers do not halve the rate here. Class means are found in one step, which has no size."""
+    """The papers do not halve the rate here. Class means take one step, which has no size."""
     settings.warn_if_given(_OF_EPISODES, family.name)
     usual: dict[str, object] = (
         {} if "halve_rate" in settings.model_fields_set else {"halve_rate": False}

@@ -27,7 +27,7 @@ def complaints(phase: Phase, history: Sequence[Metrics], scores: Scores) -> Iter
             yield (
                 f"no gain from adapting at iteration {iteration}: the {scores.first} gained "
                 f"{gain:+.3g} (standard error {error:.2g}) over the last {len(gains)} iterations. "
-                "Train for longer, or try another inner_lr or a larger adapt_batch_size."
+                "Train for longer, or try another inner_lr, or more episodes or shots to adapt on."
             )
     failed = [row.get("line_search_accepted") == 0 for row in history[-_FAILED_SEARCHES - 1 :]]
     is_stuck = failed[-_FAILED_SEARCHES:] == [True] * _FAILED_SEARCHES

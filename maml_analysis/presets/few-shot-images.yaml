@@ -9,3 +9,5 @@ outer_lr: 0.003
 max_grad_norm: 10
 when:
   anil: {inner_lr: {auto: 1.0}}
+  cavia: {inner_lr: {auto: 10.0}, context_size: 100, head_scale: 1}
+  reptile: {adapt_steps: 2}

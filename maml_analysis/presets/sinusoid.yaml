@@ -7,3 +7,6 @@ meta_batch_size: 25
 inner_lr: {auto: 0.01}
 outer_lr: 0.01
 max_grad_norm: 10
+when:
+  cavia: {inner_lr: {auto: 1.0}}
+  reptile: {adapt_steps: 5}

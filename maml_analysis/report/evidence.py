@@ -40,6 +40,8 @@ class Evidence:
     """Of one run: those of its environment's trial."""
     series: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     """The tables that were made at several checkpoints, with all of them."""
+    step: int | None = None
+    """The inner step that the reader has asked for."""
     pretraining: Mapping[str, int] = field(default_factory=dict)
     """For each method that has a multi-task start, the iteration at which it ends."""
 

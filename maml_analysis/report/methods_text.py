@@ -27,6 +27,8 @@ _OF_THE_META_LOSS = ("kl_penalty", "unadapted_weight", "unadapted_entropy")
 def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
     config = run.config
     words = descriptions(config, run.descriptions)
+    if config.is_labelled:
+        return _on_labels(label, config, words, seeds)
     if config.algo == SEQUENCE:
         training = f"trained by {words['outer']}"
     elif run.imported:
@@ -59,6 +61,32 @@ def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
         f"The meta-gradient is {order}." if order else "",
         f"Advantages use {words['baseline']} and {words['advantages']}.",
         f"It uses {', '.join(options)}." if options else "",
+        f"Seeds: {', '.join(map(str, seeds))}.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _on_labels(
+    label: str, config: TrainConfig, words: Mapping[str, str], seeds: Sequence[int]
+) -> str:
+    task = f"{config.ways}-way, {config.shots}-shot" if config.ways else f"{config.shots}-shot"
+    length = f"{config.num_iterations} iterations of {config.meta_batch_size} tasks"
+    training = (
+        f"trained for {length} by {words['outer']}" if config.num_iterations else "left untrained"
+    )
+    steps = "1 step" if config.adapt_steps == 1 else f"{config.adapt_steps} steps"
+    groups = " and ".join(_GROUPS.get(name, name) for name in config.adapt_layers)
+    has_meta_gradient = (
+        config.training_steps and config.num_iterations and config.outer != "reptile"
+    )
+    sentences = [
+        f"{label} on {config.env} ({task}): a network with {words['network']}, {training}.",
+        f"It uses {words['inputs']}." if words["inputs"] else "",
+        f"Adaptation changes {groups}, in {steps} of {words['inner']}.",
+        f"The meta-gradient is {words['meta_gradient']}." if has_meta_gradient else "",
+        "Any batch statistics are those of the batch at hand, so scores are then transductive."
+        if config.network != "mlp"
+        else "",
         f"Seeds: {', '.join(map(str, seeds))}.",
     ]
     return " ".join(filter(None, sentences))

@@ -178,6 +178,9 @@ def check(setup: Setup) -> None:
         return
     if not remedy.names:
         raise InputError("only the tasks' own heads learn here, so a remedy has nothing to act on")
+    if setup.analysed.policy.batch_size and settings.remedy in ("ewc", "mas", "rehearsal"):
+        cause = "takes samples out of their batch, whose statistics this network needs"
+        raise InputError(f"{settings.remedy} {cause}. Use l2 or packnet")
     family = setup.analysed.family
     states = torch.from_numpy(family.first_observations(family.sample_tasks(1))).float()
     with reporting_faults(settings.remedy, "in a trial of its hooks"):

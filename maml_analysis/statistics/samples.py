@@ -1,6 +1,7 @@
 """Scores by seed and task, and what can be estimated from one such sample or from two."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,6 +13,7 @@ from maml_analysis.statistics.intervals import ERROR, Interval, Uncertain
 from maml_analysis.statistics.quantities import RATE, Quantity
 
 ROUNDING_ERROR = 1e-9
+_NORMAL = 1.959964
 _RARE, _FEWEST_TRIALS = 0.05, 10
 """A rate within that of an end, over at least so many trials, may have missed more than it saw."""
 
@@ -161,12 +163,23 @@ def lead(first: Sample, second: Sample, sign: int = 1) -> Estimate | None:
 
 def _independent_lead(first: Sample, second: Sample, sign: int) -> Estimate:
     """Nothing is paired, so the two means' variances add up."""
-    ours, theirs = (mean(each).uncertain for each in (first, second))
-    found = Uncertain(sign * (ours.value - theirs.value), [*ours.sources, *theirs.sources])
+    ours, theirs = mean(first), mean(second)
+    found = Uncertain(sign * (ours.value - theirs.value), [*_sources(ours), *_sources(theirs)])
     fewer, more = sorted([first, second], key=lambda each: len(each.seeds))
     whose = "one method's seeds" if len(fewer.seeds) == 1 < len(more.seeds) else "unpaired seeds"
     whose += " and tasks" if len(fewer.units) == 1 < len(more.units) else ""
     return Estimate(found, fewer, first.quantity.change, whose)
+
+
+def _sources(estimate: Estimate) -> Sequence[intervals.Source]:
+    """With the room that its own interval leaves a rate that hardly varied."""
+    value, low, high = estimate.usual
+    arm, plain = max(high - value, value - low), estimate.uncertain.interval().high - value
+    return (
+        [[((arm / _NORMAL) ** 2, math.inf)]]
+        if arm > plain + ROUNDING_ERROR
+        else estimate.uncertain.sources
+    )
 
 
 def probability_of_improvement(first: Sample, second: Sample, sign: int = 1) -> Estimate | None:

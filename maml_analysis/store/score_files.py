@@ -2,19 +2,20 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from maml_analysis.errors import InputError
 
 MAX_BYTES = 20_000_000
-LABELS = ("method", "seed", "task", "task_class", "step", "family")
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+LABELS = ("method", "seed", "task", "task_class", "step", "family", "split")
+_SYNONYMS = {"env": "family", "environment": "family", "steps": "step", "class": "task_class"}
+_SYNONYMS |= {"adapt_steps": "step", "inner_steps": "step", "seeds": "seed", "tasks": "task"}
 _LINES_ABOVE = 50
 _GROUPED = r"[1-9]\d{0,2}(G\d{3})+"
 """Thousands, where G is the mark between them."""
@@ -29,9 +30,10 @@ def read_scores(path: Path, scores: Collection[str]) -> pd.DataFrame:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf")):
             raise ValueError("it is a workbook. Save it as CSV")
-        if not (text := from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()):
-            raise ValueError("it is not text. Save it as CSV, in UTF-8")
-        return _table(str(text).removeprefix("\ufeff"), scores)
+        return _table(content.decode(json.detect_encoding(content)), scores)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}: line {line} is not UTF-8. Save the file as CSV UTF-8") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, csv.Error) as error:
@@ -49,6 +51,7 @@ def _header(text: str, scores: Collection[str]) -> tuple[str, int, list[str]]:
     for separator in ",;\t|":
         for line, row in _rows("".join(text.splitlines(keepends=True)[:_LINES_ABOVE]), separator):
             names = [re.sub(r"[ -]", "_", cell.lower()) for cell in row]
+            names = [_SYNONYMS.get(name, name) for name in names]
             if "method" in names and set(names) & set(scores):
                 return separator, line, names
     raise ValueError(f"no line names the columns method, seed, task and {' or '.join(scores)}")

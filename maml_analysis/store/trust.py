@@ -91,7 +91,7 @@ def open_parts(
 
 
 def check_same_data(run: RunFolder, family: Family) -> None:
-    """Other data has other splits, and a class that the run trained on could now be a test class."""
+    """Other data has other splits: a class that the run trained on could now be a test class."""
     if run.config.is_labelled and family.code_digest not in run.record.code.get("env", [None]):
         advice = "Restore it; or to test on what it is now, give it as --data"
         raise InputError(f"the data of {family.name} has changed since {run.path} began. {advice}")

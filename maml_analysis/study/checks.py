@@ -120,7 +120,12 @@ def check_own_labels(
         for k in look.get("labels", ())
         if name == "all" or k not in shown
     ]
-    names = {*more, *MEASURES, *WORDS, *(name for run in runs for name in run.names)}
+    names = {
+        *more,
+        *MEASURES,
+        *WORDS,
+        *(name for run in runs for name in (*run.names, *run.classes)),
+    }
     for record in (each.record for run in runs for each in run.analyses):
         names |= {
             *map(short_name, record.get("measures", ())),

@@ -31,12 +31,18 @@ class Choice(NamedTuple):
     @property
     def winner(self) -> int:
         """The family's first score breaks a tie, and then the order of the grid."""
-        scores = self.score, self.contest.variant.family.scores.first
+        return max(self.scored, key=lambda k: [self._merit(k, s) for s in self.deciding], default=0)
 
-        def merit(place: int) -> list[float]:
-            return [each.sign * self.scored[place][each.name].mean() for each in scores]
+    def _merit(self, place: int, score: Score) -> float:
+        return float(score.sign * self.scored[place][score.name].mean())
 
-        return max(self.scored, key=merit, default=0)
+    @property
+    def deciding(self) -> list[Score]:
+        """The main score, and the first too if the best are tied in that."""
+        first = self.contest.variant.family.scores.first
+        merits = [self._merit(place, self.score) for place in self.scored]
+        is_a_tie = merits.count(max(merits, default=0)) > 1 and first.name != self.score.name
+        return [self.score, first] if is_a_tie else [self.score]
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -98,11 +104,14 @@ def reported(
     """The table `tuning`, the sentences for a paper's methods, and the cautions."""
     parts, sentences, cautions = [], [], []
     for choice in choices:
-        for method, family, algo in _whose(choice.contest, runs):
+        for method, family, algo, what in sorted(_whose(choice.contest, runs)):
+            labels = {"tuned_for": what, "method": method, "family": family, "algo": algo}
             parts += [
-                rows.assign(method=method, family=family, algo=algo) for rows in _rows(choice)
+                rows.assign(**labels)
+                for score in choice.deciding
+                for rows in _rows(choice, score.name)
             ]
-            sentences.append(f"For {method} on {family}, {_procedure(choice)}")
+            sentences.append(f"For {what} of {method} on {family}, {_procedure(choice)}")
             if choice.edge:
                 winner = choice.contest.candidates[choice.winner].words
                 text = f"for {method}, {winner} is {choice.edge}, so a wider one may do better"
@@ -110,20 +119,20 @@ def reported(
     return pd.concat(parts, ignore_index=True), sentences, cautions
 
 
-def _whose(contest: Contest, runs: Sequence[PlannedRun]) -> set[tuple[str, str, str]]:
+def _whose(contest: Contest, runs: Sequence[PlannedRun]) -> set[tuple[str, str, str, str]]:
+    """The method, family and algo of the results that it chose for, and what of theirs it did."""
     own = [run for run in runs if run.variant == contest.variant.number]
     if contest.entry is None:
-        return {(run.label, run.config.env, run.config.algo) for run in own}
+        return {(run.label, run.config.env, run.config.algo, "the training") for run in own}
     return {
-        (result_label(run.label, run.config, each.record), family_of(each.record), run.config.algo)
+        (result_label(run.label, run.config, record), family_of(record), run.config.algo, what)
         for run in own
-        for each in run.analyses
-        if each.entry == contest.entry
+        for record in (each.record for each in run.analyses if each.entry == contest.entry)
+        for what in [f"the {contest.analysis} analysis ({record['split']} split)"]
     }
 
 
-def _rows(choice: Choice) -> Iterator[pd.DataFrame]:
-    name = choice.score.name
+def _rows(choice: Choice, name: str) -> Iterator[pd.DataFrame]:
     for place, candidate in enumerate(choice.contest.candidates):
         if place in choice.scored:
             rows = choice.scored[place][["seed", "task", "task_class", name]].set_axis(
@@ -136,7 +145,6 @@ def _rows(choice: Choice) -> Iterator[pd.DataFrame]:
         is_chosen = place == choice.winner
         note = ", ".join(filter(None, ["Chosen", choice.edge])) + "." if is_chosen else None
         yield rows.assign(
-            analysis=choice.contest.analysis,
             candidate=candidate.words,
             **{k: v if isinstance(v, Real) else spelt(v) for k, v in candidate.settings.items()},
             score=name,
@@ -152,5 +160,7 @@ def _procedure(choice: Choice) -> str:
     return (
         f"we tuned {', and '.join(grids)}, by the mean {choice.score} {choice.basis}, with {seeds} "
         f"training seed{'s' * (seeds > 1)} that no result uses. "
-        f"The best was {choice.contest.candidates[choice.winner].words}."
+        f"The best was {choice.contest.candidates[choice.winner].words}"
+        + "".join(f", by its {score}, which broke a tie" for score in choice.deciding[1:])
+        + "."
     )

@@ -14,7 +14,7 @@ from maml_analysis.store.record import RunRecord
 _DECIDE_THE_TASKS = (
     *("seed", "n_tasks", "goals_per_class", "classes", "tasks", "task_range", "env"),
     *("benchmark_seed", "vary", "test_vary", "env_kwargs", "code", "their tasks"),
-    *("validation_classes", "goals"),
+    *("validation_classes", "goals", "ways"),
 )
 _DECIDE_THE_SCALE = (
     *("max_path_length", "control_step", "action_scale", "alive_bonus", "conventions"),
@@ -59,8 +59,8 @@ def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
     if keys := differing(_DECIDE_THE_SCALE):
         yield f"the scores of {what} are not on one scale: they differ in {', '.join(keys)}"
     # How a method would adapt does not matter if it takes no step, as an oracle need not.
-    adapting = [each for each in records if each.get("adapt_steps") != 0]
-    if keys := differing(_DECIDE_THE_STEPS, adapting) + differing(["actions"]):
+    adapting = [k for k in records if k.get("adapt_steps") != 0 and not k.get("adapt_with")]
+    if keys := differing(_DECIDE_THE_STEPS, adapting) + differing(["actions", "shots"]):
         yield f"the protocols in {what} differ in {', '.join(keys)}"
     if len(records) > 1 and any(each.get("normalize") for each in records):
         yield f"the normalized scores of {what} are not on one scale: each run has its own divisor"

@@ -19,6 +19,7 @@ from maml_analysis.user_code.reference import as_named, short_name
 
 _FIRST_SEED, _USUAL_SEEDS = 10_000, 3
 _OF_TEST_TASKS = ("eval_every", "eval_tasks")
+_ANOTHER_STEP = ("env", "data", "adapt_layers", "adapt_with", "step_scale")
 _NEVER_TUNED = {"env", "algo", "seed", "label", *_OF_TEST_TASKS, *FamilySettings.model_fields}
 
 
@@ -53,6 +54,8 @@ def spelt(value: Any) -> str:
         return "+".join(map(spelt, value))
     if isinstance(value, Mapping):
         return f"({words_for(value)})"
+    if isinstance(value, float):
+        return f"{value:.4g}"
     return short_name(str(as_named(value) if callable(value) else value))
 
 
@@ -82,20 +85,22 @@ def _held_out(
 
 
 def of_methods(spec: StudySpec, every: Sequence[Variant]) -> Iterator[Contest]:
-    """A method is scored as its first plain `adaptation` would score it."""
+    """A method is scored as its first `adaptation` without a tag would, with its own step."""
     for variant in (each for each in every if each.grid):
         if fixed := _NEVER_TUNED & variant.grid.keys():
             raise InputError(f"{min(fixed)} cannot be tuned: candidates must meet the same tasks")
-        plain = (
-            entry.settings
-            for entry in spec.analyses
-            if entry.name == "adaptation"
-            and entry.covers_method(variant.names)
-            and not any(map(entry.settings.get, ("env", "adapt_layers")))
+        own_entries = (
+            k for k in spec.analyses if k.name == "adaptation" and k.covers_method(variant.names)
         )
-        held_out = _held_out(spec, "adaptation", next(plain, {}), variant)
+        untagged = (entry.settings for entry in own_entries if not entry.settings.get("tag"))
+        usual = {k: v for k, v in next(untagged, {}).items() if k not in _ANOTHER_STEP}
+        held_out = _held_out(spec, "adaptation", usual, variant)
         points = _points(variant.grid)
         own = [Candidate(each, f"{variant.label} {words_for(each)}", None) for each in points]
+        if len({each.label for each in own}) < len(own):
+            raise InputError(
+                f"two candidates for {variant.label} agree to four digits. Leave one out"
+            )
         yield Contest(variant, None, "adaptation", held_out, own)
 
 
@@ -108,7 +113,9 @@ def of_analyses(spec: StudySpec, every: Sequence[Variant]) -> Iterator[Contest]:
     for (place, grid), variant in product(grids.items(), every):
         if grid and (entry := spec.analyses[place]).covers_method(variant.names):
             held_out = _held_out(spec, entry.name, entry.settings, variant)
-            tags = [digest(words_for(held_out | each))[:8] for each in _points(grid)]
+            tags = [
+                digest(words_for(held_out | each), *each.values())[:8] for each in _points(grid)
+            ]
             own = [
                 Candidate(k, variant.label, tag) for k, tag in zip(_points(grid), tags, strict=True)
             ]

@@ -33,7 +33,7 @@ def _findings(
             if not is_asked or not (answer := question.answer(evidence)):
                 continue
             cautions = [
-                *_failures(manifest, family),
+                *_failures(manifest, family, name),
                 *(
                     each["text"]
                     for key in about
@@ -57,9 +57,9 @@ def _no_gain(evidence: Evidence, answer: Answer) -> Iterator[str]:
         yield f"adapting has no clear gain for {methods}, so this may describe noise"
 
 
-def _failures(manifest: Mapping[str, Any], family: str) -> Iterator[str]:
+def _failures(manifest: Mapping[str, Any], family: str, analysis: str) -> Iterator[str]:
     """A named sequence adds to the family's name."""
-    failures = manifest["failures"]
+    failures = [each for each in manifest["failures"] if analysis in each.get("lacks", [analysis])]
     if runs := [each["run"] for each in failures if f"{family}-".startswith(f"{each['env']}-")]:
         others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
         yield f"{runs[0]}{others} failed, and what that lacks is left out"

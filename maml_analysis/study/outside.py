@@ -14,7 +14,7 @@ from maml_analysis.study.planned_run import PlannedAnalysis, PlannedRun
 from maml_analysis.study.spec import OutsideEntry
 
 _KEYS = ["method", "seed", "task_class", "task", "step"]
-_SUMS = ("total", "sum", "mean", "average")
+_SUMS = r"(?i)(grand |sub-?)?total|sum|mean|average|avg|median|overall|std|sd|sem?|stdev|min|max"
 
 
 def outside_table(
@@ -53,6 +53,12 @@ def _parts(
     table = read_scores(origin.kept_file(entry.file), list(dict.fromkeys(["score", *names])))
     try:
         table = table.assign(**{name: "" for name in LABELS if name not in table})
+        is_other = ~table["split"].str.lower().isin(["", entry.split])
+        _refuse_first(
+            table,
+            is_other,
+            f"is not of the {entry.split} split. Give each split a file, and its entry a `split`",
+        )
         usual = entry.family or ("" if len(ours) > 1 else next(iter(ours)))
         for typed, rows in table.groupby(
             table["family"].replace("", usual).str.lower(), sort=False
@@ -64,7 +70,7 @@ def _parts(
             if not (family := next((name for name in ours if name.lower() == typed), None)):
                 raise unknown_name("family of the study", typed, ours)
             rows = _with_tasks(
-                _with_labels(_with_scores(rows, *ours[family]), entry), entry, ours[family][1]
+                _with_labels(_with_scores(rows, *ours[family]), entry), entry, *ours[family]
             )
             yield rows.assign(split=entry.split, family=family, algo="")
     except InputError as error:
@@ -99,7 +105,10 @@ def _with_labels(rows: pd.DataFrame, entry: OutsideEntry) -> pd.DataFrame:
     """Seeds and tasks may be left out of a method whose one number is a mean over them."""
     folded = rows["method"].str.casefold()
     _refuse_first(rows, folded == "", "names no method")
-    _refuse_first(rows, folded.isin(_SUMS), "sums up other lines. Delete it")
+    for key in ("method", "seed", "task"):
+        is_one_of_several = key == "method" or rows.groupby(folded)[key].transform("nunique") > 1
+        is_a_sum = rows[key].str.fullmatch(_SUMS) & is_one_of_several
+        _refuse_first(rows, is_a_sum, "sums up other lines. Delete it")
     steps = whole_numbers(rows["step"].replace("", str(entry.step)))
     _refuse_first(rows, [each is None for each in steps], "has a step that is no whole number")
     rows = rows.assign(
@@ -120,7 +129,9 @@ def _with_labels(rows: pd.DataFrame, entry: OutsideEntry) -> pd.DataFrame:
     return rows.assign(seed=pd.factorize(rows["seed"], sort=True)[0])
 
 
-def _with_tasks(rows: pd.DataFrame, entry: OutsideEntry, ours: PlannedAnalysis) -> pd.DataFrame:
+def _with_tasks(
+    rows: pd.DataFrame, entry: OutsideEntry, run: PlannedRun, ours: PlannedAnalysis
+) -> pd.DataFrame:
     """Numbers alone do not show that tasks are the study's own, so the entry must say so."""
     each_seed = rows.groupby(["method", "seed", "step"])["task"]
     if entry.same_tasks:
@@ -134,6 +145,12 @@ def _with_tasks(rows: pd.DataFrame, entry: OutsideEntry, ours: PlannedAnalysis) 
             task=tasks, task_class=[ours.task_classes[k] for k in tasks], same_tasks=True
         )
     classes = {name.removesuffix("-v3") for name in ours.task_classes}
+    others = {name.removesuffix("-v3") for name in run.classes} - classes
+    for key in ("task", "task_class"):
+        is_other = rows[key].str.replace(r"-v\d$", "", regex=True).isin(others)
+        _refuse_first(
+            rows, is_other, f"is of a class that the study's {entry.split} tasks do not have"
+        )
     named = rows["task"].str.replace(r"-v\d$", "", regex=True).where(lambda own: own.isin(classes))
     # A class is no sample. Its rows are averaged, so that only the seeds give an interval.
     covered = named.groupby([rows["method"], rows["seed"], rows["step"]]).transform("nunique")

@@ -115,9 +115,11 @@ class _Planner:
         if not self._stored.held([training_record(run.record)]):
             self._check_history(run)
         family, layers = variant.family, self._wanted[usual].method.policy.network.groups
-        classes = (name for split in family.splits for name in family.classes(split))
-        names = ["all", *layers, *family.scores.names, *classes]
-        run = replace(run, chosen=variant.chosen, names=names, variant=variant.number)
+        classes = [name for split in family.splits for name in family.classes(split)]
+        names = ["all", *layers, *family.scores.names]
+        run = replace(
+            run, chosen=variant.chosen, names=names, classes=classes, variant=variant.number
+        )
         if not start and run.needs_training and not run.iterations_done:
             self._wanted[usual].method.policy.network.check_seeding()
         if start and run.needs_training and not run.iterations_done:

@@ -58,7 +58,9 @@ class PlannedRun:
     """The `score` and `margin` that the study gives its family."""
     variant: int = 0
     names: Sequence[str] = ()
-    """Its layers, scores and classes."""
+    """Its layers and scores."""
+    classes: Sequence[str] = ()
+    """Of all splits."""
 
     @property
     def config(self) -> TrainConfig:

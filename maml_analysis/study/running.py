@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -70,10 +71,13 @@ class PlannedStudy:
 
     def _report(self, failures: dict[str, str]) -> Path | None:
         """None if failures would leave less than the folder holds. It adds any that it finds."""
-        members = []
+        members, lacks = [], {}
         for run in self.runs:
             member = _member(run, self.stored)
             made = [record["analysis"] for record, _ in member.results] if member else []
+            lacks[run.title] = list(
+                Counter(k.record["analysis"] for k in run.analyses) - Counter(made)
+            )
             if not member or len(made) - made.count("training") < len(run.analyses):
                 cause = "its code or its files changed while the study ran. Run the study again"
                 twins = (
@@ -90,6 +94,7 @@ class PlannedStudy:
             manifest, tables = pool(self.spec.name, members)
         manifest["failures"] = [
             {"run": title, "env": run.config.env, "cause": _without_folders(failures[title])}
+            | {"lacks": lacks[title]}
             for title, run in failed.items()
         ]
         manifest |= {"figures": self.spec.figures} if self.spec.figures else {}

@@ -14,7 +14,7 @@ import maml_analysis as ma
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
 from maml_analysis.analyses.probe import held_out_scores
 from maml_analysis.api.analyses import analysed_for, run_analysis
-from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.methods import FOR_POLICIES
 from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.analysed_policy import scored_rollout
 from maml_analysis.instruments.controls import shuffled_path, shuffled_total
@@ -39,7 +39,7 @@ COLUMNS = {
     "grounding": "task iteration scale layer kl return_change change_cka_linear",
 }
 CASES = [
-    *({"algo": algo} for algo in ALGORITHMS),
+    *({"algo": algo} for algo in FOR_POLICIES),
     {"inner": "trpo", "outer": "vpg"},
     {"adapt_layers": ["hidden2"]},
     *({"env": "tabular-mdp", "algo": a} for a in ("cavia-ppo", "metasgd-vpg", "oracle-trpo")),

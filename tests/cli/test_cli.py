@@ -14,7 +14,7 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.api.analyses import analysed_for
 from maml_analysis.cli.arguments import parse
-from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.methods import FOR_POLICIES
 from tests.builders import DATA, ROOT, SMALL, TINY, flags
 from tests.processes import start
 
@@ -88,7 +88,7 @@ def test_a_script_trains_its_method_and_says_what_to_run_next(
     output = script(path, *flags(**TINY))
     (folder,) = tmp_path.glob("runs/*")
     algo = path.stem.removeprefix("train_").replace("_", "-")
-    assert ma.load_run(folder).config.algo == (algo if algo in ALGORITHMS else "multitask-trpo")
+    assert ma.load_run(folder).config.algo == (algo if algo in FOR_POLICIES else "multitask-trpo")
     assert command(*shlex.split(output.rpartition("Next: ")[2])[1:], *flags(**SMALL))[0] == 0
 
 

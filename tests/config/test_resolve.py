@@ -10,7 +10,7 @@ import maml_analysis as ma
 from maml_analysis.config.base import AUTO, choices
 from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.family_names import EXAMPLES, family_name
-from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.methods import FOR_POLICIES
 from maml_analysis.config.presets import FOLDER, copy_of
 from maml_analysis.config.resolve import Inspected, resolve
 from maml_analysis.config.training import TrainConfig
@@ -26,7 +26,7 @@ STEPS = st.sampled_from(["vpg", "ppo", "trpo"])
 CHOICES = st.tuples(
     st.sampled_from(PRESETS),
     st.fixed_dictionaries(
-        {"algo": st.sampled_from(list(ALGORITHMS))}, optional={"inner": STEPS, "outer": STEPS}
+        {"algo": st.sampled_from(list(FOR_POLICIES))}, optional={"inner": STEPS, "outer": STEPS}
     ),
 )
 OTHER_VALUES = {

@@ -144,6 +144,11 @@ def test_chosen_figures_are_written_elsewhere_and_the_source_is_left(study, tmp_
     table = (paper / "return.tex").read_text()
     assert "Ours" in table and "MAML" not in table and "step 1" not in table
     assert contents(tmp_path / "out") == before
+    assert command(*chosen[:5], "return_comparison", "--step", 0)[0] == 0
+    means = ma.load_study(tmp_path / "out").summary("return").query("after == 'step 0'")["value"]
+    assert pd.read_csv(paper / "return_comparison.csv")["value"][0] == pytest.approx(
+        -np.diff(means)[0]
+    )
     (paper / "methods.pdf").write_text("mine")
     for words, cause in (
         (["--only", "methods", "--out", paper], "would be overwritten"),

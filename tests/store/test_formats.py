@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import maml_analysis as ma
-from maml_analysis.config.methods import ALGORITHMS
+from maml_analysis.config.methods import FOR_POLICIES
 from maml_analysis.learning.loop import State
 from maml_analysis.sequences.passes import Pass
 from maml_analysis.store.csv_tables import read_table
@@ -89,7 +89,7 @@ NUMBERS = st.floats(-1e30, 1e30) | st.just(float("nan"))
 
 
 @given(
-    st.sampled_from(list(ALGORITHMS)),
+    st.sampled_from(list(FOR_POLICIES)),
     st.floats(0, 10),
     arrays(np.float32, array_shapes(), elements=st.floats(-9, 9, width=32)),
     st.lists(st.tuples(LABELS, NUMBERS), min_size=1, max_size=5),

@@ -10,7 +10,7 @@ from scipy import stats
 import maml_analysis as ma
 from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.report.evidence import Evidence
-from maml_analysis.scores import BY_RETURN
+from maml_analysis.scores import BY_RETURN, BY_SUCCESS
 from maml_analysis.statistics import lead
 from maml_analysis.store.score_files import read_scores
 from maml_analysis.study.stages import plan_study
@@ -23,7 +23,7 @@ SAVED = {
     "semicolons and decimal commas": SEMICOLONS.encode(),
     "semicolons and points": CLEAN.replace(",", ";").encode(),
     "a byte-order mark": CLEAN.encode("utf-8-sig"),
-    "Windows": SEMICOLONS.replace("\n", "\r\n").encode("cp1252"),
+    "Windows": SEMICOLONS.replace("\n", "\r\n").encode("utf-8-sig"),
     "Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
     "capitals": CLEAN.replace("method,seed,task,score", "Method, SEED ,Task,Score").encode(),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n").encode(),
@@ -71,6 +71,9 @@ def planned(tmp_path, text, env="navigation", **entry):
         ("method,score,success\na,1,35", "35% or 0.35"),
         ("method,score,family\na,1,ml10", "unknown family"),
         ("method,score\n", "no rows"),
+        ("method,seed,score\na,0,1\na,1,3\na,Mean,2", "line 4 sums up"),
+        ("method,split,score\na,train,1", "not of the test split"),
+        ("method,env,score\na,ml10,1", "unknown family"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(text, cause, tmp_path):
@@ -90,6 +93,8 @@ def test_scores_of_whole_classes_must_cover_them_and_count_as_no_sample(tmp_path
     assert table["task"].nunique() == 1 and table["success"].mean() == pytest.approx(0.2)
     with pytest.raises(ma.InputError, match="just the classes"):
         planned(tmp_path, "\n".join(lines[:-1]), "ml10")
+    with pytest.raises(ma.InputError, match="test tasks do not have"):
+        planned(tmp_path, "method,task,success\na,reach-v3,0.5", "ml10")
 
 
 def test_outside_scores_join_the_comparison_and_the_folder_keeps_them(study, tmp_path, command):
@@ -154,3 +159,14 @@ def test_other_tasks_are_not_taken_for_a_difference_between_methods():
 
     found = [unpaired_lead(scores(), scores()) for _ in range(150)]
     assert np.mean([each.low < 0 < each.high for each in found]) >= 0.95
+
+
+def test_a_rate_that_never_varied_keeps_its_doubt_in_a_comparison():
+    def rows(method, values):
+        own = [{"seed": s, "task": t, "success": v} for s, v in enumerate(values) for t in range(5)]
+        return pd.DataFrame(own).assign(method=method, task_class="any", same_tasks=False)
+
+    tables = {"adaptation": rows("a", [0.0, 0.0]), "outside": rows("b", [0.2, 0.21, 0.22])}
+    evidence = Evidence(tables, BY_SUCCESS)
+    found = lead(*evidence.samples(with_outside(evidence), "method", "success").values()).usual
+    assert found.low < -0.21 < 0 < found.high

@@ -212,3 +212,17 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(study, tmp_path, change
     with warnings.catch_warnings(action="ignore"):
         status, printed = study(**changes)
     assert status == 2 and cause in printed and not list(tmp_path.glob("out/**/*.safetensors"))
+
+
+def test_two_tunings_of_one_analysis_stay_apart_and_a_control_decides_nothing(study, tmp_path):
+    entries = [{"adaptation": ADAPTATION | {"step_scale": 0, "tag": "idle"}}]
+    entries += [
+        {"adaptation": ADAPTATION | {"split": split, "tune": {"step_scale": grid}}}
+        for split, grid in (("test", [0.5, 1]), ("train", [1, 2]))
+    ]
+    method = {"algo": "maml-vpg", "tune": {"inner_lr": [0.01, 0.1]}}
+    assert study(methods=[method], analyses=entries, tuning={"seeds": 1}, seeds=1)[0] == 0
+    summary = ma.load_study(tmp_path / "out").summary("tuning")
+    assert list(summary.groupby("tuned_for")["chosen"].agg(["sum", "size"]).sum()) == [3, 6]
+    scored = pd.read_csv(tmp_path / "out/tuning/methods/tables/adaptation.csv")
+    assert set(scored["step_scale"]) == {1}

@@ -173,3 +173,14 @@ def test_what_cannot_be_stored_is_refused(run, function, settings, cause):
     with pytest.raises(ma.InputError, match=re.escape(cause)):
         ma.analyse(run, function, n_tasks=3, workers=1, **settings)
     assert not list(run.path.glob("analysis/*.csv"))
+
+
+def test_labels_are_what_tells_a_tasks_rows_apart():
+    rows = [
+        {"seed": seed, "task": task, "goal": f"g{task}", "reached": task > 0, "step": step}
+        | {"norm": seed + step / 7, "noise": seed + task / 3 + step / 11}
+        for seed in range(2)
+        for task in range(3)
+        for step in range(2 + task)
+    ]
+    assert labels_of(pd.DataFrame(rows).assign(method="m", checkpoint=0, value=1)) == ["step"]

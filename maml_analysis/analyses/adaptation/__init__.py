@@ -36,7 +36,7 @@ class AdaptationSettings(OverTrainingSettings):
     """The scores after 0..k inner steps on held-out tasks."""
 
     n_tasks: Count | None = None
-    """Tasks to draw, spread evenly over the classes; by default 40 (Meta-World: 20; labels: 600)."""
+    """Tasks, spread evenly over the classes; by default 40 (Meta-World: 20; labelled: 600)."""
     adapt_steps: Index | None = 3
     """Inner steps on each task."""
     step_scales: Several[NonNegative] | None = None

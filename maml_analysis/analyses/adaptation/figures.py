@@ -50,16 +50,17 @@ def _over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 def _methods(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     """Best first."""
-    if table["method"].nunique() < 2 or table["step"].max() < 1:
+    score, step = canvas.scores.main, 1 if canvas.step is None else canvas.step
+    if table["method"].nunique() < 2 or table["step"].max() < step:
         return None
-    score, step = canvas.scores.main, canvas.step or 1
     rows = table[table["step"].isin([0, step])]
     order = statistics.best_first(rows[rows["step"] == step], "method", score.name, score.sign)
     order += [name for name in rows["method"].unique() if name not in order]
     (panel,) = canvas.panels(1, height=0.6 + 0.24 * len(order))
     summary = figures.dots(panel, canvas, rows, "method", score.name, rows["step"] == 0, order)
     figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
-    figures.key(panel, _after(step), marker="o")
+    if step:
+        figures.key(panel, _after(step), marker="o")
     panel.set_xlabel(str(score))
     return canvas.finish(summary, seeds_shown=True)
 
@@ -125,7 +126,7 @@ def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
         places = panel.xaxis.get_transform().transform(scales)
         labels, last = [], -np.inf
         for scale, place in zip(scales, places, strict=True):
-            has_room = place - last >= np.ptp(places) / 10
+            has_room = place - last >= np.ptp(places) / 6
             labels.append(f"{scale:.{4 if scale > 99 else 3}g}" if has_room else "")
             last = place if has_room else last
         panel.set_xticks(scales, labels)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from maml_analysis import report, statistics
+from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Question
 
@@ -113,12 +113,19 @@ def _which_method_is_better(evidence: Evidence) -> Answer | None:
     answer = report.best_method(
         evidence, "adaptation", rivals, field_of, when, gains(evidence, score)
     )
-    if not (answer and lone):
-        return answer
-    aside = f"Left out, with too few seeds to test, is {report.for_each(evidence, lone)}."
+    asides = (
+        [f"Left out, with too few seeds to test, is {report.for_each(evidence, lone)}."]
+        if lone
+        else []
+    )
+    if "outside" in evidence.tables and (
+        later := {*evidence.tables["outside"]["method"]} - {*theirs["method"]}
+    ):
+        names = figures.in_words(map(evidence.name, sorted(later)))
+        asides.append(f"Left out, with no score {when}, is {names}.")
     details = {(method, f"{score} {when}"): each for method, each in lone.items()}
-    return answer._replace(
-        sentences=[*answer.sentences, aside], details={**answer.details, **details}
+    return answer and answer._replace(
+        sentences=[*answer.sentences, *asides], details={**answer.details, **details}
     )
 
 

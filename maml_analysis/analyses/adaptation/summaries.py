@@ -98,8 +98,12 @@ def _class_means(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summa
 
 
 def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:
-    methods, rows = evidence.samples(statistics.rows_where(table, step=1), "method", score.name), []
-    every = gains(evidence, score)
+    step = 1 if evidence.step is None else evidence.step
+    methods, rows = (
+        evidence.samples(statistics.rows_where(table, step=step), "method", score.name),
+        [],
+    )
+    every = gains(evidence, score) if step == 1 else {}
     for first, second in combinations(methods, 2):
         pair = methods[first], methods[second]
         found = {
@@ -118,7 +122,8 @@ def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summa
             for name, each in found.items()
             if each
         ]
-    caption = f"One method against another in {score} after one step."
+    when = "one step" if step == 1 else f"{step} steps"
+    caption = f"One method against another in {score} after {when}."
     return report.laid_out(caption, rows, ["method", "other", "statistic"])
 
 

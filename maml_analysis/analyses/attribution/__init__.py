@@ -34,7 +34,7 @@ def compute(analysed: AnalysedRun[AttributionSettings], workers: Workers) -> Tab
 
 def _procedure(record: Record) -> str:
     alone = (
-        " For sufficiency, each layer took one policy-gradient step alone. Its tensors' rates were"
+        " For sufficiency, each layer took one gradient step alone. Its tensors' rates were"
         " set by the KL divergence that they cause, and tuned on training tasks."
     )
     return adapted_and_scored(record) + (alone if "sufficiency" in record["tables"] else "")

@@ -23,16 +23,28 @@ _MOST_PANELS, _MOST_LINES, _MOST_DETAILS = 12, 30, 200
 
 
 def labels_of(table: pd.DataFrame) -> list[str]:
-    """The columns that say what a value is of: those of text, and any of numbers that tell a
-    task's rows apart, and are the same for all tasks. Any other is a further result."""
+    """The columns that say what a value is of: those that it takes to tell a task's rows apart.
+
+    Text is tried first, and then numbers, those with the fewest distinct values first. A column
+    that is the same text throughout, as the name of a lone layer, is a label too.
+    """
     others = [name for name in table if name not in _NO_LABELS and table[name].notna().any()]
-    labels = [name for name in others if table[name].dtype.kind not in "iuf"]
-    for name in (name for name in others if name not in labels):
-        cells = table.groupby([*_RESULT, "task", *labels], dropna=False)[name]
-        alike = table.groupby([*_RESULT, *labels], dropna=False)[name].transform("nunique")
-        if (counts := cells.transform("nunique")).max() > 1 and counts.equals(alike):
-            labels.append(name)
+    counts = table[others].nunique(dropna=False)
+    labels = [name for name in others if counts[name] == 1 and _is_text(table[name])]
+    repeats = table.duplicated([*_RESULT, "task"]).sum()
+    for name in sorted(others, key=lambda name: (not _is_text(table[name]), counts[name])):
+        # A value that no other task has is a result of this one.
+        is_shared = table["task"].nunique() == 1 or table.groupby(name)["task"].nunique().max() > 1
+        if (
+            is_shared
+            and (left := table.duplicated([*_RESULT, "task", *labels, name]).sum()) < repeats
+        ):
+            labels, repeats = [*labels, name], left
     return sorted(labels, key=others.index)
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind not in "iuf"
 
 
 def _tidy(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -42,8 +54,10 @@ def _tidy(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rows = table[["method", "seed", "task", "task_class", *labels]].assign(
         **{_VALUE: table["value"]}
     )
-    texts = {k: rows[k].fillna("none").map(str) for k in labels if rows[k].dtype.kind not in "iuf"}
-    return rows.assign(**texts), labels
+    texts = {k: rows[k].map(str, na_action="ignore") for k in labels if _is_text(rows[k])}
+    gapped = (k for k in labels if k not in texts and rows[k].isna().any())
+    texts |= {k: rows[k].map(f"{k} {{:g}}".format, na_action="ignore") for k in gapped}
+    return rows.assign(**{k: own.fillna(f"no {k}") for k, own in texts.items()}), labels
 
 
 def _words(name: Any, rows: pd.DataFrame, labels: list[str]) -> pd.Series:
@@ -64,6 +78,8 @@ def draw(table: pd.DataFrame, canvas: Canvas, name: str) -> Figure | None:
         place=rows[x], panel=_words(canvas.name, rows, [key for key in labels if key != x])
     )
     parts = dict(islice(statistics.by(rows.dropna(subset=_VALUE), "panel").items(), _MOST_PANELS))
+    if not parts:
+        return None
     height = 1.8 if labels else 0.6 + 0.24 * rows["method"].nunique()
     panels = canvas.panels(len(parts), 3, height, sharex=bool(numbers))
     for panel, (words, own) in zip(panels, parts.items(), strict=True):
@@ -101,11 +117,13 @@ def lines(evidence: Evidence, name: str, question: str) -> Iterator[str]:
         yield f"  and {len(spelt) - _MOST_LINES} more in the table"
 
 
-def answer(evidence: Evidence, name: str) -> Answer:
+def answer(evidence: Evidence, name: str) -> Answer | None:
     """Nothing says whether more is better, so all that is claimed is that methods differ."""
     cells = evidence.samples(
         _cells(evidence, evidence.tables[name], name), ["method", "what"], _VALUE
     )
+    if not cells:
+        return None
     means = {key: statistics.mean(sample) for key, sample in cells.items()}
     by_label: dict[str, dict[str, Any]] = {}
     for (method, what), sample in cells.items():

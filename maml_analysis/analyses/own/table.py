@@ -37,8 +37,8 @@ def checked(name: str, table: Any, tasks: Sequence[Task]) -> pd.DataFrame:
     if not is_numeric_dtype(table["value"]) and table["value"].notna().any():
         example = table["value"].dropna().iloc[0]
         raise InputError(f"each value of {name} must be one number, not {example!r:.60}")
-    if np.isinf(values := table["value"].astype(float)).any() or values.isna().all():
-        raise InputError(f"the values of {name} must be finite, and not all of them missing")
+    if np.isinf(values := table["value"].astype(float)).any():
+        raise InputError(f"the values of {name} must be finite, or empty where they are undefined")
     first = pd.DataFrame({"task": places, "task_class": [tasks[k].name for k in places]})
     return first.join(table.assign(value=values))
 

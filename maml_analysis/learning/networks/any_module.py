@@ -88,9 +88,8 @@ class ModuleNetwork(Network):
             ):
                 self._try_meta_gradient()
         except (InputError, EnvironmentFault) as reason:
-            raise InputError(
-                f"{self._name} cannot be {'the network' if self._is_labelled else 'a policy'}: {reason}"
-            ) from None
+            role = "the network" if self._is_labelled else "a policy"
+            raise InputError(f"{self._name} cannot be {role}: {reason}") from None
         return trace
 
     @torch.enable_grad()

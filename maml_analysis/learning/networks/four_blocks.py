@@ -231,7 +231,7 @@ class FourBlocks(Network):
         return dict(zip(self.layers, found, strict=True))
 
     def module(self, params: Params) -> nn.Module:
-        """It takes any context's numbers as further channels, as every module does, and drops them."""
+        """As every module does, it reads any context as further channels. It drops them."""
         layers: OrderedDict[str, nn.Module] = OrderedDict()
         for layer in self.layers[:-1]:
             kernels = params[f"{layer}.weight"].permute(3, 2, 0, 1)
@@ -256,8 +256,8 @@ class FourBlocks(Network):
         return nn.Sequential(layers | {"head": head})
 
     def describe(self) -> str:
-        widths = ", ".join(map(str, self.hidden_sizes))
-        return f"blocks of strided 3 x 3 convolutions ({widths} channels), batch normalisation and ReLU"
+        widths = f"{', '.join(map(str, self.hidden_sizes))} channels"
+        return f"blocks of a strided 3 x 3 convolution ({widths}), batch normalisation and a ReLU"
 
 
 class _Head(nn.Linear):
