@@ -22,6 +22,7 @@ from tests.pages import PAGES, links
 
 # Their flags are checked, and they are not run: they take minutes, or need a cluster or old files.
 LONG = r"--sequence|ml10|cheetah|experiments/\w+\.yaml|^import|SLURM|study demo$|iterations 200"
+LONG += r"|my_images"
 SMALL = {"hidden_sizes": (6, 6), "max_path_length": 6, "meta_batch_size": 2, "adapt_batch_size": 3}
 
 
@@ -33,6 +34,7 @@ def small(monkeypatch, tmp_path, no_figures):
         config, auto = resolve.resolve(given, *rest, **options)
         count = min(config.num_iterations, 2)
         sizes = SMALL | {"num_iterations": count, "pretrain_iterations": 0}
+        sizes |= {"max_path_length": None} if config.is_labelled else {}
         return resolve.Resolved(config.model_copy(update=sizes), auto)
 
     draw = AnalysedRun.requested_tasks

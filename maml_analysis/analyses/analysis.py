@@ -115,7 +115,7 @@ def adapted_and_scored(record: Record) -> str:
 
 
 def adapted_and_read(record: Record) -> str:
-    return f"{adapting(record)}, and took its states from {episodes(record)}{scaling(record)}"
+    return f"{adapting(record)}, and took its inputs from {episodes(record)}{scaling(record)}"
 
 
 def adapting(record: Record) -> str:

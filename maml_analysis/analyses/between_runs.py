@@ -142,7 +142,7 @@ def _job(
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     pairs = table.groupby(["method", "measure"], sort=False)
     panels = iter(
-        canvas.panels(2 * pairs.ngroups, 2 if pairs.ngroups < 3 else 4, 2.0, sharey="row")
+        canvas.panels(2 * pairs.ngroups, 2 if pairs.ngroups < 4 else 4, 2.0, sharey="row")
     )
     for (method, measure), own in pairs:
         summary = statistics.estimates(own, ["condition", "layer", "other_layer"], "value")
@@ -183,6 +183,6 @@ ANALYSIS = Analysis(
     compute=compute,
     lines=_lines,
     figures={"between_runs": Drawing("between_runs", _draw, "Layer against layer.")},
-    procedure=lambda record: f"without adapting, and took its states from {episodes(record)}",
+    procedure=lambda record: f"without adapting, and took its inputs from {episodes(record)}",
     positional=("other",),
 )

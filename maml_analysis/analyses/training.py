@@ -27,13 +27,14 @@ def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     last = metrics.groupby("method")["iteration"].transform("max")
     # Counted from the end: a short last window would turn noise into a final rise or fall.
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
-    table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / 1e6
+    scale, many = (1e6, "million") if metrics["env_steps"].max() > 1e5 else (1e3, "thousand")
+    table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / scale
     unit = "steps" if metrics["episode_length"].notna().any() else "samples"
     panels, summary = figures.before_and_after(
-        table, canvas, "steps", f"million {unit}", ", training tasks"
+        table, canvas, "steps", f"{many} {unit}", ", training tasks"
     )
     ends = table[table["iteration"] == table["method"].map(canvas.pretraining)]
-    steps = ends.groupby("method")["env_steps"].mean() / 1e6
+    steps = ends.groupby("method")["env_steps"].mean() / scale
     methods = list(table["method"].unique())
     for number, panel in enumerate(panels):
         own = methods[number : number + 1] if len(methods) > figures.MOST_IN_A_PANEL else methods

@@ -14,6 +14,8 @@ _METHODS = {
     "multitask": "Multi-task ",
     "oracle": "Oracle ",
     "promp": "ProMP",
+    "reptile": "Reptile",
+    "pretrained": "Pretrained",
     "untrained": "Untrained",
     "sequence": "PPO in sequence",
 }
@@ -66,7 +68,8 @@ def _method(label: str, row: Mapping[str, Any], own: Mapping[str, str]) -> str:
     if not algo or not re.match(rf"{re.escape(algo)}($|[-, ])", label):
         return label
     method, _, step = algo.partition("-")
-    first = own.get(algo) or _METHODS.get(method, f"{method.upper()}-") + step.upper()
+    usual = _METHODS.get(method, f"{method.upper()}-") + step.upper()
+    first = own.get(algo) or usual.removesuffix("-").removesuffix(" with ")
     rest = re.sub(r"^-", ", ", label.removeprefix(algo))
     if remedy in _REMEDIES:
         rest = re.sub(rf" (\+ )?{remedy}$", f" + {_REMEDIES[remedy]}", rest)

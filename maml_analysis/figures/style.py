@@ -41,6 +41,8 @@ _METHODS = (
     *("anil-vpg", "multitask-trpo", "metasgd-trpo", "promp", "oracle-trpo", "untrained"),
     *("multitask-ppo", "oracle-ppo"),
 )
+_AS_FOR_POLICIES = {name: f"{name}-trpo" for name in ("maml", "anil", "boil", "cavia", "metasgd")}
+_AS_FOR_POLICIES |= {"reptile": "maml-ppo", "pretrained": "multitask-trpo"}
 _REMEDIES = ("rehearsal", "packnet", "l2", "ewc", "mas", "shrink-perturb", "redo")
 _DRAWING = threading.RLock()
 
@@ -75,6 +77,7 @@ def colours_for(methods: Methods) -> dict[str, str]:
     its own, where that is free.
     """
     names, usual = list(methods), dict(zip(_METHODS, PALETTE, strict=False))
+    usual |= {name: usual[like] for name, like in _AS_FOR_POLICIES.items()}
     fixed: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name not in usual):
         is_plain = methods[name]["remedy"] not in _REMEDIES

@@ -20,6 +20,12 @@ _MOST_NUMBERS, _FEWEST_STATES = 8_000_000, 64
 """Large pictures get fewer states than were asked for, to bound memory and time."""
 
 
+class _ByPosition(Representation):
+    """Each row is one position of one sample, and channels are the units (Raghu et al. 2020)."""
+
+    positions: int
+
+
 class ProbeStates(NamedTuple):
     """A fixed set of states. Repeats are computed once, so their activations are bit-identical."""
 
@@ -54,7 +60,7 @@ class ProbeStates(NamedTuple):
         """Each layer of one task's policy on these states."""
         activations = policy.network.activations(*self._batched(policy, params, task))
         return {
-            name: Representation(self._rows_of(x.flatten(0, 1)[self.which]), name)
+            name: self._as_rows(x.flatten(0, 1)[self.which], name)
             for name, x in activations.items()
         }
 
@@ -64,12 +70,14 @@ class ProbeStates(NamedTuple):
         own = of_tasks(params, slice(task, task + 1))
         return {k: v.expand(len(batches), *v.shape[1:]) for k, v in own.items()}, batches
 
-    def _rows_of(self, x: torch.Tensor) -> torch.Tensor:
-        """Channels are the units, as in Raghu et al. 2020. The same rows are taken every time."""
+    def _as_rows(self, x: torch.Tensor, name: str) -> Representation:
+        """Of layers with as many positions, the same rows are taken."""
         if x.ndim == 2:
-            return x
-        x = x.flatten(0, 1)
-        return x[generator(0, "positions").permutation(len(x))[: self.rows]]
+            return Representation(x, name)
+        chosen = generator(0, "positions").permutation(x.shape[:2].numel())[: self.rows]
+        layer = _ByPosition(x.flatten(0, 1)[chosen], name)
+        layer.positions = x.shape[1]
+        return layer
 
 
 def probe_states(
@@ -91,7 +99,7 @@ def measured(
 ) -> Iterator[Row]:
     same_units = same_units and x.values.shape == y.values.shape
     for measure in measures:
-        if len(x.values) != len(y.values):
+        if getattr(x, "positions", 1) != getattr(y, "positions", 1):
             value = Value(math.nan, measure.kind, "the positions do not match")
         else:
             value = measure(x, y, same_units)

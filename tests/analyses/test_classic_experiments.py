@@ -90,7 +90,7 @@ def test_equal_weights_give_equal_similarities_whatever_the_runs_become(env, tin
     assert ours[is_shared].equals(theirs[is_shared]) and not ours.equals(theirs)
     for name, end in (
         ("through_training", 2),
-        ("learning_curve", runs[0].metrics["env_steps"][1] / 1e6),
+        ("learning_curve", runs[0].metrics["env_steps"][1] / 1e3),
     ):
         lines = runs[0].figure(name).axes[0].lines
         assert [

@@ -252,7 +252,11 @@ def test_data_may_move_and_may_not_change(tmp_path, no_figures):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sinusoid", "images", "own"])
-def test_a_study_has_every_analysis_and_speaks_of_no_episode(kind, kinds, tmp_path):
+def test_a_study_has_every_analysis_and_speaks_of_no_episode(
+    kind, kinds, tmp_path, no_figures, monkeypatch
+):
+    if kind != "sinusoid":
+        monkeypatch.setattr("maml_analysis.study.drawings.figures_of", lambda *_: ["rep_change"])
     few = {"n_tasks": 6, "eval_episodes": 4}
     names = ("adaptation", "rep_change", "attribution", "through_training", "grounding")
     analyses = dict.fromkeys(names, few) | {"between_runs": few | {"other_checkpoint": 0}}
@@ -261,12 +265,13 @@ def test_a_study_has_every_analysis_and_speaks_of_no_episode(kind, kinds, tmp_pa
     methods = ["maml", {"algo": "anil", "tune": {"inner_lr": [0.01, 0.02]}}, "pretrained"]
     plan = {"methods": methods, "seeds": 2, "analyses": analyses, "tuning": {"seeds": 1}}
     plan["settings"] = kinds[kind] | {"num_iterations": 4, "save_every": 2}
-    study = ma.run_study(plan, tmp_path, workers=2)
+    study = ma.run_study(plan, tmp_path, workers=1)
     score = "mse" if kind == "sinusoid" else "accuracy"
     assert study.failures == {} and score in study.table("adaptation")
     assert study.findings().count("?") >= 8 and study.summary(score)["value"].notna().all()
     page = (tmp_path / "report.html").read_text()
     words = page.partition("in words for a paper")[2].partition("</details>")[0] + study.findings()
+    assert "for ANIL" in words and "ANIL-" not in words
     assert "episode" not in words and "policy" not in words and "return" not in words
 
 
@@ -294,3 +299,14 @@ def test_an_inner_step_that_was_written_for_a_policy_works(kinds, tmp_path):
         **kinds["images"], inner=step, inner_lr=0.3, num_iterations=2, out=tmp_path / "r", workers=1
     )
     assert np.allclose(run.metrics["inner_step_size"], 0.3, atol=1e-4)
+
+
+def test_layers_are_compared_position_by_position_and_only_where_those_match(
+    kinds, tmp_path, no_figures
+):
+    run = ma.train(**kinds["images"], num_iterations=1, out=tmp_path / "r", workers=1)
+    table = ma.between_runs(run, other_checkpoint=1, n_states=12, **FEW).query(
+        "condition == 'other'"
+    )
+    is_same = table["layer"] == table["other_layer"]
+    assert np.allclose(table[is_same]["value"], 1) and table[~is_same]["value"].isna().all()

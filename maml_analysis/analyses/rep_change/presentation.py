@@ -116,7 +116,7 @@ def _adapted(table: pd.DataFrame) -> Iterable[tuple[Any, pd.DataFrame]]:
 
 def lines(evidence: Evidence) -> Iterator[str]:
     table = _after_adapting(evidence.tables["rep_change"])
-    yield f"After {table['step'].iloc[0]} inner steps, against the initial policy:"
+    yield f"After {table['step'].iloc[0]} inner steps, against the unadapted network:"
     for (measure, layer), rows in table.groupby(["measure", "layer"], sort=False):
         values = report.spelled_by(evidence, rows, "condition", "value")
         means = rows.groupby("condition", sort=False)["value"].mean().drop("adapted").dropna()
@@ -145,19 +145,19 @@ def lines(evidence: Evidence) -> Iterator[str]:
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     rows = _after_adapting(table)
-    caption = "Each layer after the last step against the initial policy, and the controls."
+    caption = "Each layer after the last step against the unadapted network, and the controls."
     return report.mean_table(
         caption, evidence, rows, ["method", "measure", "layer", "condition"], "value"
     )
 
 
 def _summarise_steps(table: pd.DataFrame, evidence: Evidence) -> Summary:
-    caption, keys = "Each layer after each step against the initial policy.", [*_KEYS, "step"]
+    caption, keys = "Each layer after each step against the unadapted network.", [*_KEYS, "step"]
     return report.mean_table(caption, evidence, table, keys, "value")
 
 
 def _summarise_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
-    caption = "Each layer after the last step against the unadapted policy, at each checkpoint."
+    caption = "Each layer after the last step against the unadapted network, at each checkpoint."
     rows = _steps(_after_adapting(table))
     return report.mean_table(caption, evidence, rows, [*_KEYS, "checkpoint"], "value")
 
