@@ -29,7 +29,8 @@ def _draw(metrics: pd.DataFrame, canvas: Canvas) -> Figure | None:
     table = metrics.assign(window=(last - metrics["iteration"]) // np.ceil(last / _CURVE_POINTS))
     scale, many = (1e6, "million") if metrics["env_steps"].max() > 1e5 else (1e3, "thousand")
     table["steps"] = table.groupby(["method", "window"])["env_steps"].transform("mean") / scale
-    unit = "steps" if metrics["episode_length"].notna().any() else "samples"
+    is_labelled = "episode_length" in metrics and metrics["episode_length"].isna().all()
+    unit = "samples" if is_labelled else "steps"
     panels, summary = figures.before_and_after(
         table, canvas, "steps", f"{many} {unit}", ", training tasks"
     )

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import maml_analysis as ma
 from maml_analysis.config.base import AUTO, choices
 from maml_analysis.config.family import FamilySettings
-from maml_analysis.config.family_names import EXAMPLES, family_name
-from maml_analysis.config.methods import FOR_POLICIES
+from maml_analysis.config.family_names import EXAMPLES, LABELLED, family_name
+from maml_analysis.config.methods import FOR_LABELS, FOR_POLICIES
 from maml_analysis.config.presets import FOLDER, copy_of
 from maml_analysis.config.resolve import Inspected, resolve
 from maml_analysis.config.training import TrainConfig
@@ -22,15 +22,19 @@ CHOOSERS = ("algo", "env", "inner", "outer")
 SETTINGS = list(TrainConfig.model_fields)
 PRESETS = [(env, None) for env in EXAMPLES]
 PRESETS += [("Own-v0", preset) for preset in ("own", "own-discrete", "image")]
+ON_LABELS = [(env, None) for env in LABELLED]
 STEPS = st.sampled_from(["vpg", "ppo", "trpo"])
 CHOICES = st.tuples(
     st.sampled_from(PRESETS),
     st.fixed_dictionaries(
         {"algo": st.sampled_from(list(FOR_POLICIES))}, optional={"inner": STEPS, "outer": STEPS}
     ),
+) | st.tuples(
+    st.sampled_from(ON_LABELS), st.fixed_dictionaries({"algo": st.sampled_from(list(FOR_LABELS))})
 )
 OTHER_VALUES = {
     "init_from": ["elsewhere"],
+    "data": ["x.npz"],
     "network": ["mlp", "conv", "mine.py:Net"],
     "baseline": ["linear", "critic"],
     "adapt_layers": ["head", "body"],
@@ -57,7 +61,7 @@ def other_values(key):
 
 
 def test_every_preset_is_among_those_tried():
-    tried = {preset or family_name(env).preset for env, preset in PRESETS}
+    tried = {preset or family_name(env).preset for env, preset in PRESETS + ON_LABELS}
     assert tried | {"defaults", "study"} == {path.stem for path in FOLDER.glob("*.yaml")}
 
 
