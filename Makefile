@@ -56,7 +56,7 @@ wheel-check: install
 .venv-parity/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-parity
 	$(PEERS)/python $(INSTALL) --editable . pytest pytest-xdist hypothesis cherry-rl==0.2.0 \
-		gym==0.25.2 six distributed stable-baselines3==2.9.2 \
+		gym==0.25.2 six distributed stable-baselines3==2.9.2 sb3-contrib==2.9.2 \
 		transformers==5.27.1 timm==1.0.32 peft==0.22.0 higher==0.2.1 loralib==0.1.2
 	CYTHON_FORCE_REGEN=1 CFLAGS=-O0 $(PEERS)/python $(INSTALL) --no-deps --use-pep517 \
 		-C--build-option=build_ext learn2learn==0.2.0

@@ -15,6 +15,7 @@ GROUPS = (
     "continual",
     "modules",
     "few_shot",
+    "memory",
     "growth",
     "gpu",
 )

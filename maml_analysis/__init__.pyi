@@ -103,7 +103,7 @@ def adapt_to(
     tuning_tasks: int | None = None,
     tune_on: Any | None = None,
     metaworld_protocol: bool | None = None,
-) -> PolicyModule:
+) -> PolicyModule | MemoryModule:
     """The policy after `steps` inner steps on one task, as a `torch.nn.Module` with `act`.
 
     `task` is a `Task`, its parameters or the name of its class.
@@ -150,7 +150,7 @@ def adaptation(
 ) -> DataFrame:
     """The scores after 0..k inner steps on held-out tasks.
 
-    It returns the table adaptation. `run.table(name)` reads step_scale.
+    It returns the table adaptation. `run.table(name)` reads step_scale, trial.
     """
 
 def attribution(
@@ -402,7 +402,7 @@ def probe(
 ) -> DataFrame:
     """How well a linear model reads the task from each adapted layer.
 
-    It returns the table probe.
+    It returns the table probe. `run.table(name)` reads probe_steps.
     """
 
 def render(
@@ -589,6 +589,7 @@ def train(
     meta_batch_size: int | None = None,
     adapt_batch_size: int | None = None,
     outer_batch_size: int | None = None,
+    trial_episodes: int | None = None,
     adapt_path_length: int | None = None,
     adapt_steps: int | None = None,
     init_from: Any | None = None,
@@ -596,6 +597,7 @@ def train(
     pretrain_settings: Mapping[str, Any] | str | Literal['auto'] | None = None,
     network: Any | None = None,
     hidden_sizes: Iterable[Any] | str | float | None = None,
+    memory_size: int | None = None,
     layer_norm: bool | None = None,
     activation: Literal['relu', 'tanh'] | None = None,
     head_scale: float | None = None,

@@ -38,6 +38,9 @@ from maml_analysis.learning.outer_step import OuterStep
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.phases import Phase
 from maml_analysis.learning.policy import ActionMap, Policy
+from maml_analysis.learning.recurrent.group import MemoryStep
+from maml_analysis.learning.recurrent.network import Gru, Lstm
+from maml_analysis.learning.recurrent.ppo import RecurrentPpoStep
 from maml_analysis.learning.supervised.heads import check_linear_head
 from maml_analysis.learning.supervised.steps import (
     AdamOuterStep,
@@ -62,6 +65,16 @@ FOR_LABELS: dict[str, dict[str, type[Part]]] = {
     "outer": {"adam": AdamOuterStep, "reptile": ReptileOuterStep, "pretraining": PretrainingStep},
     "baseline": {"linear": LinearBaseline},
 }
+FOR_MEMORY: dict[str, dict[str, type[Part]]] = {
+    "network": {"gru": Gru, "lstm": Lstm},
+    "inner": {"memory": MemoryStep},
+    "outer": {"ppo": RecurrentPpoStep},
+    "baseline": {"linear": LinearBaseline},
+}
+_OF_INNER_STEPS = (
+    *("adapt_steps", "adapt_batch_size", "kl_penalty", "unadapted_weight", "unadapted_entropy"),
+    *("baseline", "standardize_advantages", "loss_average"),
+)
 _OF_EPISODES = (
     *("adapt_batch_size", "outer_batch_size", "adapt_path_length", "search_inner_lr", "baseline"),
     *(
@@ -78,7 +91,7 @@ _LAYERS_ARE_CHILDREN = "A module's layers are its direct children: make the head
 
 
 def _built_in(config: TrainConfig) -> dict[str, dict[str, type[Part]]]:
-    return FOR_LABELS if config.is_labelled else BUILT_IN
+    return FOR_LABELS if config.is_labelled else FOR_MEMORY if config.has_memory else BUILT_IN
 
 
 def build(kind: type[Kind], config: TrainConfig, **facts: Any) -> Kind:
@@ -111,7 +124,7 @@ def make_policy(config: TrainConfig, family: Family) -> Policy:
             raise InputError(
                 f"{name} has {count} numbers, and {family.name} observes {inputs.size}"
             )
-    network = _network(config, inputs, family.action_size)
+    network = (_recurrent if config.has_memory else _network)(config, inputs, family)
     if isinstance(family, LabelledFamily):
         together = family.max_path_length if network.uses_batch_statistics else None
         return Policy(network, Categorical() if family.discrete else SquaredError(), None, together)
@@ -123,7 +136,23 @@ def make_policy(config: TrainConfig, family: Family) -> Policy:
     return Policy(network, Gaussian(config.init_std), ActionMap.to_box(*box) if box else None)
 
 
-def _network(config: TrainConfig, inputs: Inputs, outputs: int) -> Network:
+def _recurrent(config: TrainConfig, inputs: Inputs, family: Family) -> Network:
+    for key, kinds in FOR_MEMORY.items():
+        if getattr(config, key) not in kinds:
+            raise InputError(f"the {key} of {config.algo} must be {' or '.join(kinds)}")
+    for key in ("context_size", "pretrain_iterations", "search_inner_lr", "learn_rates"):
+        if getattr(config, key):
+            raise InputError(f"{key} is for gradient methods, and has no meaning for {config.algo}")
+    options = family.action_options or (family.action_size,) * family.discrete
+    lengths = filter(None, [config.max_path_length, config.adapt_path_length])
+    facts = {"options": options, "horizon": min(lengths, default=family.max_path_length)}
+    return _part("network", Network, config, inputs=inputs, outputs=family.action_size, **facts)  # type: ignore[type-abstract]
+
+
+def _network(config: TrainConfig, inputs: Inputs, family: Family) -> Network:
+    if config.network in FOR_MEMORY["network"]:
+        raise InputError(f"the network {config.network} has memory, and needs --algo rl2-ppo")
+    outputs = family.action_size
     found = resolve("network", config.network, _built_in(config)["network"])
     if not isinstance(config.network, Reference):
         return build(found, config, inputs=inputs, outputs=outputs)
@@ -207,10 +236,14 @@ def env_steps_after(config: TrainConfig, done: int) -> int:
     if config.is_labelled:  # Its samples.
         each = (config.ways or 1) * ((config.shots or 0) + (config.queries or 0))
         return len(left) * config.meta_batch_size * each
-    episodes = len(left) * config.meta_batch_size * sum(build(Schedule, config).episodes)
+    schedule = build(Schedule, config)
+    each, tested = sum(schedule.episodes), (config.adapt_steps + 1) * config.adapt_batch_size
+    if config.has_memory:
+        each = tested = schedule.trials * config.trial_episodes
+    episodes = len(left) * config.meta_batch_size * each
     if left and (every := config.eval_every):
         tests = left[-1] // every - (left[0] - 1) // every
-        episodes += tests * config.eval_tasks * (config.adapt_steps + 1) * config.adapt_batch_size
+        episodes += tests * config.eval_tasks * tested
     longest = config.max_path_length or 0
     start = env_steps_after(config.pretraining, done) if config.pretrain_iterations else 0
     return start + episodes * min(longest, config.adapt_path_length or longest)
@@ -251,6 +284,8 @@ def settings_in_effect(config: TrainConfig, method: Method, family: Family) -> s
     if not config.training_steps or config.outer == "reptile":
         # These shape the meta-gradient through an inner step.
         used -= {"first_order", "curvature", "bound_unadapted", "learn_tensor_rates"}
+    if config.has_memory:
+        return used - set(_OF_INNER_STEPS)
     return used - {*_OF_EPISODES, *method.advantages.settings()} if config.is_labelled else used
 
 

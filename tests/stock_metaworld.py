@@ -37,7 +37,14 @@ def stock_episode(env, name, skill, noise, rng, horizon=HORIZON):
 def assert_replays(family, task, reference):
     observations, actions, rewards, successes = map(np.stack, zip(*reference, strict=True))
     script = iter(actions.swapaxes(0, 1))
-    ours = family.rollout([task], lambda obs: next(script)[None], len(reference))
+    at_once = []
+
+    def watch(simulation):
+        """The reward as a policy with memory gets it, before the next step."""
+        at_once.append(simulation.rewards_at(len(at_once) - 1)[0] if at_once else None)
+
+    ours = family.rollout([task], lambda obs: next(script)[None], len(reference), watch=watch)
+    np.testing.assert_allclose(np.stack(at_once[1:], 1), rewards[:, :-1], rtol=0, atol=1e-6)
     np.testing.assert_allclose(ours.observations[0, ..., :39], observations, rtol=0, atol=1e-6)
     # The hand's position is read without arithmetic, so it shows the physics to the last bit.
     np.testing.assert_array_equal(ours.observations[0, ..., :3], observations[..., :3])

@@ -122,6 +122,8 @@ def adapting(record: Record) -> str:
     steps, full, halved = record["adapt_steps"], record["full_rate_steps"], ""
     if record["halve_rate"] and steps > full:
         halved = ", the rate halved after the first" + (f" {full}" if full > 1 else "")
+    if record.get("trial_episodes"):
+        return f"with the state carried through {steps} episode{'s' * (steps != 1)}"
     count = "1 inner step" if steps == 1 else f"{steps} inner steps"
     length = record.get("adapt_path_length")
     kind = "whole episodes" if length == 0 else f"episodes cut at {length} steps" if length else ""
@@ -165,6 +167,8 @@ class Analysis:
     questions: Sequence[Question] = ()
     prepare: Callable[[Evidence], Tables] | None = None
     """Its tables as they are shown, if that is not as they are stored."""
+    shown_tables: tuple[str, ...] = ()
+    """Any more that `prepare` gives."""
     procedure: Callable[[Record], str] = adapted_and_scored
     """The end of its sentence in the report's methods."""
     needs: Callable[[Any], Collection[Need]] = lambda settings: ()

@@ -72,9 +72,8 @@ def check_name(name: str, scores: Scores) -> None:
 
 @cache
 def _our_tables() -> frozenset[str]:
-    return frozenset(
-        [*_OTHER_TABLES, *(k for name in ANALYSES for k in analysis_named(name).tables)]
-    )
+    own = (each.tables + each.shown_tables for each in map(analysis_named, ANALYSES))
+    return frozenset(_OTHER_TABLES).union(*own)
 
 
 def analyses_behind(
@@ -121,10 +120,10 @@ def prepared(evidence: Evidence) -> Evidence:
     from maml_analysis.config.analyses import OverTrainingSettings
 
     for name, analysis in analyses_behind(evidence.tables).items():
-        if issubclass(analysis.settings, OverTrainingSettings):
-            evidence = set_apart(evidence, name, analysis.tables)
         if analysis.prepare and evidence.tables.keys() & set(analysis.tables):
             evidence = replace(evidence, tables={**evidence.tables, **analysis.prepare(evidence)})
+        if issubclass(analysis.settings, OverTrainingSettings):
+            evidence = set_apart(evidence, name, [*analysis.tables, *analysis.shown_tables])
     return evidence
 
 

@@ -233,5 +233,5 @@ ANALYSIS = Analysis(
     summaries={"grounding": Tabulation("grounding", _summarise)},
     questions=[Question("Which measure tracks behaviour?", "grounding", _which_measure)],
     procedure=_procedure,
-    needs=lambda settings: ["a distribution of actions"],
+    needs=lambda settings: ["a gradient", "a distribution of actions"],
 )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
     from maml_analysis.envs.tasks import Task
     from maml_analysis.figures import Canvas
-    from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
+    from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.instruments.layers import ProbeStates
     from maml_analysis.learning.sampling import TaskGroup
     from maml_analysis.report import Evidence, Summary
@@ -64,17 +65,22 @@ def compute(analysed: AnalysedRun[ProbeSettings], workers: Workers) -> Tables:
     targets = _targets(analysed, tasks)
     job = partial(_features, states=_shared_states(analysed, tasks))
     parts = analysed.for_each_group(job, tasks, workers)
-    rows = []
-    for layer in layers:
-        for condition in ("adapted", "shuffled"):
-            features = np.concatenate([part[condition, layer] for part in parts])
-            rows += [
-                {"task": index, "task_class": tasks[index].name, "layer": layer}
-                | {"condition": condition, "measure": "r2" if targets.ndim == 2 else "accuracy"}
-                | {"value": value}
-                for index, value in enumerate(held_out_scores(features, targets))
-            ]
-    return {"probe": analysed.table([rows])}
+    tables: dict[str, list[Row]] = {"probe": [], "probe_steps": []}
+    for layer, (condition, step) in product(layers, dict.fromkeys(key[:2] for key in parts[0])):
+        features = np.concatenate([part[condition, step, layer] for part in parts])
+        rows = [
+            {"task": index, "task_class": tasks[index].name, "layer": layer}
+            | {"condition": condition, "measure": "r2" if targets.ndim == 2 else "accuracy"}
+            | {"value": value}
+            for index, value in enumerate(held_out_scores(features, targets))
+        ]
+        when = {
+            "step": step,
+            "episodes": None if analysed.config.is_labelled else step * analysed.adapt_episodes,
+        }
+        tables["probe"] += rows if step == analysed.steps else []
+        tables["probe_steps"] += [row | when for row in rows]
+    return {name: analysed.table([rows]) for name, rows in tables.items()}
 
 
 def _targets(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> np.ndarray:
@@ -99,27 +105,31 @@ def _shared_states(analysed: AnalysedRun[ProbeSettings], tasks: list[Task]) -> P
     states = []
     for group in analysed.groups(list({task.name: task for task in tasks}.values()), "probe"):
         states += analysed.probe_inputs(group, group.start(analysed.params))
-    rng = generator(analysed.settings.seed, "states")
-    return instruments.ProbeStates.draw(
-        np.concatenate(states), analysed.settings.n_states, rng, analysed.policy
-    )
+    rng, inputs = generator(analysed.settings.seed, "states"), np.concatenate(states)
+    if analysed.config.has_memory:  # Later steps would bring in the rewards of that one task.
+        inputs = inputs[inputs[:, -1] == 0]
+    return instruments.ProbeStates.draw(inputs, analysed.settings.n_states, rng, analysed.policy)
 
 
 def _features(
     analysed: AnalysedRun[ProbeSettings], group: TaskGroup, states: ProbeStates
-) -> dict[tuple[str, str], np.ndarray]:
+) -> dict[tuple[str, int, str], np.ndarray]:
+    """By condition, step and layer."""
     start = group.start(analysed.params)
     steps = list(analysed.adapting(group, start))
-    path = [start, *(step.params for step in steps)]
-    shuffled = instruments.shuffled_total(
-        group, path, instruments.shuffled_path(analysed, group, start, steps), len(steps)
-    )
+    name, control = next(iter(analysed.controls(group, start, steps).items()))
+    paths = {"adapted": [step.params for step in steps], name: control.from_start}
     features = {}
-    for condition, params in (("adapted", path[-1]), ("shuffled", shuffled)):
-        each = [states.layers(analysed.policy, params, task) for task in range(len(group.tasks))]
+    for (condition, path), step in product(paths.items(), _probed_steps(len(steps))):
+        each = [states.layers(analysed.policy, path[step - 1], k) for k in range(len(group.tasks))]
         for layer in instruments.chosen_layers(analysed):
-            features[condition, layer] = np.stack([one[layer].values.ravel() for one in each])
+            features[condition, step, layer] = np.stack([one[layer].values.ravel() for one in each])
     return features
+
+
+def _probed_steps(last: int) -> list[int]:
+    """Each of the first ten, and then every tenth."""
+    return [step for step in range(1, last + 1) if step <= 10 or step % 10 == 0 or step == last]
 
 
 def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -143,11 +153,28 @@ def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     (panel,) = canvas.panels(1)
-    summary = figures.dots(panel, canvas, table, "layer", "value", table["condition"] != "adapted")
-    figures.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
-    score = "R² of the task" if table["measure"].iloc[0] == "r2" else "class accuracy"
-    panel.set_ylabel(f"held-out {score}")
+    is_control, layers = table["condition"] != "adapted", figures.layer_order(table)
+    summary = figures.dots(panel, canvas, table, "layer", "value", is_control, layers)
+    figures.key(panel, report.control_words(table), marker="o", markerfacecolor="white")
+    panel.set_ylabel(_score(table))
     return canvas.finish(summary, seeds_shown=True)
+
+
+def _score(table: pd.DataFrame) -> str:
+    return f"held-out {'R² of the task' if table['measure'].iloc[0] == 'r2' else 'class accuracy'}"
+
+
+def _each_step(evidence: Evidence) -> pd.DataFrame | None:
+    table = evidence.tables.get("probe_steps")
+    return None if table is None or table["step"].max() < 2 else table
+
+
+def _draw_steps(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    """Every step on labelled data is on the same samples, so those have no count of episodes."""
+    x = "episodes" if table["episodes"].notna().all() else "step"
+    label = "episodes of experience" if x == "episodes" else "inner steps"
+    rows = table.assign(measure=_score(table), dotted=table["condition"] != "adapted")
+    return figures.layer_curves(rows, canvas, x, label, report.control_words(table))
 
 
 def _lines(evidence: Evidence) -> Iterator[str]:
@@ -155,6 +182,20 @@ def _lines(evidence: Evidence) -> Iterator[str]:
         ["measure", "condition"], sort=False
     ):
         yield f"  held-out {measure}, {condition}: {report.listed(evidence, rows, 'layer')}"
+    if (table := _each_step(evidence)) is not None:
+        steps = ", ".join(map(str, table["step"].unique()))
+        yield f"After each of {report.step_words(table)} {steps}:"
+        for layer, rows in table[table["condition"] == "adapted"].groupby("layer", sort=False):
+            yield f"  {layer}: " + ", ".join(
+                f"{x:z.2f}" for x in rows.groupby("step")["value"].mean()
+            )
+
+
+def _summarise_steps(table: pd.DataFrame, evidence: Evidence) -> Summary:
+    caption = "Held-out score of a linear probe after each step."
+    return report.mean_table(
+        caption, evidence, table, ["method", "condition", "step", "layer"], "value"
+    )
 
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
@@ -164,11 +205,20 @@ def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
 
 ANALYSIS = Analysis(
     settings=ProbeSettings,
-    tables=("probe",),
+    tables=("probe", "probe_steps"),
     plan=plan,
     compute=compute,
     lines=_lines,
-    figures={"probe": Drawing("probe", _draw, "Reading the task from adapted layers.")},
-    summaries={"probe": Tabulation("probe", _summarise)},
+    figures={
+        "probe": Drawing("probe", _draw, "Reading the task from adapted layers."),
+        "probe_steps": Drawing(
+            "probe_steps", _draw_steps, "Reading the task, as experience grows.", _each_step
+        ),
+    },
+    summaries={
+        "probe": Tabulation("probe", _summarise),
+        "probe_steps": Tabulation("probe_steps", _summarise_steps, _each_step),
+    },
     procedure=adapted_and_read,
+    revision=2,
 )

@@ -7,7 +7,8 @@ from maml_analysis.api.analyses import RunLike
 from maml_analysis.api.keywords import with_settings
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.opening import open_analysed
-from maml_analysis.learning.module import PolicyModule
+from maml_analysis.learning.module import PolicyModule, as_module
+from maml_analysis.learning.recurrent.module import MemoryModule
 from maml_analysis.sequences.sequence import named_task
 from maml_analysis.store.run import open_run
 from maml_analysis.workers.isolation import isolated
@@ -19,7 +20,9 @@ _ONLY_FOR_SCORING = (
 
 @with_settings(AdaptationSettings)
 @isolated()
-def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> PolicyModule:
+def adapt_to(
+    run: RunLike, task: Any, steps: int = 1, **settings: Any
+) -> PolicyModule | MemoryModule:
     """The policy after `steps` inner steps on one task, as a `torch.nn.Module` with `act`.
 
     `task` is a `Task`, its parameters or the name of its class.
@@ -36,4 +39,4 @@ def adapt_to(run: RunLike, task: Any, steps: int = 1, **settings: Any) -> Policy
     (group,) = analysed.groups([named_task(analysed, task)])
     params = analysed.adapted(group, group.start(analysed.params))
     own = {name: value[0] for name, value in params.items()}
-    return PolicyModule(analysed.policy, own, analysed.family.flattener(), analysed.settings.seed)
+    return as_module(analysed.policy, own, analysed.family.flattener(), analysed.settings.seed)

@@ -45,7 +45,10 @@ def planned(name: str, analysed: AnalysedRun[Any]) -> tuple[Work, dict[str, Any]
     analysis = analysis_named(name)
     check_name(name, analysed.declared)
     if unmet := set(analysis.needs(analysed.settings)) - analysed.offers:
-        raise InputError(f"{name} needs {min(unmet)}, which {analysed.method.label} does not have")
+        cause = ": it adapts its state, and not its weights" * analysed.config.has_memory
+        raise InputError(
+            f"{name} needs {min(unmet)}, which {analysed.method.label} does not have{cause}"
+        )
     work, iterations = analysis.plan(analysed), analysed.iterations
     if len(iterations) > 1:
         for iteration in iterations:

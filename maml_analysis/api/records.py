@@ -52,6 +52,7 @@ def record_of(name: str, revision: int, analysed: AnalysedRun[Any], work: Work) 
         "code": _digest(analysed, "env") if is_own_env else family.code_digest,
         "max_path_length": family.max_path_length,
         **({"shots": family.shots} if isinstance(family, LabelledFamily) else {}),
+        **({"trial_episodes": config.trial_episodes} if config.has_memory else {}),
         "adapt_steps": analysed.steps,
         "adapt_batch_size": analysed.adapt_episodes,
         "full_rate_steps": analysed.full_rate_steps,

@@ -1,5 +1,6 @@
 """What a call of `train` asks for: a new run's settings, or a run to continue."""
 
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -158,7 +159,13 @@ def _check_trainable(config: TrainConfig, method: Method, family: Family) -> Non
     flags = "--meta-batch-size, --adapt-batch-size, --adapt-steps, --max-path-length or the network"
     episodes = 1 if config.is_labelled else max(build(Schedule, config).episodes)
     cut = family.cut_short(config.adapt_path_length)
-    check_memory(method.policy, cut, episodes, tasks, config.training_steps, flags)
+    if config.has_memory:  # A minibatch of whole trials is in the graph at once.
+        flags = "--meta-batch-size, --trial-episodes, --max-path-length or the network"
+        trials = tasks * build(Schedule, config).trials
+        at_once = math.ceil(trials / config.minibatches) * config.trial_episodes
+        check_memory(method.policy, cut, at_once, min(config.minibatches, trials), 0, flags)
+    else:
+        check_memory(method.policy, cut, episodes, tasks, config.training_steps, flags)
     family.sample_tasks(config.meta_batch_size)
     if config.pretrain_iterations:
         start = config.pretraining

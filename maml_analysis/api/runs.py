@@ -10,7 +10,8 @@ from maml_analysis.config.labels import method_label
 from maml_analysis.config.training import PARTS
 from maml_analysis.envs.family import Family
 from maml_analysis.errors import InputError, unknown_name
-from maml_analysis.learning.module import PolicyModule
+from maml_analysis.learning.module import PolicyModule, as_module
+from maml_analysis.learning.recurrent.module import MemoryModule
 from maml_analysis.scores import Scores
 from maml_analysis.store.run import RunFolder, open_run, state_of, stored_results
 from maml_analysis.store.trust import open_parts, restore_constants
@@ -24,14 +25,14 @@ class Run(RunFolder):
     """A run folder. Its checkpoints and tables are read when asked for, so it may be training."""
 
     @isolated()
-    def policy(self, checkpoint: int | None = None) -> PolicyModule:
+    def policy(self, checkpoint: int | None = None) -> PolicyModule | MemoryModule:
         """The meta-policy, by default the last saved, as a `torch.nn.Module` with `act`."""
         config, family = open_parts(self, ["network"], {}, {})
         policy, params = make_policy(config, family), state_of(self, checkpoint).params
         policy.check_params(params, self.path, family.name)
         restore_constants(self, policy)
         own = {name: value[0] for name, value in policy.for_tasks(params, 1).items()}
-        return PolicyModule(policy, own, family.flattener())
+        return as_module(policy, own, family.flattener())
 
     @isolated()
     def family(self) -> Family:

@@ -86,6 +86,7 @@ def _train(flags: dict[str, Any], defaults: Mapping[str, Any]) -> None:
             }
         is_start = iteration <= config.pretrain_iterations
         status = _status(metrics, request.family.scores, config.training_steps > 0 and not is_start)
+        status += f", {metrics['trial_return']:.4g} in a trial" if config.has_memory else ""
         status += " in the multi-task start" if is_start else ""
         update(completed=iteration, status=status)
         if iteration == total or (iteration % config.save_every == 0 and not sys.stderr.isatty()):

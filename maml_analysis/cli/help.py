@@ -3,7 +3,7 @@
 _WHERE = ("out", "config", "resume", "tag", "workers", "device")
 TRAINING = {
     "the method": (
-        *("algo", "adapt_layers", "adapt_steps", "inner_lr", "outer_lr", "max_kl"),
+        *("algo", "adapt_layers", "adapt_steps", "inner_lr", "outer_lr", "trial_episodes"),
     ),
     "the tasks": ("env", "vary", "env_kwargs", "max_path_length", "data", "ways", "shots"),
     "the network": ("network", "hidden_sizes", "activation", "init_from"),

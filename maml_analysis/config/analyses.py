@@ -106,6 +106,10 @@ class AnalysisSettings(Settings):
         """The iteration at which the run is opened. None is the last saved."""
         return self.checkpoint
 
+    def usual_episodes(self, trial_episodes: int) -> int:
+        """Those that a policy with memory adapts on. The scored one is then a trial's last."""
+        return max(trial_episodes - 1, 1)
+
     def family_overrides(self) -> dict[str, Any]:
         names = {"max_path_length", "task_range", "benchmark_seed", "stock_stepping", "test_vary"}
         names |= {"shots", "data"}

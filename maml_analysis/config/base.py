@@ -88,6 +88,7 @@ LIMITS = {
     **dict.fromkeys(("steps_per_task", "probe_steps", "batch_steps"), 1_000_000_000),
     "max_path_length": 1_000_000,
     "orders": 1000,
+    **dict.fromkeys(("trial_episodes", "memory_size"), 10_000),
     **dict.fromkeys(("ways", "shots", "queries"), 10_000),
     "control_step": 10,
 }
@@ -143,6 +144,12 @@ class Settings(BaseModel):
             if error["type"] == "less_than_equal":
                 cause = f"the limit of {flag(key)} is {error['ctx']['le']:,}"
             raise InputError(f"{key} = {error['input']!r:.80}: {cause}") from None
+
+    def with_usual(self, values: Mapping[str, Any]) -> Self:
+        """With these values, which do not count as given."""
+        changed = self.model_copy(update=values)
+        changed.model_fields_set.intersection_update(self.model_fields_set)
+        return changed
 
     def warn_if_given(self, unused: Iterable[str], by: str) -> None:
         """Commands share settings, and one that does nothing must not look as if it had."""

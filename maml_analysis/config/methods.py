@@ -37,7 +37,10 @@ FOR_LABELS: dict[str, dict[str, Any]] = {
     "pretrained": {"inner": "sgd", "outer": "pretraining", "adapt_layers": ["head"]},
     "untrained": {"inner": "sgd", "outer": "adam"},
 }
-ALGORITHMS = FOR_LABELS | FOR_POLICIES
+WITH_MEMORY: dict[str, dict[str, Any]] = {
+    "rl2-ppo": {"network": "gru", "inner": "memory", "outer": "ppo", "adapt_layers": ["state"]},
+}
+ALGORITHMS = FOR_LABELS | FOR_POLICIES | WITH_MEMORY
 SEQUENCE = "sequence"
 """In place of a method, in the folder of a policy that learned tasks one after another."""
 
@@ -52,7 +55,7 @@ def algo_name(name: object) -> str:
 
 def meaning_of(algo: str, is_labelled: bool) -> dict[str, Any]:
     """The settings that it stands for, on labelled data or in an environment."""
-    if algo not in (own := FOR_LABELS if is_labelled else FOR_POLICIES):
+    if algo not in (own := FOR_LABELS if is_labelled else FOR_POLICIES | WITH_MEMORY):
         if is_labelled:
             raise InputError(
                 f"{algo} trains a policy. On labelled data, choose from {', '.join(own)}"

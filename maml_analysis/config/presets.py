@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from maml_analysis.config.family import FamilySettings
 from maml_analysis.config.family_names import FamilyName
 from maml_analysis.config.files import read_settings
-from maml_analysis.config.methods import is_baseline, meaning_of, method_of
+from maml_analysis.config.methods import WITH_MEMORY, is_baseline, meaning_of, method_of
 from maml_analysis.config.training import TrainConfig
 
 FOLDER = Path(__file__).parent.parent / "presets"
@@ -50,11 +51,13 @@ def preset_values(
 
     `steps` are the `inner` and `outer` that were given.
     """
-    defaults, preset = (
+    defaults, preset, for_memory = (
         dict(presets[name] if name in presets else _packaged(name))
-        for name in ("defaults", str(family.preset))
+        for name in ("defaults", str(family.preset), "rl2")
     )
     meaning = meaning_of(algo, family.kind == "labelled")
+    if algo in WITH_MEMORY:
+        return defaults | meaning | _for_memory(for_memory, preset, family)
     inner, outer = ({**meaning, **steps}[key] for key in ("inner", "outer"))
     sections, kind = preset.pop("when", {}), "baselines" if is_baseline(algo) else "meta-learners"
     traits = [kind, f"inner-{inner}", f"outer-{outer}", f"{kind}-{outer}", method_of(algo), algo]
@@ -62,3 +65,15 @@ def preset_values(
         preset |= sections.get(trait, {})
     exact = presets.get(exact_name(family.name, algo, inner, outer), {})
     return defaults | meaning | preset | {**family.settings, **exact}
+
+
+def _for_memory(
+    own: dict[str, Any], usual: Mapping[str, Any], family: FamilyName
+) -> dict[str, Any]:
+    """Its preset has a section for each family's, of which it keeps only what shapes the tasks."""
+    sections = own.pop("when")
+    for trait in (family.preset, family.kind, family.variety):
+        own |= sections.get(trait, {})
+    if pulls := family.arguments.get("pulls"):
+        own["trial_episodes"] = pulls
+    return {k: v for k, v in usual.items() if k in FamilySettings.model_fields} | own

@@ -21,7 +21,7 @@ from maml_analysis.config.base import (
 )
 from maml_analysis.config.family import Arguments, FamilySettings
 from maml_analysis.config.family_names import LABELLED
-from maml_analysis.config.methods import ALGORITHMS, SEQUENCE, is_baseline
+from maml_analysis.config.methods import ALGORITHMS, SEQUENCE, WITH_MEMORY, is_baseline
 from maml_analysis.errors import unknown_name
 from maml_analysis.user_code.reference import Reference
 
@@ -50,8 +50,8 @@ class TrainConfig(FamilySettings):
     env: PartName = "navigation"
     """A family from `maml-analysis envs`, a Gymnasium id, or your own as file.py:name."""
     algo: str = "maml-trpo"
-    """{maml,anil,boil,cavia,metasgd,multitask,oracle}-{vpg,ppo,trpo}, promp or untrained. On
-    labelled data: maml, anil, boil, cavia, metasgd, reptile, pretrained or untrained."""
+    """{maml,anil,boil,cavia,metasgd,multitask,oracle}-{vpg,ppo,trpo}, promp, rl2-ppo, untrained.
+    On labelled data: maml, anil, boil, cavia, metasgd, reptile, pretrained, untrained."""
     seed: Index = 0
     """Seeds the first policy, the tasks and the episodes."""
     num_iterations: Index = 100
@@ -63,7 +63,9 @@ class TrainConfig(FamilySettings):
     adapt_batch_size: Count = 20
     """Episodes for each task and inner step, and for scoring the adapted policy."""
     outer_batch_size: Index = 0
-    """Episodes of each task for the outer step, if not adapt_batch_size."""
+    """Episodes of each task for the outer step, if not adapt_batch_size; or rl2-ppo's trials."""
+    trial_episodes: Count = 2
+    """Episodes of one task through which rl2-ppo keeps its state."""
     adapt_path_length: Index = 0
     """End training's and inner steps' episodes after this many steps; 0 for never."""
     adapt_steps: Count = 1
@@ -76,9 +78,11 @@ class TrainConfig(FamilySettings):
     """Their batch and step, as in outer_lr=0.001; by default the family's for multitask-ppo."""
 
     network: PartName = "mlp"
-    """mlp, conv (for pictures), conv4 (labelled ones), or file.py:name of make(shape, outputs)."""
+    """mlp, conv (pictures), conv4 (labelled), gru or lstm (rl2-ppo), or yours as file.py:name."""
     hidden_sizes: Annotated[Several[Count], BeforeValidator(_not_one_number)] = (64, 64)
     """Widths of the mlp's hidden layers, or of conv4's blocks."""
+    memory_size: Count = 64
+    """Units of the gru or lstm, which follows the first hidden layer."""
     layer_norm: bool = False
     """Normalise each of the mlp's hidden layers before its activation."""
     activation: Literal["relu", "tanh"] = "relu"
@@ -139,7 +143,7 @@ class TrainConfig(FamilySettings):
     outer_lr: Positive = 1e-3
     """Adam's rate in vpg and ppo outer steps."""
     decay_iterations: Index = 0
-    """On labelled data, lower outer_lr to a fiftieth over so many iterations; 0 for never."""
+    """Iterations over which outer_lr falls to a fiftieth (labelled data, rl2-ppo); 0 for never."""
     ppo_epochs: Count = 3
     """Passes over the samples in a ppo step, inner or outer."""
     minibatches: Count = 1
@@ -159,7 +163,7 @@ class TrainConfig(FamilySettings):
     unadapted_entropy: NonNegative = 0.0
     """Weight of the unadapted policy's entropy in the meta-objective."""
     max_kl: Positive = 0.01
-    """KL bound of a trpo outer step."""
+    """KL bound of a trpo outer step, or of rl2-ppo's."""
     bound_unadapted: bool = False
     """Count the unadapted policy's KL towards max_kl too, so that it keeps exploring."""
     fisher_fraction: Annotated[Positive, Field(le=1)] = 0.2
@@ -201,6 +205,10 @@ class TrainConfig(FamilySettings):
     @property
     def is_labelled(self) -> bool:
         return self.env in LABELLED
+
+    @property
+    def has_memory(self) -> bool:
+        return self.algo in WITH_MEMORY
 
     @property
     def measures_inputs(self) -> bool:

@@ -1,6 +1,6 @@
 """Multi-armed bandits (Duan et al. 2016, section 3.1)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,19 +55,21 @@ class Bandit(Family):
     def start(
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
     ) -> Simulation:
-        return _Pulls(self, self._stacked_params(tasks, self.arms), episodes, rngs)
+        return next(self.starts(tasks, episodes, 1, rngs))
+
+    def starts(
+        self, tasks: Sequence[Task], trials: int, episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Iterator[Simulation]:
+        means, shape = self._stacked_params(tasks, self.arms), (episodes, trials)
+        noise = [rng.normal(size=shape) if self.gaussian else rng.random(shape) for rng in rngs]
+        return (_Pulls(self, means, each) for each in np.stack(noise, axis=1))
 
 
 class _Pulls(Simulation):
-    def __init__(
-        self, family: Bandit, means: np.ndarray, episodes: int, rngs: Sequence[np.random.Generator]
-    ) -> None:
-        super().__init__(len(means), episodes, 1)
-        self._means, self._gaussian = means, family.gaussian
-        self._noise = np.stack(
-            [rng.normal(size=episodes) if family.gaussian else rng.random(episodes) for rng in rngs]
-        )
-        self.observations = np.full((len(means), episodes, 1), float(family.conventions == "paper"))
+    def __init__(self, family: Bandit, means: np.ndarray, noise: np.ndarray) -> None:
+        super().__init__(len(means), noise.shape[1], 1)
+        self._means, self._gaussian, self._noise = means, family.gaussian, noise
+        self.observations = np.full((*noise.shape, 1), float(family.conventions == "paper"))
 
     def step(self, time: int, actions: np.ndarray) -> None:
         means = np.take_along_axis(self._means, actions, axis=1)

@@ -77,6 +77,10 @@ class Simulation(ABC):
     def step(self, time: int, actions: np.ndarray) -> None:
         """Advance the running episodes; update `observations`, `running` and the scores."""
 
+    def rewards_at(self, time: int) -> np.ndarray:
+        """[task, episode], straight after that step, even if `finish` would compute them."""
+        return self.rewards[:, :, time]
+
     def finish(self) -> None:  # noqa: B027
         """Fill in scores that are computed over whole trajectories."""
 

@@ -2,10 +2,11 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 
@@ -17,6 +18,18 @@ from maml_analysis.scores import SUCCESS, Score
 from maml_analysis.seeding import derive_seed, generator
 
 Act = Callable[[np.ndarray], np.ndarray]
+Watch = Callable[[Simulation], None]
+
+
+class Agent(Protocol):
+    """It learns as it acts. Arrays are [task, trial, ...]."""
+
+    def act(self, observations: np.ndarray) -> np.ndarray: ...
+
+    def hear(self, rewards: np.ndarray, running: np.ndarray) -> None:
+        """After each step: what it paid, and which episodes go on."""
+
+    def end_episode(self) -> None: ...
 
 
 @dataclass(kw_only=True)
@@ -49,6 +62,12 @@ class Family(TaskSource):
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
     ) -> Simulation:
         """Reset `episodes` episodes of each task, with one generator for each task."""
+
+    def starts(
+        self, tasks: Sequence[Task], trials: int, episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Iterator[Simulation]:
+        """`episodes` in a row, of `trials` trials of each task. Each must end before the next."""
+        return (self.start(tasks, trials, rngs) for _ in range(episodes))
 
     @property
     def own_batch_size(self) -> int | None:
@@ -147,7 +166,7 @@ class Family(TaskSource):
         act: Act,
         episodes: int = 1,
         seed: int | Sequence[int] = 0,
-        watch: Callable[[Simulation], None] | None = None,
+        watch: Watch | None = None,
     ) -> Episodes:
         """Run `episodes` episodes of each task, with one call of `act` a time step.
 
@@ -159,19 +178,47 @@ class Family(TaskSource):
             raise InputError("a rollout needs at least one task and one episode")
         if not isinstance(seed, Sequence):
             seed = [derive_seed(seed, index) for index in range(len(tasks))]
-        return self._run(tasks, seed, act, episodes, watch)
+        with self._playing(tasks, seed):
+            simulation = self.start(tasks, episodes, [generator(each, "world") for each in seed])
+            return self._played(simulation, self._all_shown(tasks), act, watch)
 
-    def _run(
+    def trials(
         self,
         tasks: Sequence[Task],
-        seeds: Sequence[int],
-        act: Act,
+        agent: Agent,
+        trials: int,
         episodes: int,
-        watch: Callable[[Simulation], None] | None,
+        seeds: Sequence[int],
+        watch: Watch | None = None,
+    ) -> list[Episodes]:
+        """Each of the `episodes` in a row, of `trials` trials of each task.
+
+        `seeds` has one for each task, or one that they share.
+        """
+        rngs = [generator(seed, "world") for seed in seeds] * (len(tasks) // len(seeds))
+        shown, played = self._all_shown(tasks), []
+        with self._playing(tasks, seeds):
+            for simulation in self.starts(tasks, trials, episodes, rngs):
+                played.append(self._played(simulation, shown, agent.act, watch, agent.hear))
+                agent.end_episode()
+        return played
+
+    def _playing(self, tasks: Sequence[Task], seeds: Sequence[int]) -> AbstractContextManager[None]:
+        """All episodes are played within this."""
+        return nullcontext()
+
+    def _all_shown(self, tasks: Sequence[Task]) -> np.ndarray:
+        return np.stack([self._shown(task) for task in tasks])[:, None]
+
+    def _played(
+        self,
+        simulation: Simulation,
+        shown: np.ndarray,
+        act: Act,
+        watch: Watch | None,
+        hear: Callable[[np.ndarray, np.ndarray], None] | None = None,
     ) -> Episodes:
-        simulation = self.start(tasks, episodes, [generator(seed, "world") for seed in seeds])
-        shown = np.stack([self._shown(task) for task in tasks])[:, None]
-        shape, state_size = (len(tasks), episodes, self.max_path_length), self.state_size
+        shape, state_size = simulation.rewards.shape, self.state_size
         observations = np.zeros((*shape, state_size + shown.shape[-1]), self.observation_dtype)
         observations[..., state_size:] = shown[:, None]
         actions = np.zeros((*shape, *self.action_shape), int if self.discrete else float)
@@ -185,6 +232,8 @@ class Family(TaskSource):
             self._check_actions(chosen, actions[:, :, time].shape, time)
             actions[:, :, time] = chosen
             simulation.step(time, actions[:, :, time])
+            if hear:
+                hear(simulation.rewards_at(time), simulation.running)
             if not simulation.running.any():
                 break
         simulation.finish()

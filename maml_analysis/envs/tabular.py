@@ -1,6 +1,6 @@
 """Random tabular MDPs (Duan et al. 2016, section 3.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,22 +36,33 @@ class TabularMDP(Family):
     def start(
         self, tasks: Sequence[Task], episodes: int, rngs: Sequence[np.random.Generator]
     ) -> Simulation:
+        return next(self.starts(tasks, episodes, 1, rngs))
+
+    def starts(
+        self, tasks: Sequence[Task], trials: int, episodes: int, rngs: Sequence[np.random.Generator]
+    ) -> Iterator[Simulation]:
         params = self._stacked_params(tasks, _PAIRS * (1 + _STATES))
-        return _Chains(params, episodes, self.max_path_length, rngs)
+        means = params[:, :_PAIRS].reshape(-1, _STATES, _ACTIONS)
+        transitions = params[:, _PAIRS:].reshape(-1, _STATES, _ACTIONS, _STATES)
+        thresholds = transitions.cumsum(axis=-1)[..., :-1]
+        shape = (episodes, trials, self.max_path_length)
+        noise = np.stack([rng.normal(size=shape) for rng in rngs], axis=1)
+        dice = np.stack([rng.random((*shape, 1)) for rng in rngs], axis=1)
+        return (_Chains(means, thresholds, *own) for own in zip(noise, dice, strict=True))
 
 
 class _Chains(Simulation):
     def __init__(
-        self, params: np.ndarray, episodes: int, horizon: int, rngs: Sequence[np.random.Generator]
+        self, means: np.ndarray, thresholds: np.ndarray, reward_noise: np.ndarray, dice: np.ndarray
     ) -> None:
-        super().__init__(len(params), episodes, horizon)
-        self._task = np.arange(len(params))[:, None]
-        self._means = params[:, :_PAIRS].reshape(-1, _STATES, _ACTIONS)
-        transitions = params[:, _PAIRS:].reshape(-1, _STATES, _ACTIONS, _STATES)
-        self._thresholds = transitions.cumsum(axis=-1)[..., :-1]
-        self._reward_noise = np.stack([rng.normal(size=(episodes, horizon)) for rng in rngs])
-        self._dice = np.stack([rng.random((episodes, horizon, 1)) for rng in rngs])
-        self._enter(np.zeros((len(params), episodes), dtype=int))
+        super().__init__(*reward_noise.shape)
+        self._task, self._means, self._thresholds = (
+            np.arange(len(means))[:, None],
+            means,
+            thresholds,
+        )
+        self._reward_noise, self._dice = reward_noise, dice
+        self._enter(np.zeros(reward_noise.shape[:2], dtype=int))
 
     def _enter(self, states: np.ndarray) -> None:
         self._states = states

@@ -18,6 +18,7 @@ from .plots import by_method as by_method
 from .plots import gain_labels as gain_labels
 from .plots import layer_against_layer as layer_against_layer
 from .plots import layer_curves as layer_curves
+from .plots import layer_order as layer_order
 from .plots import mark_starts as mark_starts
 from .plots import method_curves as method_curves
 from .plots import score_labels as score_labels

@@ -14,6 +14,7 @@ _METHODS = {
     "multitask": "Multi-task ",
     "oracle": "Oracle ",
     "promp": "ProMP",
+    "rl2": "RL\N{SUPERSCRIPT TWO}-",
     "reptile": "Reptile",
     "pretrained": "Pretrained",
     "untrained": "Untrained",
@@ -41,6 +42,7 @@ WORDS = {
     "stable_rank": "stable rank",
     "dormant_units": "share of dormant units",
     "kl": "KL of the actions",
+    "other_task": "another task",
     "random_network": "random network",
 }
 

@@ -90,6 +90,16 @@ def before_and_after(
     return panels, summary
 
 
+def layer_order(table: pd.DataFrame) -> list[str]:
+    """A layer that only some methods have comes after the one that it follows in theirs."""
+    order: list[str] = []
+    for layers in table.groupby("method", sort=False)["layer"].unique():
+        for number, layer in enumerate(layers):
+            if layer not in order:
+                order.insert(order.index(layers[number - 1]) + 1 if number else len(order), layer)
+    return order
+
+
 def layer_curves(
     table: pd.DataFrame, canvas: Canvas, x: str, x_label: str, control: str | None = None
 ) -> Figure:
@@ -99,7 +109,7 @@ def layer_curves(
     an axis.
     """
     table = table.assign(**{k: False for k in ("dotted", "logarithmic") if k not in table})
-    layers, measures = list(table["layer"].unique()), by(table, "measure")
+    layers, measures = layer_order(table), by(table, "measure")
     cells = [(k, layer) for k, own in measures.items() for layer in layers]
     panels = canvas.panels(len(cells), min(len(layers), 5), 1.35, sharex=True)
     is_a_grid, summaries = canvas.columns == len(layers), []

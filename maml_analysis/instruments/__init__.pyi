@@ -1,6 +1,4 @@
 from .analysed_run import task_rows as task_rows
-from .controls import shuffled_path as shuffled_path
-from .controls import shuffled_total as shuffled_total
 from .controls import unrelated_network as unrelated_network
 from .layers import ProbeStates as ProbeStates
 from .layers import chosen_layers as chosen_layers

@@ -43,9 +43,7 @@ def for_labels(settings: AnalysisSettings, family: Family) -> AnalysisSettings:
     if settings.adapt_with:
         settings.warn_if_given(["adapt_layers", "step_scale"], settings.adapt_with)
         usual |= {"adapt_steps": 1, "step_scale": 1.0, "adapt_layers": None}
-    changed = settings.model_copy(update=usual)
-    changed.model_fields_set.intersection_update(settings.model_fields_set)
-    return changed
+    return settings.with_usual(usual)
 
 
 def by_nearest_means(method: Method, family: Family) -> Method:

@@ -1,11 +1,13 @@
 """A policy as the analyses' learner: its experience is episodes, and its inputs their states."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from maml_analysis.envs.episodes import Episodes
-from maml_analysis.instruments.analysed_run import AnalysedRun, Options, Step
+from maml_analysis.instruments.analysed_run import AnalysedRun, Control, Options, Step
+from maml_analysis.instruments.controls import shuffled
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import ActionMap
@@ -27,12 +29,17 @@ class AnalysedPolicy(AnalysedRun[Options]):
             episodes = _at_random(group, self.settings.eval_episodes)
         else:
             episodes = scored_rollout(self, group, params).episodes
-        return [visited(task, episodes) for task in range(len(group.tasks))]
+        return [
+            own[mask] for own, mask in zip(self.inputs_of(episodes), episodes.mask, strict=True)
+        ]
 
-    def control(self, group: TaskGroup, origin: Params, step: Step, number: int) -> Params:
-        """The same step, with each task's advantages shuffled."""
-        batch = step.batch.shuffled(group.generators("shuffle", number))
-        return group.method.adapt(origin, batch, step_scale=step.scale)
+    def inputs_of(self, episodes: Episodes) -> np.ndarray:
+        return episodes.observations
+
+    def controls(
+        self, group: TaskGroup, start: Params, steps: Sequence[Step]
+    ) -> dict[str, Control]:
+        return {"shuffled": shuffled(group, start, steps)}
 
 
 def scored_rollout(analysed: AnalysedRun[Any], group: TaskGroup, params: Params) -> Rollout:
@@ -54,8 +61,3 @@ def _at_random(group: TaskGroup, episodes: int) -> Episodes:
         return to_box(actions) if to_box else actions
 
     return family.rollout(group.tasks, act, episodes, group.seeds)
-
-
-def visited(task: int, episodes: Episodes) -> np.ndarray:
-    """[state, :]: every state of one task."""
-    return np.asarray(episodes.observations[task][episodes.mask[task]])

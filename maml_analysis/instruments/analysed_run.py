@@ -1,6 +1,6 @@
 """The learner under study, and the steps that every analysis takes with it.
 
-An analysis asks it for `support`, `scores`, `probe_inputs` and `control`, whatever it learns from.
+An analysis asks it for `support`, `scores`, `probe_inputs` and `controls`, whatever it learns from.
 Anything more, the analysis declares among its `needs`.
 """
 
@@ -20,7 +20,7 @@ from maml_analysis.config.analyses import AnalysisSettings, OverTrainingSettings
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.tasks import Task
-from maml_analysis.errors import RunWarning
+from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.method import Method
@@ -48,6 +48,14 @@ class Step(NamedTuple):
     batch: Batch
     scale: float
     params: Params
+
+
+class Control(NamedTuple):
+    """For each inner step, where adapting leads if its experience says nothing of the task."""
+
+    from_start: Sequence[Params]
+    from_previous: Sequence[Params]
+    """If the steps before it were real."""
 
 
 class Snapshot(NamedTuple):
@@ -115,8 +123,10 @@ class AnalysedRun(ABC, Generic[Options]):
         """
 
     @abstractmethod
-    def control(self, group: TaskGroup, origin: Params, step: Step, number: int) -> Params:
-        """Where a step like this one leads from `origin`, if its experience means nothing."""
+    def controls(
+        self, group: TaskGroup, start: Params, steps: Sequence[Step]
+    ) -> dict[str, Control]:
+        """By name, with the main one first."""
 
     @property
     def declared(self) -> Scores:
@@ -248,6 +258,9 @@ class AnalysedRun(ABC, Generic[Options]):
         )
         if named is None and names_code(other.run.config.network):
             raise untrusted_code(other.run.path, {"other_network": other.run.config.network})
+        if other.run.config.has_memory != self.config.has_memory:
+            cause = "reads whole episodes, and one without reads states"
+            raise InputError(f"a policy with memory {cause}, so they have no inputs in common")
         policy = make_policy(named_again(other.run, ["network"], {"network": named}), self.family)
         policy.check_params(other.params, other.run.path, self.family.name)
         restore_constants(other.run, policy)

@@ -1,28 +1,25 @@
 """The controls: a step on shuffled advantages, and an unrelated network."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from maml_analysis.instruments.analysed_run import AnalysedRun, Step
+from maml_analysis.instruments.analysed_run import Control, Step
 from maml_analysis.learning.parameters import Params, distance, joined, select
 from maml_analysis.learning.sampling import TaskGroup
 
 
-def shuffled_path(
-    analysed: AnalysedRun[Any], group: TaskGroup, start: Params, steps: Sequence[Step]
-) -> list[Params]:
-    """For each real step, where its control leads from the same point, just as far."""
-    ends, origin = [], start
-    for number, step in enumerate(steps):
-        end = analysed.control(group, origin, step, number)
+def shuffled(group: TaskGroup, start: Params, steps: Sequence[Step]) -> Control:
+    """Each step again, from the same point and just as far, on shuffled advantages or labels."""
+    path, ends = [start, *(step.params for step in steps)], []
+    for number, (origin, step) in enumerate(zip(path, steps, strict=False)):
+        batch = step.batch.shuffled(group.generators("shuffle", number))
+        end = group.method.adapt(origin, batch, step_scale=step.scale)
         ends.append(_as_far_as(group, origin, end, step.params))
-        origin = step.params
-    return ends
+    return Control([_added_up(group, path, ends, k + 1) for k in range(len(steps))], ends)
 
 
-def shuffled_total(
+def _added_up(
     group: TaskGroup, path: Sequence[Params], ends: Sequence[Params], steps: int
 ) -> Params:
     """The first `steps` shuffled updates added up, as far from the start as the real ones got."""

@@ -43,6 +43,10 @@ class ProbeStates(NamedTuple):
             return cls(torch.from_numpy(np.array(states[:count])), np.arange(count), size)
         rows = size
         size = min(size, max(_FEWEST_STATES, _MOST_NUMBERS // states.shape[1]))
+        if policy.network.has_memory:  # Episodes from their first step, whose time is 0.
+            episodes = np.split(states, np.flatnonzero(states[:, -1] == 0)[1:])
+            steps = np.concatenate([episodes[k] for k in rng.permutation(len(episodes))])[:size]
+            return cls(torch.from_numpy(steps), np.arange(len(steps)), rows)
         order, dtype = rng.permutation(len(states))[:size], policy.network.inputs.dtype
         chosen: np.ndarray = np.ascontiguousarray(states[order], dtype)
         # One item of bytes for each state: comparing number by number is slow for pictures.
@@ -51,7 +55,8 @@ class ProbeStates(NamedTuple):
         return cls(torch.from_numpy(chosen[first]), index, rows)
 
     def inputs(self, policy: Policy) -> Representation:
-        return Representation(policy.network.inputs.scaled(self.distinct)[self.which])
+        inputs = policy.network.inputs
+        return Representation(inputs.scaled(self.distinct[:, : inputs.size])[self.which])
 
     def outputs(self, policy: Policy, params: Params, task: int) -> torch.Tensor:
         return policy.outputs(*self._batched(policy, params, task)).flatten(0, 1)[self.which]

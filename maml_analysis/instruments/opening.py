@@ -13,6 +13,7 @@ from maml_analysis.instruments.analysed_labelled import (
     by_nearest_means,
     for_labels,
 )
+from maml_analysis.instruments.analysed_memory import AnalysedMemory, for_memory
 from maml_analysis.instruments.analysed_policy import AnalysedPolicy
 from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, stored_snapshot
 from maml_analysis.learning.memory import check_memory
@@ -45,11 +46,15 @@ def open_analysed(
             f"{run.path} was trained on {config.env}, which is of another kind than {family.name}"
         )
     settings = for_labels(settings, family) if is_labelled else settings
+    settings = for_memory(settings, config.trial_episodes) if config.has_memory else settings
     method = by_nearest_means(method, family) if settings.adapt_with else method
     policy.check_params(params, run.path, family.name)
     restore_constants(run, policy)
     warn_of_changed_simulators(run)
-    analysed = (AnalysedLabelled if is_labelled else AnalysedPolicy)(
+    kind = (
+        AnalysedLabelled if is_labelled else AnalysedMemory if config.has_memory else AnalysedPolicy
+    )
+    analysed = kind(
         run, settings, config, family, method, params, iteration, checkpoints, snapshots
     )
     episodes = max(analysed.adapt_episodes, settings.eval_episodes)

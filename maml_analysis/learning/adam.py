@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _NEGLIGIBLE = 1e-36
+_LEAST_RATE = 0.02
 
 
 def adam(
@@ -26,3 +27,9 @@ def clipped(gradient: Tensor, max_norm: float) -> Tensor:
     """Shortened to `max_norm`, as by `torch.nn.utils.clip_grad_norm_`. Zero is no limit."""
     norm = gradient.norm().item() + 1e-6 if max_norm else 0.0
     return gradient * (max_norm / norm) if norm > max_norm else gradient
+
+
+def decay(done: int, length: int) -> float:
+    """The share of the rate that is left: half a cosine to a fiftieth, unless `length` is 0."""
+    over = min(done / length, 1) if length else 0
+    return max((1 + math.cos(math.pi * over)) / 2, _LEAST_RATE)

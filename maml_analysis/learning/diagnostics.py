@@ -11,6 +11,7 @@ from maml_analysis.scores import Scores
 _WINDOW = 10
 _CHECK_GAIN_EVERY = 50
 _FAILED_SEARCHES = 5
+_ADVICE = ("another inner_lr, or more episodes or shots to adapt on", "more tasks in an iteration")
 
 
 def complaints(phase: Phase, history: Sequence[Metrics], scores: Scores) -> Iterator[str]:
@@ -27,7 +28,7 @@ def complaints(phase: Phase, history: Sequence[Metrics], scores: Scores) -> Iter
             yield (
                 f"no gain from adapting at iteration {iteration}: the {scores.first} gained "
                 f"{gain:+.3g} (standard error {error:.2g}) over the last {len(gains)} iterations. "
-                "Train for longer, or try another inner_lr, or more episodes or shots to adapt on."
+                f"Train for longer, or try {_ADVICE[phase.method.policy.network.has_memory]}."
             )
     failed = [row.get("line_search_accepted") == 0 for row in history[-_FAILED_SEARCHES - 1 :]]
     is_stuck = failed[-_FAILED_SEARCHES:] == [True] * _FAILED_SEARCHES

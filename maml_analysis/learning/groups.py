@@ -7,6 +7,7 @@ from maml_analysis.envs.family import Family
 from maml_analysis.envs.labelled import LabelledFamily
 from maml_analysis.envs.tasks import Task
 from maml_analysis.learning.method import Method
+from maml_analysis.learning.recurrent.group import MemoryGroup
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.learning.supervised.group import LabelledGroup
 from maml_analysis.seeding import derive_seed
@@ -17,7 +18,8 @@ def task_group(
 ) -> TaskGroup:
     if isinstance(family, LabelledFamily):
         return LabelledGroup(method, family, tasks, seeds, first)
-    return TaskGroup(method, family, tasks, seeds, first)
+    kind = MemoryGroup if method.policy.network.has_memory else TaskGroup
+    return kind(method, family, tasks, seeds, first)
 
 
 def group_tasks(

@@ -4,6 +4,7 @@ import operator
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,13 +15,15 @@ from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, NumericalError
 from maml_analysis.learning.collection import collect
 from maml_analysis.learning.critic import CriticState
-from maml_analysis.learning.experience import Experience
 from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.outer_step import OuterState
 from maml_analysis.learning.parameters import Params, detached, on_device
 from maml_analysis.learning.part import Part
+from maml_analysis.learning.recurrent.feedback import MOMENTS, Moments
+from maml_analysis.learning.recurrent.ppo import RecurrentPpoStep
+from maml_analysis.learning.recurrent.trials import for_update, play
 from maml_analysis.learning.supervised.objective import LabelledObjective
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.seeding import derive_seed, generator
@@ -64,6 +67,11 @@ class Schedule(Part):
         last = self.outer_batch_size or self.adapt_batch_size
         return [self.adapt_batch_size] * self.training_steps + [last]
 
+    @property
+    def trials(self) -> int:
+        """Of each task in an iteration, for a policy with memory."""
+        return self.outer_batch_size or 1
+
     def settings(self) -> set[str]:
         return super().settings() - (set() if self.eval_every else {"eval_tasks"})
 
@@ -81,17 +89,10 @@ def train(
         began = time.perf_counter()
         seed = derive_seed(schedule.seed, "iteration", iteration)
         tasks = family.sample_tasks(schedule.meta_batch_size, seed, "train")
-        objective, scores, trajectories = _gathered(
+        iterate = _on_trials if method.policy.network.has_memory else _through_inner_steps
+        state, metrics, scores, sampled = iterate(
             method, schedule, family, tasks, state, seed, workers, device
         )
-        sampled, params = time.perf_counter(), state.params
-
-        state, metrics = _updated(objective, state, trajectories, seed, workers, device)
-        if isinstance(objective, LabelledObjective):
-            # Labels come in a random order, so before adapting a classifier can only guess.
-            is_guessing = family.discrete and schedule.training_steps
-            scores = objective.scores(on_device(params, device), 1 if is_guessing else None)
-        del objective, trajectories  # Or two iterations' episodes would be in memory at once.
         metrics |= {"sampling_seconds": sampled - began}
         metrics |= {"update_seconds": time.perf_counter() - sampled}
         metrics |= {name: float(values.mean()) for name, values in scores.items()}
@@ -100,7 +101,16 @@ def train(
         yield state, {"iteration": iteration, "env_steps": state.env_steps} | metrics
 
 
-def _gathered(
+class _Iteration(NamedTuple):
+    state: State
+    metrics: Metrics
+    scores: dict[str, np.ndarray]
+    """One value for each task."""
+    sampled: float
+    """The time at which the update began."""
+
+
+def _through_inner_steps(
     method: Method,
     schedule: Schedule,
     family: Family,
@@ -109,17 +119,46 @@ def _gathered(
     seed: int,
     workers: Workers,
     device: str,
-) -> tuple[MetaObjective, dict[str, np.ndarray], Sequence[Trajectories]]:
+) -> _Iteration:
     """Labelled samples do not depend on the learner, so their scores come with the outer step."""
     if isinstance(family, LabelledFamily):
-        return (
-            LabelledObjective(method, family, tasks, schedule.training_steps, workers, device),
-            {},
-            [],
+        labelled = LabelledObjective(
+            method, family, tasks, schedule.training_steps, workers, device
         )
+        sampled, update = time.perf_counter(), _updated(labelled, state, [], seed, workers, device)
+        # Labels come in a random order, so before adapting a classifier can only guess.
+        is_guessing = family.discrete and schedule.training_steps
+        scores = labelled.scores(on_device(state.params, device), 1 if is_guessing else None)
+        return _Iteration(*update, scores, sampled)
     groups = group_tasks(method, family, tasks, max(schedule.episodes), seed)
     experience, scores, trajectories = collect(groups, state.params, schedule.episodes, workers)
-    return MetaObjective(method, experience.to(device), workers), scores, trajectories
+    objective, sampled = MetaObjective(method, experience.to(device), workers), time.perf_counter()
+    update = _updated(objective, state, trajectories, seed, workers, device)
+    return _Iteration(*update, scores, sampled)
+
+
+def _on_trials(
+    method: Method,
+    schedule: Schedule,
+    family: Family,
+    tasks: Sequence[Task],
+    state: State,
+    seed: int,
+    workers: Workers,
+    device: str,
+) -> _Iteration:
+    """A policy with memory takes no inner step. It is multi-task PPO, whose episodes are trials."""
+    assert isinstance(method.outer, RecurrentPpoStep)
+    steps, scores = play(method, family, tasks, state.params, schedule.trials, seed, workers)
+    sampled, trials = time.perf_counter(), for_update(method, state.params, steps).to(device)
+    start = on_device(state.params, device), on_device(state.optimizer, device)
+    params, optimizer, metrics = method.outer.update(
+        method, trials, *start, generator(seed, "deal")
+    )
+    moments = Moments(*params[MOMENTS].tolist()).updated(steps.rewards, steps.changes)
+    params |= {MOMENTS: torch.tensor(moments, dtype=torch.float32)}
+    reached = _next_state(state, len(steps.rewards), params, optimizer, {})
+    return _Iteration(reached, metrics, scores, sampled)
 
 
 def _updated(
@@ -149,20 +188,20 @@ def _updated(
             generator(seed, "fisher"),
         )
     critic, critic_metrics = next(fitting, (state.critic, Metrics()))
-    return _next_state(state, experience, params, optimizer, critic), critic_metrics | metrics
+    steps = sum(int(batch.weights.count_nonzero()) for batch in experience.batches)
+    return _next_state(state, steps, params, optimizer, critic), critic_metrics | metrics
 
 
 def _next_state(
-    old: State, experience: Experience, params: Params, optimizer: OuterState, critic: CriticState
+    old: State, steps: int, params: Params, optimizer: OuterState, critic: CriticState
 ) -> State:
     if not all(value.isfinite().all() for value in params.values()):
         raise NumericalError("the outer step made the parameters non-finite")
     if not all(map(torch.is_tensor, optimizer.values())):
         raise InputError("an outer step's state must hold tensors only, so that it can be saved")
-    env_steps = old.env_steps + sum(int(b.weights.count_nonzero()) for b in experience.batches)
     ordered = {name: params[name] for name in old.params}
     params, optimizer = (on_device(detached(each), "cpu") for each in (ordered, optimizer))
-    return State(old.iteration + 1, env_steps, params, optimizer, critic)
+    return State(old.iteration + 1, old.env_steps + steps, params, optimizer, critic)
 
 
 def _meta_test(
@@ -175,6 +214,8 @@ def _meta_test(
         scores = LabelledObjective(method, family, tasks, schedule.adapt_steps, workers).scores(
             params
         )
+    elif method.policy.network.has_memory:
+        scores = play(method, family, tasks, params, schedule.trials, seed, workers).scores
     else:
         groups = group_tasks(replace(method, critic=None), family, tasks, episodes, seed)
         scores = collect(groups, params, [episodes] * (schedule.adapt_steps + 1), workers).scores

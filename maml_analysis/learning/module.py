@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from maml_analysis.learning.parameters import CONTEXT, Params
 from maml_analysis.learning.policy import ActionMap, Policy
+from maml_analysis.learning.recurrent.module import MemoryModule
 
 
 class PolicyModule(nn.Module):
@@ -66,3 +67,11 @@ class PolicyModule(nn.Module):
         noise = scale * distribution.noise(self._rng, head.shape)
         actions = distribution.sample(head, noise if sample else np.zeros_like(noise))
         return self._action_map(actions).astype(actions.dtype) if self._action_map else actions
+
+
+def as_module(
+    policy: Policy, params: Params, flatten: Callable[[Any], Any], seed: int = 0
+) -> PolicyModule | MemoryModule:
+    return (MemoryModule if policy.network.has_memory else PolicyModule)(
+        policy, params, flatten, seed
+    )

@@ -10,6 +10,8 @@ Params = dict[str, Tensor]
 RATES = "rates"
 """The group of learned inner rates: `rates.head.bias` belongs to `head.bias`."""
 CONTEXT = "context.vector"
+STATE = "state"
+"""The group of what a policy with memory carries from one episode to the next."""
 
 
 def group_of(name: str) -> str:

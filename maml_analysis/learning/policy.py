@@ -13,7 +13,7 @@ from maml_analysis.errors import InputError
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.distributions import Distribution, Gaussian
 from maml_analysis.learning.networks.network import Network
-from maml_analysis.learning.parameters import CONTEXT, RATES, Params, group_of, task_gradients
+from maml_analysis.learning.parameters import RATES, Params, group_of, task_gradients
 
 _MIN_LOG_STD = math.log(1e-6)
 _NO_REAL_BOUND = 1e9
@@ -80,9 +80,11 @@ class Policy:
         return f"it has {min(found)}, which this network lacks" if found else None
 
     def for_tasks(self, params: Params, tasks: int) -> Params:
-        """Each task's starting point: the meta-parameters under a task axis, and a zero context."""
-        if size := self.network.inputs.context_size:
-            params = params | {CONTEXT: next(iter(params.values())).new_zeros(size)}
+        """Each task's starting point: the meta-parameters and first state, under a task axis."""
+        like = next(iter(params.values()))
+        params = params | {
+            name: zeros.to(like) for name, zeros in self.network.first_state().items()
+        }
         return {name: value.expand(tasks, *value.shape) for name, value in params.items()}
 
     def outputs(self, params: Params, observations: Tensor) -> Tensor:

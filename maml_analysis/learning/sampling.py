@@ -24,6 +24,15 @@ class Rollout:
     episodes: Episodes
     behaviour: np.ndarray
 
+    @property
+    def inputs(self) -> np.ndarray:
+        """[task, episode, time, :]: what the network read."""
+        return self.episodes.observations
+
+    def visited(self, task: int = 0) -> np.ndarray:
+        """[sample, :]: all the inputs of one task."""
+        return np.asarray(self.inputs[task][self.episodes.mask[task]])
+
     @cached_property
     def batch(self) -> Batch:
         policy, episodes = self.method.policy, self.episodes

@@ -14,9 +14,12 @@ from .layers_compared import shared_out as shared_out
 from .layers_compared import top_layer as top_layer
 from .likeness import context_of as context_of
 from .likeness import other_gain as other_gain
+from .lines import CONTROLS as CONTROLS
 from .lines import by_measure as by_measure
+from .lines import control_words as control_words
 from .lines import listed as listed
 from .lines import spelled_by as spelled_by
+from .lines import step_words as step_words
 from .methods_compared import best_method as best_method
 from .methods_compared import margin_of as margin_of
 from .paper_tables import Summary as Summary

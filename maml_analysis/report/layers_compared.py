@@ -15,7 +15,7 @@ Layers = Mapping[str, Mapping[str, Sample]]
 
 def layer_words(evidence: Evidence, layer: str) -> str:
     name = evidence.name(layer)
-    if name in ("head", "context"):
+    if name in ("head", "context", "memory"):
         return f"the {name}"
     numbered = re.fullmatch(r"(hidden|conv) (\d+)", name)
     return f"{numbered[1]} layer {numbered[2]}" if numbered else f"layer {name}"

@@ -31,6 +31,7 @@ def context_of(evidence: Evidence, analysis: str, methods: Sequence[str]) -> lis
     sentences: list[str] = []
     sentences += _from_outside(evidence, methods) if analysis == "adaptation" else []
     differing = [*_unlike_training(evidence, sources), *_unlike_settings(sources)]
+    differing += _unlike_experience(evidence, methods) if analysis == "adaptation" else []
     if differing := [*differing, *_unlike_tuning(evidence, list(sources))]:
         sentences.append(f"The methods differ in {in_words(differing)}.")
     if untuned := [method for method, own in sources.items() if all(map(_is_untuned, own))]:
@@ -64,6 +65,16 @@ def _from_outside(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
                 else "on other tasks, so nothing is paired"
             )
             yield f"The scores of {whose} are from other code, {paired}."
+
+
+def _unlike_experience(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
+    """Beside a policy with memory, whose trial may be shorter than the others' step."""
+    if "episodes" in (table := evidence.tables.get("adaptation", ())):
+        rows = table[(table["step"] == 1) & table["method"].isin(methods)]
+        counts = rows.groupby("episodes")["method"].unique()
+        if len(counts) > 1:
+            each = (f"{n} for {in_words(map(evidence.name, own))}" for n, own in counts.items())
+            yield f"episodes to adapt on ({'; '.join(each)})"
 
 
 def _unlike_tuning(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
+from maml_analysis.config.methods import WITH_MEMORY
 from maml_analysis.report.evidence import Evidence
 from maml_analysis.report.findings import said
 from maml_analysis.statistics.estimation import unit_of
@@ -44,3 +45,17 @@ def by_measure(evidence: Evidence, table: pd.DataFrame, title: str) -> Lines:
     for measure, rows in table.groupby("measure", sort=False):
         values = listed(evidence, rows, "layer") or f"undefined: {rows['reason'].iloc[0]}"
         yield f"  {measure}, {title}: {values}"
+
+
+CONTROLS = {"shuffled": "a shuffled step", "other_task": "another task's state"}
+"""Each kind of learner's main control, by its `condition`."""
+
+
+def control_words(table: pd.DataFrame) -> str:
+    return ", or ".join(words for k, words in CONTROLS.items() if (table["condition"] == k).any())
+
+
+def step_words(table: pd.DataFrame) -> str:
+    """What its `step` counts."""
+    kinds = set(table["algo"].isin(WITH_MEMORY))
+    return ", or ".join("episodes" if has_memory else "inner steps" for has_memory in sorted(kinds))

@@ -29,6 +29,8 @@ def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
     words = descriptions(config, run.descriptions)
     if config.is_labelled:
         return _on_labels(label, config, words, seeds)
+    if config.has_memory:
+        return _with_memory(label, config, words, seeds)
     if config.algo == SEQUENCE:
         training = f"trained by {words['outer']}"
     elif run.imported:
@@ -61,6 +63,34 @@ def training_paragraph(label: str, run: RunRecord, seeds: Sequence[int]) -> str:
         f"The meta-gradient is {order}." if order else "",
         f"Advantages use {words['baseline']} and {words['advantages']}.",
         f"It uses {', '.join(options)}." if options else "",
+        f"Seeds: {', '.join(map(str, seeds))}.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _with_memory(
+    label: str, config: TrainConfig, words: Mapping[str, str], seeds: Sequence[int]
+) -> str:
+    trials = f"{config.meta_batch_size * (config.outer_batch_size or 1)} trials"
+    used = (
+        "entropy_bonus",
+        "saturation_penalty",
+        "adapt_path_length",
+        "map_actions",
+        "reveal_task",
+        "init_from",
+    )
+    options = [_OPTIONS[key].format(value) for key in used if (value := getattr(config, key))]
+    sentences = [
+        f"{label} on {config.env} ({_tasks(config)}episodes of at most {config.max_path_length} "
+        f"steps): a policy with {words['network']}, trained for {config.num_iterations} iterations "
+        f"of {trials} on {config.meta_batch_size} tasks by {words['outer']}.",
+        f"It keeps its state through a trial of {config.trial_episodes} episodes of one task, and "
+        "is told its last action and reward, and the time in the episode.",
+        f"Advantages use a value that reads the state, and {words['advantages']} over trials.",
+        f"It uses {', '.join(own)}."
+        if (own := [*filter(None, [words["inputs"], *options])])
+        else "",
         f"Seeds: {', '.join(map(str, seeds))}.",
     ]
     return " ".join(filter(None, sentences))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from maml_analysis.envs.episodes import Episodes
 from maml_analysis.envs.tasks import Task
-from maml_analysis.instruments.analysed_policy import scored_rollout, visited
+from maml_analysis.instruments.analysed_policy import scored_rollout
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row
 from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.groups import task_group
@@ -112,7 +112,11 @@ def learn(
     for update in learner.learn(seeded.learning, params, critic, remedy, stream):
         check_cancelled()
         curve.append(score(seeded, params) if score else numbers_of(update.episodes, declared))
-        params, critic, states = update.params, update.critic, visited(0, update.episodes)
+        params, critic, states = (
+            update.params,
+            update.critic,
+            update.episodes.observations[update.episodes.mask],
+        )
         count = min(_STATES_OF_AN_UPDATE, _NUMBERS_OF_AN_UPDATE // states.shape[1] + 1)
         recent.append(states[rng.permutation(len(states))[:count]])
         env_steps += len(states)

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from maml_analysis.instruments.analysed_policy import visited
 from maml_analysis.instruments.analysed_run import Row
 from maml_analysis.instruments.layers import ProbeStates, measured
 from maml_analysis.learning.learners import Learner, Stream
@@ -93,7 +92,7 @@ class Pass:
     def _keep(self, seeded: SeededTask, params: Params) -> None:
         """The parameters of a new stage, and states that they visit."""
         (rng,) = seeded.scoring.generators("states")
-        states = visited(0, self.score.rollout(seeded, params).episodes)
+        states = self.score.rollout(seeded, params).visited()
         self._state.params.append(params)
         self._state.states.append(
             ProbeStates.draw(states, _PROBE_STATES, rng, self.setup.analysed.policy)
@@ -152,7 +151,8 @@ class Pass:
         self._plasticity(stage)
         for task in range(stage - 1) if stage == len(self.sequence) else ():
             self._recovery(task)
-            self._attribution(task)
+            if not self.setup.analysed.config.has_memory:  # It has no layers to put back.
+                self._attribution(task)
 
     def _then_and_now(self, task: int) -> tuple[Params, Params]:
         """What acted on an earlier task when it had just been learned, and what does now."""

@@ -19,6 +19,8 @@ def plasticity_measures(
     """The norms are Euclidean, over the parameters that learn. The gradient is the plain policy
     gradient of the `rollout`."""
     policy, own, names = learner.method.policy, as_one_task(params), learner.names(params)
+    if policy.network.has_memory:  # Its weights do not change.
+        return {}
     hidden = [None, *states.layers(policy, own).values()][-2]
     gradients = policy_gradients(policy, own, rollout.batch, names)
     return {

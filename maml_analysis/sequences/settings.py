@@ -91,7 +91,7 @@ class ContinualSettings(AnalysisSettings):
     n_tasks: Annotated[Count, Field(le=1000)] | None = None
     """Tasks in the sequence; by default one of each class, or 5."""
     adapt_steps: Count | None = 3
-    """Inner steps on each task."""
+    """Inner steps on each task; or episodes of rl2-ppo, by default those of two trials."""
     tasks: Annotated[tuple[Any, ...], BeforeValidator(_one_or_more), Field(min_length=1)] | None = (
         None
     )
@@ -128,6 +128,10 @@ class ContinualSettings(AnalysisSettings):
     """none, l2, ewc, mas, packnet, rehearsal, shrink-perturb, redo, or your own as file.py:name."""
     penalty: NonNegative | None = None
     """The remedy's strength; by default its own. 0 turns it off."""
+
+    def usual_episodes(self, trial_episodes: int) -> int:
+        """A state that is carried on may need longer than an empty one."""
+        return 2 * trial_episodes
 
     @model_validator(mode="before")
     @classmethod

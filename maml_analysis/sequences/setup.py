@@ -87,7 +87,8 @@ class Setup:
     @property
     def learns_alone_too(self) -> bool:
         asked = self.settings.transfer
-        return self.is_long and not self.analysed.family.costly if asked is None else asked
+        is_cheap = self.is_long and not self.analysed.family.costly
+        return is_cheap or self.analysed.config.has_memory if asked is None else asked
 
     @property
     def scored_updates(self) -> list[int]:

@@ -60,6 +60,7 @@ def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
         yield f"the scores of {what} are not on one scale: they differ in {', '.join(keys)}"
     # How a method would adapt does not matter if it takes no step, as an oracle need not.
     adapting = [k for k in records if k.get("adapt_steps") != 0 and not k.get("adapt_with")]
+    adapting = [k for k in adapting if not k.get("trial_episodes")]  # It has no steps of its own.
     if keys := differing(_DECIDE_THE_STEPS, adapting) + differing(["actions", "shots"]):
         yield f"the protocols in {what} differ in {', '.join(keys)}"
     if len(records) > 1 and any(each.get("normalize") for each in records):

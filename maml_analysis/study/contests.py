@@ -78,6 +78,12 @@ def _held_out(
 ) -> dict[str, Any]:
     settings = {key: value for key, value in settings.items() if value is not None}
     own = _tuning_of(name).held_out(settings, variant.family)
+    if (
+        variant.resolved.config.has_memory
+        and name == "adaptation"
+        and "adapt_batch_size" not in own
+    ):
+        own["adapt_steps"] = settings.get("adapt_steps")  # One episode is not the others' step.
     chosen = {k: v for k, v in spec.tuning.items() if k != "seeds" and name == "adaptation"}
     if chosen.keys() & (counts := {"n_tasks", "goals_per_class"}):
         own = {key: value for key, value in own.items() if key not in counts}

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter, model_validator
 
 from maml_analysis import instruments
-from maml_analysis.analyses.adaptation import figures, findings, summaries, validation
+from maml_analysis.analyses.adaptation import (
+    experience,
+    figures,
+    findings,
+    summaries,
+    trial,
+    validation,
+)
 from maml_analysis.analyses.adaptation.tuning import SEARCH, best_scale, doubts
 from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
 from maml_analysis.config.analyses import OverTrainingSettings
@@ -38,7 +45,7 @@ class AdaptationSettings(OverTrainingSettings):
     n_tasks: Count | None = None
     """Tasks, spread evenly over the classes; by default 40 (Meta-World: 20; labelled: 600)."""
     adapt_steps: Index | None = 3
-    """Inner steps on each task."""
+    """Inner steps on each task; or episodes of rl2-ppo, by default all but a trial's last."""
     step_scales: Several[NonNegative] | None = None
     """Try these step scales on training tasks, and use the best. A baseline searches by default."""
     tuning_tasks: Count | None = None
@@ -75,6 +82,8 @@ def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
     if settings.metaworld_protocol and not analysed.family.is_metaworld:
         raise InputError(f"metaworld_protocol does not apply to {analysed.family.name}")
     episodes = tasks * (analysed.episodes_to_adapt + (analysed.steps + 1) * settings.eval_episodes)
+    if analysed.config.has_memory:
+        episodes += tasks * settings.eval_episodes * analysed.config.trial_episodes
     if not (rounds := _rounds(analysed)):
         settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
         return Work(tasks, episodes, {"tune_on": None}, task_classes=classes)
@@ -114,6 +123,9 @@ def _tuning(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[Adaptation
 
 def compute(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tables:
     analysed = _without_copies(analysed)
+    if analysed.config.has_memory:
+        curves = _curves(analysed, workers)
+        return {"adaptation": curves, "trial": trial.table(analysed, tasks_of(analysed), workers)}
     if not (rounds := _rounds(analysed)):
         return {"adaptation": _curves(analysed, workers)}
     tuning, score, best = _tuning(analysed), _criterion(analysed), 1.0
@@ -188,12 +200,14 @@ def _procedure(record: Record) -> str:
 
 ANALYSIS = Analysis(
     settings=AdaptationSettings,
-    tables=("adaptation", "step_scale"),
+    tables=("adaptation", "step_scale", "trial"),
     plan=plan,
     compute=compute,
     lines=summaries.lines,
-    figures=figures.FIGURES,
-    summaries=summaries.SUMMARIES,
+    figures=figures.FIGURES | trial.FIGURES,
+    summaries=summaries.SUMMARIES | trial.SUMMARIES,
+    prepare=experience.prepare,
+    shown_tables=(experience.BY_EPISODES,),
     questions=findings.QUESTIONS,
     procedure=_procedure,
     tuning=validation.TUNING,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from maml_analysis import figures, statistics
+from maml_analysis.analyses.adaptation.experience import BY_EPISODES, after, has_memory
 from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Drawing
 from maml_analysis.analyses.over_training import series_of
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
+    from maml_analysis.report import Evidence
     from maml_analysis.scores import Score
 
 _THRESHOLDS = 41
@@ -29,12 +31,25 @@ def _curves(table: pd.DataFrame, canvas: Canvas) -> Figure:
         floor = worst - 0.15 * (merits.max() - worst)
         cut |= {score.name: score.sign * floor} if merits.min() < floor < worst else {}
     labels = figures.score_labels(canvas)
-    summary = figures.method_curves(table, canvas, "step", "inner steps", *labels, cut)[1]
-    return canvas.finish(summary, seeds_shown=True)
+    is_by_episodes = "episodes" in table
+    axis = ("episodes", "episodes of experience") if is_by_episodes else ("step", "inner steps")
+    summary = figures.method_curves(table, canvas, *axis, *labels, cut)[1]
+    return canvas.finish(summary, summary["is_marked"].any() or not is_by_episodes)
 
 
-def _after(steps: int) -> str:
-    return "after one step" if steps == 1 else f"after {steps} steps"
+def _on_one_axis(evidence: Evidence) -> pd.DataFrame | None:
+    """Scores from other code do not say how many episodes their steps had."""
+    table = evidence.tables.get("adaptation")
+    return (
+        evidence.tables[BY_EPISODES]
+        if table is not None and has_memory(table)
+        else with_outside(evidence)
+    )
+
+
+def _if_steps_differ(evidence: Evidence) -> pd.DataFrame | None:
+    table = evidence.tables.get("adaptation")
+    return None if table is None or has_memory(table) else evidence.tables.get(BY_EPISODES)
 
 
 def _over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:
@@ -43,7 +58,7 @@ def _over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:
     tasks = table[table["step"].isin([0, step])].sort_values("step", kind="stable")
     ends = tasks.groupby(["method", "seed", "checkpoint", "task", "task_class"], sort=False)[names]
     rows = ends.first().add_prefix("pre_").join(ends.last().add_prefix("post_")).reset_index()
-    suffix = f" {_after(step)}" if table["step"].any() else ""
+    suffix = f" {after(table, step)}" if table["step"].any() else ""
     _, summary = figures.before_and_after(rows, canvas, "checkpoint", "training iteration", suffix)
     return canvas.finish(summary, summary["is_marked"].any())
 
@@ -60,7 +75,7 @@ def _methods(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
     summary = figures.dots(panel, canvas, rows, "method", score.name, rows["step"] == 0, order)
     figures.key(panel, "before adapting", marker="o", markerfacecolor="white")
     if step:
-        figures.key(panel, _after(step), marker="o")
+        figures.key(panel, after(table, step), marker="o")
     panel.set_xlabel(str(score))
     return canvas.finish(summary, seeds_shown=True)
 
@@ -79,7 +94,7 @@ def _profile(table: pd.DataFrame, canvas: Canvas) -> Figure | None:
         threshold=score.sign * bars, share=1.0 * (score.sign * each[score.name] > bars)
     )
     values = {"share": f"share of tasks {'above' if score.sign > 0 else 'below'} it"}
-    label = f"{score} {_after(canvas.step or 1)}"
+    label = f"{score} {after(table, canvas.step or 1)}"
     panels, summary = figures.method_curves(each, canvas, "threshold", label, values, "share")
     for panel in panels:
         panel.set_ylim(-0.02, 1.02)
@@ -134,8 +149,9 @@ def _sweep(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return canvas.finish(summary, seeds_shown=True)
 
 
+_ROWS = {"adaptation": _on_one_axis, "methods": with_outside}
 FIGURES = {
-    name: Drawing(table, draw, caption, with_outside if draw in (_curves, _methods) else None)
+    name: Drawing(table, draw, caption, _ROWS.get(name))
     for name, table, draw, caption in (
         ("adaptation", "adaptation", _curves, "The score on fresh episodes after each inner step."),
         ("methods", "adaptation", _methods, "Each method before and after one step, best first."),
@@ -144,10 +160,13 @@ FIGURES = {
         ("step_scale", "step_scale", _sweep, "Tuning the size of the step."),
     )
 } | {
+    "adaptation_by_episodes": Drawing(
+        "adaptation", _curves, "The score against episodes of experience.", _if_steps_differ
+    ),
     "adaptation_over_training": Drawing(
         "adaptation",
         _over_training,
         "The score before and after adapting, as training goes on.",
         series_of("adaptation"),
-    )
+    ),
 }

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from maml_analysis import figures, report, statistics
+from maml_analysis.analyses.adaptation.experience import adapting, after
 from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Question
 
@@ -55,9 +56,8 @@ def _does_adapting_help(evidence: Evidence) -> Answer | None:
     details = {(method, score.gain): gain for method, gain in every.items()}
     verdict = _verdict(evidence, signs, list(every)) or report.cannot_tell(details)
     shown = {method: every[method] for method in signs} if signs and len(every) > 2 else every
-    whose = (
-        "One step" if any(gain.seeds > 1 for gain in every.values()) else "In that seed, one step"
-    )
+    whose = adapting(evidence.tables["adaptation"])
+    whose = whose if any(k.seeds > 1 for k in every.values()) else f"In that seed, {whose.lower()}"
     sentences = [f"{whose} {_effect(evidence, score, shown, signs)}."]
     sentences += [] if signs else [report.by_chance(every.values(), len(every))]
     claims: list[Claim] = ["not zero"] if signs else []
@@ -109,7 +109,7 @@ def _which_method_is_better(evidence: Evidence) -> Answer | None:
     lone = {k: v for k, v in evidence.means(theirs, "method", score.name).items() if v.seeds == 1}
     rivals = table[~table["method"].isin(lone)]
     rivals, lone = (rivals, lone) if rivals["method"].nunique() > 1 else (table, {})
-    when = "after one step"
+    when = after(table, 1)
     answer = report.best_method(
         evidence, "adaptation", rivals, field_of, when, gains(evidence, score)
     )

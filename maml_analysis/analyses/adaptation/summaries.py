@@ -7,6 +7,14 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
+from maml_analysis.analyses.adaptation import trial
+from maml_analysis.analyses.adaptation.experience import (
+    BY_EPISODES,
+    adapting,
+    after,
+    has_memory,
+    some_counts,
+)
 from maml_analysis.analyses.adaptation.findings import gains
 from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Tabulation
@@ -32,9 +40,13 @@ def lines(evidence: Evidence) -> Iterator[str]:
     table, main = evidence.tables["adaptation"], evidence.scores.main
     if "step_scale" in evidence.tables:
         yield f"Step scale {table['step_scale'].iloc[0]:.3g} was best on training tasks."
-    spelt = {k: report.spelled_by(evidence, table, "step", k) for k in evidence.scores.names}
+    shown = some_counts(evidence.tables[BY_EPISODES]) if has_memory(table) else table
+    spelt = {k: report.spelled_by(evidence, shown, "step", k) for k in evidence.scores.names}
     for step in spelt[main.name]:
-        yield f"  step {step}: " + ", ".join(f"{k} {own[step]}" for k, own in spelt.items() if own)
+        when = (
+            f"after {step} episode{'s' * int(step != 1)}" if has_memory(table) else f"step {step}"
+        )
+        yield f"  {when}: " + ", ".join(f"{k} {own[step]}" for k, own in spelt.items() if own)
     if table["task_class"].nunique() > 1:
         means = table.groupby(["task_class", "step"], sort=False)[main.name].mean()
         for name in table["task_class"].unique():
@@ -48,7 +60,8 @@ def lines(evidence: Evidence) -> Iterator[str]:
                 else " That is no clear gain."
             )
             change = report.said(gain if score.sign > 0 else -gain)
-            yield f"One step changes the {score} by {change}.{'' if is_clear else doubt}"
+            yield f"{adapting(table)} changes the {score} by {change}.{'' if is_clear else doubt}"
+    yield from trial.lines(evidence)
     yield from _lines_over_training(evidence)
 
 
@@ -66,7 +79,16 @@ def _over_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
 
 
 def _by_step(table: pd.DataFrame) -> pd.DataFrame:
+    if has_memory(table):
+        words = {step: after(table, step).removeprefix("after ") for step in table["step"].unique()}
+        return table.assign(after=table["step"].map(words))
     return table.assign(after="step " + table["step"].astype(str))
+
+
+def _by_episodes(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:
+    rows = some_counts(table).sort_values("episodes", kind="stable")
+    caption = f"Mean {score} after so many episodes of experience."
+    return report.mean_table(caption, evidence, rows, ["episodes", "method"], score.name)
 
 
 def _means(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:
@@ -122,8 +144,7 @@ def _comparisons(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summa
             for name, each in found.items()
             if each
         ]
-    when = "one step" if step == 1 else f"{step} steps"
-    caption = f"One method against another in {score} after {when}."
+    caption = f"One method against another in {score} {after(table, step)}."
     return report.laid_out(caption, rows, ["method", "other", "statistic"])
 
 
@@ -140,6 +161,9 @@ SUMMARIES = {
 }
 
 
+SUMMARIES["{score}_by_episodes"] = Tabulation(
+    "adaptation", _by_episodes, lambda evidence: evidence.tables.get(BY_EPISODES)
+)
 SUMMARIES["adaptation_over_training"] = Tabulation(
     "adaptation", _over_training, series_of("adaptation")
 )

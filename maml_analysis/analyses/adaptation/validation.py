@@ -32,7 +32,10 @@ def _basis(tables: Tables) -> str:
     rows = _scores(tables)
     steps, classes = rows["step"].max(), rows["task_class"].nunique()
     of_classes = f" of {classes} classes" if classes > 1 else ""
-    return f"after {steps} step{'s' * int(steps != 1)} on {len(rows)} validation tasks{of_classes}"
+    unit = "episode" if "trial" in tables else "step"
+    return (
+        f"after {steps} {unit}{'s' * int(steps != 1)} on {len(rows)} validation tasks{of_classes}"
+    )
 
 
 TUNING = Tuning(lambda _: {"step_scale": True, "adapt_layers": True}, _held_out, _scores, _basis)

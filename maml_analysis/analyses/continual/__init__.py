@@ -4,8 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, episodes
-from maml_analysis.analyses.continual import figures, findings, pooled, summaries, validation
+from maml_analysis.analyses.analysis import (
+    Analysis,
+    Need,
+    Record,
+    Work,
+    adapted_and_scored,
+    episodes,
+)
+from maml_analysis.analyses.continual import (
+    figures,
+    findings,
+    pooled,
+    summaries,
+    switching,
+    validation,
+)
 from maml_analysis.sequences.settings import REVISION, ContinualSettings
 
 if TYPE_CHECKING:
@@ -24,6 +38,12 @@ def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Table
     from maml_analysis.analyses.continual import tables
 
     return tables.compute(analysed, workers)
+
+
+def _needs(settings: ContinualSettings) -> list[Need]:
+    if settings.learner == "ppo":
+        return ["a gradient", "episodes"]
+    return ["a gradient"] if settings.remedy != "none" or settings.heads == "per-task" else []
 
 
 def _procedure(record: Record) -> str:
@@ -53,13 +73,11 @@ ANALYSIS = Analysis(
     compute=compute,
     lines=summaries.lines,
     figures=figures.FIGURES,
-    summaries=summaries.SUMMARIES,
+    summaries=summaries.SUMMARIES | switching.SUMMARIES,
     prepare=pooled.prepare,
     questions=findings.QUESTIONS,
     procedure=_procedure,
     tuning=validation.TUNING,
-    needs=lambda settings: (
-        ["a gradient", "episodes"] if settings.learner == "ppo" else ["a gradient"]
-    ),
+    needs=_needs,
     revision=REVISION,
 )

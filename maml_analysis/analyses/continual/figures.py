@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maml_analysis import figures, statistics
+from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Drawing
 from maml_analysis.analyses.continual.learned import just_learned
 
@@ -167,7 +167,8 @@ def _progress(table: pd.DataFrame, canvas: Canvas) -> Figure:
     if f"{score.name}_alone" in rows and rows[f"{score.name}_alone"].notna().any():
         figures.dotted_means(panel, canvas, rows, "step", f"{score.name}_alone")
         figures.key(panel, "each task alone", linestyle=":")
-    panel.set(xlabel="updates on the current task", ylabel=str(score))
+    unit = report.step_words(rows).replace("inner steps", "updates")
+    panel.set(xlabel=f"{unit} on the current task", ylabel=str(score))
     return canvas.finish(summary, summary["is_marked"].any())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from maml_analysis import instruments
@@ -58,26 +58,27 @@ def _job(analysed: AnalysedRun[RepChangeSettings], group: TaskGroup) -> list[Row
     start = group.start(analysed.params)
     steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
-    shuffled = instruments.shuffled_path(analysed, group, start, steps)
+    controls = analysed.controls(group, start, steps)
     networks = {"random_network": instruments.unrelated_network(group), "step0": start}
     for step in range(1, len(path)):
         networks[f"step{step}"] = path[step]
-        networks[f"previous{step}"] = shuffled[step - 1]
-        networks[f"initial{step}"] = instruments.shuffled_total(group, path, shuffled, step)
+        for name, control in controls.items():
+            networks[f"{name} previous{step}"] = control.from_previous[step - 1]
+            networks[f"{name} initial{step}"] = control.from_start[step - 1]
     actors = {"initial": [start], "adapted": [path[-1]], "both": [start, path[-1]]}
     sources = [analysed.probe_inputs(group, params) for params in actors[analysed.settings.states]]
     rows = []
     for task, states in enumerate(instruments.probe_states(analysed, group, *sources)):
         identity = instruments.task_rows(group, {})[task]
-        rows += [identity | row for row in _task_rows(analysed, states, networks, task)]
+        rows += [identity | row for row in _task_rows(analysed, states, networks, controls, task)]
     return rows
 
 
-def _comparisons(steps: int) -> Iterator[tuple[Row, str, str]]:
+def _comparisons(steps: int, controls: Collection[str]) -> Iterator[tuple[Row, str, str]]:
     """Each row's labels, with the names of its reference and of what is compared with it."""
     for step in range(1, steps + 1):
         for against, reference in (("initial", "step0"), ("previous", f"step{step - 1}")):
-            conditions = {"adapted": f"step{step}", "shuffled": f"{against}{step}"}
+            conditions = {"adapted": f"step{step}"} | {k: f"{k} {against}{step}" for k in controls}
             conditions |= {"random_network": "random_network", "input": "input"}
             for condition, other in conditions.items():
                 yield {"step": step, "against": against, "condition": condition}, reference, other
@@ -87,15 +88,18 @@ def _task_rows(
     analysed: AnalysedRun[RepChangeSettings],
     states: ProbeStates,
     networks: Mapping[str, Params],
+    controls: Collection[str],
     task: int,
 ) -> Iterator[Row]:
     policy = analysed.policy
     measures = _layer_measures(analysed)
     names = instruments.chosen_layers(analysed)
-    layers = {name: states.layers(policy, params, task) for name, params in networks.items()}
+    distinct = {id(params): params for params in networks.values()}
+    read = {key: states.layers(policy, params, task) for key, params in distinct.items()}
+    layers = {name: read[id(params)] for name, params in networks.items()}
     layers["input"] = dict.fromkeys(names, states.inputs(policy))
     known: dict[tuple[str, str], Sequence[Row]] = {}
-    for labels, reference, other in _comparisons(analysed.steps):
+    for labels, reference, other in _comparisons(analysed.steps, controls):
         if (reference, other) not in known:
             rows = [
                 {"layer": name} | row

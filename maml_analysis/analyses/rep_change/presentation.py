@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from maml_analysis import figures, report, statistics
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from maml_analysis.report import Answer, Evidence, Summary
 
 _FLOORS = {"random_network": ("a random network", "-"), "input": ("the input", ":")}
+_ERASED = {"erased": ("an erased state", "--")}
 _KEYS = ["method", "measure", "condition", "layer"]
 _NO_CHANGE = 1e-9
 _CKA_MISSES = "CKA misses some of this: it stays above 0.99 in a layer that moves"
@@ -36,13 +36,13 @@ def _as_changes(table: pd.DataFrame, canvas: Canvas) -> pd.DataFrame:
         value=values.mask(is_similarity & (values < _NO_CHANGE), 0.0),
         measure=names.mask(is_similarity, "1 \N{MINUS SIGN} " + names),
         logarithmic=table["kind"].isin(["similarity", "distance"]),
-        dotted=table["condition"] == "shuffled",
+        dotted=table["condition"].isin(report.CONTROLS),
     )
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
     table = _as_changes(_after_adapting(table), canvas)
-    measures, layers = statistics.by(table, "measure"), list(table["layer"].unique())
+    measures, layers = statistics.by(table, "measure"), figures.layer_order(table)
     is_crowded = table["method"].nunique() * len(layers) > 3
     panels, summaries = canvas.panels(len(measures), 2 if is_crowded else 4, 1.6), []
     for panel, (measure, rows) in zip(panels, measures.items(), strict=True):
@@ -54,11 +54,12 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
         summaries.append(
             figures.dots(panel, canvas, steps, "layer", "value", steps["dotted"], layers)
         )
-        figures.key(panel, "a shuffled step", marker="o", markerfacecolor="white")
+        figures.key(panel, report.control_words(steps), marker="o", markerfacecolor="white")
         if has_floors := rows["kind"].iloc[0] == "similarity":
-            _draw_floors(panel, rows, layers)
+            _draw_floors(panel, rows, layers, _FLOORS)
+        _draw_floors(panel, rows, layers, _ERASED)
         if rows["logarithmic"].any():
-            marks = (rows if has_floors else steps).groupby(
+            marks = (rows if has_floors else rows[~rows["condition"].isin(_FLOORS)]).groupby(
                 ["method", "seed", "layer", "condition"]
             )
             figures.log_axis(panel, marks["value"].mean())
@@ -68,11 +69,17 @@ def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 def _steps(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["condition"].isin(["adapted", "shuffled"])]
+    return table[table["condition"].isin(["adapted", *report.CONTROLS])]
 
 
 def _draw_curves(table: pd.DataFrame, canvas: Canvas, x: str, label: str) -> Figure:
-    return figures.layer_curves(_as_changes(table, canvas), canvas, x, label, "a shuffled step")
+    return figures.layer_curves(
+        _as_changes(table, canvas), canvas, x, label, report.control_words(table)
+    )
+
+
+def _draw_steps(table: pd.DataFrame, canvas: Canvas) -> Figure:
+    return _draw_curves(table, canvas, "step", report.step_words(table))
 
 
 def _each_step(evidence: Evidence) -> pd.DataFrame | None:
@@ -86,11 +93,13 @@ def _draw_over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return _draw_curves(_steps(_after_adapting(table)), canvas, "checkpoint", "training iteration")
 
 
-def _draw_floors(panel: Axes, rows: pd.DataFrame, layers: list[str]) -> None:
+def _draw_floors(
+    panel: Axes, rows: pd.DataFrame, layers: list[str], floors: dict[str, tuple[str, str]]
+) -> None:
     """Each method's own, as a rule across its place."""
     methods = list(rows["method"].unique())
     width = min(0.75 / len(methods), 0.6)
-    for condition, (label, style) in _FLOORS.items():
+    for condition, (label, style) in floors.items():
         means = rows[rows["condition"] == condition].groupby(["layer", "method"])["value"].mean()
         for (layer, method), value in means.dropna().items():
             left = layers.index(layer) + width * (methods.index(method) - len(methods) / 2)
@@ -116,7 +125,9 @@ def _adapted(table: pd.DataFrame) -> Iterable[tuple[Any, pd.DataFrame]]:
 
 def lines(evidence: Evidence) -> Iterator[str]:
     table = _after_adapting(evidence.tables["rep_change"])
-    yield f"After {table['step'].iloc[0]} inner steps, against the unadapted network:"
+    unit = report.step_words(table)
+    count = f"{last} {unit}" if (last := table["step"].iloc[0]) > 1 else f"1 {unit[:-1]}"
+    yield f"After {count}, against the unadapted network:"
     for (measure, layer), rows in table.groupby(["measure", "layer"], sort=False):
         values = report.spelled_by(evidence, rows, "condition", "value")
         means = rows.groupby("condition", sort=False)["value"].mean().drop("adapted").dropna()
@@ -124,7 +135,11 @@ def lines(evidence: Evidence) -> Iterator[str]:
         own = values.get("adapted") or f"undefined: {rows['reason'].iloc[0]}"
         yield f"  {measure} of {layer}: {own}" + (f"  ({controls})" if controls else "")
     if (steps := _each_step(evidence)) is not None:
-        yield f"After each of steps 1 to {steps['step'].max()}:"
+        counts = sorted(steps["step"].unique())
+        shown = counts if len(counts) <= 12 else [*counts[:: len(counts) // 6][:-1], counts[-1]]
+        which = f"1 to {counts[-1]}" if shown == counts else ", ".join(map(str, shown))
+        steps = steps[steps["step"].isin(shown)]
+        yield f"After each of {unit.removeprefix('inner ')} {which}:"
         for (measure, layer), rows in _adapted(steps):
             if len(means := rows.groupby("step")["value"].mean().dropna()):
                 yield f"  {measure} of {layer}: " + ", ".join(f"{mean:z.4g}" for mean in means)
@@ -140,7 +155,10 @@ def lines(evidence: Evidence) -> Iterator[str]:
             yield f"Unchanged: {', '.join(moved.index[moved == 0])}."
         if hidden := _hidden_from_cka(table):
             yield f"CKA stays above 0.99 in {', '.join(hidden)}, and so misses this movement."
-    yield "Movement is not cause: `attribution` tells which layers earn the gain."
+    if "erased" in set(table["condition"]):
+        yield "Movement is not knowledge: `probe` tells which layers hold the task."
+    else:
+        yield "Movement is not cause: `attribution` tells which layers earn the gain."
 
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
@@ -171,15 +189,16 @@ def _which_move(evidence: Evidence) -> Answer | None:
     measure = min(usable["measure"].unique(), key=lambda each: each != "relative_change")
     rows = statistics.rows_where(usable, measure=measure)
     unmoved, sign = (1, -1) if rows["kind"].iloc[0] == "similarity" else (0, 1)
-    real, control = (
+    real, *controls = (
         evidence.by_method(statistics.rows_where(rows, condition=condition), "layer", "value")
-        for condition in ("adapted", "shuffled")
+        for condition in ("adapted", *report.CONTROLS)
     )
+    endings = [f", {name(condition)}" for condition in report.CONTROLS]
     details = {
         (method, f"{name(measure)} of {name(layer)}{words}"): statistics.mean(own[method][layer])
         for method, layers in real.items()
         for layer in layers
-        for own, words in ((real, ""), (control, ", shuffled"))
+        for own, words in zip([real, *controls], ["", *endings], strict=True)
         if layer in own.get(method, ())
     }
     moving = {
@@ -194,8 +213,10 @@ def _which_move(evidence: Evidence) -> Answer | None:
         report.layer_words(evidence, str(top.layer)),
     )
     numbers = f"the {name(measure)} of {layer} is {report.said(details[top.method, what])}"
-    if shuffled := details.get((top.method, f"{what}, shuffled")):
-        numbers += f", and {report.said(shuffled)} after a shuffled step"
+    for ending, (condition, words) in zip(endings, report.CONTROLS.items(), strict=True):
+        if control := details.get((top.method, what + ending)):
+            how = "after" if condition == "shuffled" else "from"
+            numbers += f", and {report.said(control)} {how} {words}"
     cautions = (
         [_CKA_MISSES] if any(map(_hidden_from_cka, statistics.by(table, "method").values())) else []
     )
@@ -209,7 +230,7 @@ FIGURES = {
     "rep_change": Drawing("rep_change", _draw, _CAPTION),
     "rep_change_steps": Drawing(
         "rep_change",
-        partial(_draw_curves, x="step", label="inner steps"),
+        _draw_steps,
         "Each layer after each inner step, against the same layer before the first.",
         _each_step,
     ),

@@ -168,6 +168,9 @@ class _Tables(Simulation):
             table.step(time, actions[index])
             self.observations[index] = table.observations
 
+    def rewards_at(self, time: int) -> np.ndarray:
+        return np.stack([table.rewards_at(time) for table in self._tables])
+
     def finish(self) -> None:
         for index, table in enumerate(self._tables):
             check_stable(table.worlds, self._names[index])

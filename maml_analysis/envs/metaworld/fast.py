@@ -1,4 +1,4 @@
-"""Episodes of one class with only physics in the loop. Rewards wait for the whole trajectory."""
+"""Episodes of one class with only physics in the loop. Rewards wait until they are asked for."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -78,7 +78,7 @@ class FastEpisodes:
         self._targets = np.stack([each.hand_target for each in self._resets])
         self._readings = np.zeros((horizon, episodes, self._sensors.size))
         self._grips = np.zeros((horizon, episodes))
-        self._gripped: list[bool] = []
+        self._gripped = np.zeros((horizon, episodes), dtype=bool)
         self._frames = np.zeros((horizon + 1, episodes, len(reset.observation)))
         self._frames[:] = [each.observation for each in self._resets]
         goals = [each.start.target for each in self._resets]
@@ -92,38 +92,46 @@ class FastEpisodes:
         _clip(self._targets, *self._reset.mocap_bounds, out=self._targets)
         self._grips[time] = actions[:, 3]
         lanes = self._states, self._targets, actions[:, 3].tolist(), self._readings[time]
+        gripped = []
         for layout, state, target, grip, reading in zip(self._layouts, *lanes, strict=True):
             if not self._is_one_task:
                 layout.apply()
             advance(state, target, grip)
             sensors.read_into(reading)
             if geom := self._class.gripped:
-                self._gripped.append(is_gripped(self.layout.model, self.worlds[0], geom))
+                gripped.append(is_gripped(self.layout.model, self.worlds[0], geom))
+        if gripped:
+            self._gripped[time] = gripped
         self.observations = now = self._frames[time + 1]
         now[:, _FRAME : 2 * _FRAME] = self._frames[time, :, :_FRAME]
         sensors.write_frame(self._readings[time], now)
         _clip(now, *self._reset.observation_bounds, out=now)
 
-    def scores(self) -> tuple[np.ndarray, np.ndarray]:
+    def rewards_at(self, time: int) -> np.ndarray:
+        """[episode]. Of an episode's past, a reward reads only the first step."""
+        return self.scores(slice(0, time + 1, time or 1))[0][:, -1]
+
+    def scores(self, times: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Rewards and success flags [episode, time]."""
         if self._is_one_task:
-            return self._scores(slice(None), self._reset.start)
-        each = [self._scores(slice(n, n + 1), own.start) for n, own in enumerate(self._resets)]
+            return self._scores(slice(None), times, self._reset.start)
+        starts = enumerate(own.start for own in self._resets)
+        each = [self._scores(slice(n, n + 1), times, start) for n, start in starts]
         rewards, successes = map(np.concatenate, zip(*each, strict=True))
         return rewards, successes
 
-    def _scores(self, episodes: slice, start: Start) -> tuple[np.ndarray, np.ndarray]:
-        parts = self._sensors.split(self._readings.swapaxes(0, 1)[episodes])
+    def _scores(self, episodes: slice, times: slice, start: Start) -> tuple[np.ndarray, np.ndarray]:
+        parts = self._sensors.split(self._readings.swapaxes(0, 1)[episodes, times])
         if self._class.gripped:
-            parts["gripped"] = np.reshape(self._gripped, self._grips.shape).T[episodes]
-        seen = self._frames[1:].swapaxes(0, 1)[episodes]
+            parts["gripped"] = self._gripped.T[episodes, times]
+        seen = self._frames[1:].swapaxes(0, 1)[episodes, times]
         trajectory = Trajectory(
             hand=seen[..., :3],
             opening=seen[..., 3],
             obj=seen[..., 4:7],
             turn=seen[..., 7:11],
             second=seen[..., 11:14],
-            grip=self._grips.T[episodes],
+            grip=self._grips.T[episodes, times],
             tcp=(parts["right_tip"] + parts["left_tip"]) / 2,
             left_pad_y=parts["left_pad"][..., 1],
             right_pad_y=parts["right_pad"][..., 1],

@@ -30,5 +30,8 @@ class StockEpisodes:
             self.observations[episode], reward, _, _, info = env.step(actions[episode])
             self._rewards[episode, time], self._successes[episode, time] = reward, info["success"]
 
+    def rewards_at(self, time: int) -> np.ndarray:
+        return self._rewards[:, time]
+
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
         return self._rewards, self._successes

@@ -1,6 +1,7 @@
 """Any Gymnasium environment as a task family: a user's own, or a registered one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from gymnasium import spaces
 
 from maml_analysis.config.family import UNCHECKED
 from maml_analysis.envs.abilities import Trial, UsersOwn
-from maml_analysis.envs.episodes import Episodes, Simulation
+from maml_analysis.envs.episodes import Simulation
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.images import Image
 from maml_analysis.envs.tasks import Task
@@ -208,7 +209,8 @@ class UserFamily(Family, UsersOwn):
         with seeded_globals(generator(0)):
             return super().first_observations(tasks)
 
-    def _run(self, tasks: Sequence[Task], seeds: Sequence[int], *rest: Any) -> Episodes:
+    @contextmanager
+    def _playing(self, tasks: Sequence[Task], seeds: Sequence[int]) -> Iterator[None]:
         # Some state shows only after many episodes, so a short one is played again after 1, 2, 4,
         # ... rollouts.
         own, is_watched = self._instances, bool(self.trial and self.trial.repeats)
@@ -216,9 +218,8 @@ class UserFamily(Family, UsersOwn):
             task, steps = self.adopt(tasks[0]), min(self.max_path_length, _WATCHED_STEPS)
             own.first_episode = task.params, steps, self._player.play(task, steps)
         with seeded_globals(generator(seeds[0], "globals")):
-            episodes = super()._run(tasks, seeds, *rest)
+            yield
         own.rollouts += 1
         if own.first_episode and own.rollouts.bit_count() == 1:
             params, steps, first = own.first_episode
             check_repeats(self.name, first, self._player.play(own.task(params), steps))
-        return episodes

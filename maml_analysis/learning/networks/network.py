@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.networks.derivatives import ForwardPass
 from maml_analysis.learning.networks.inputs import Inputs
-from maml_analysis.learning.parameters import Params, group_of
+from maml_analysis.learning.parameters import CONTEXT, Params, group_of
 from maml_analysis.learning.part import Part
 
 Actor = Callable[[np.ndarray], np.ndarray]
@@ -27,6 +27,7 @@ class Network(Part, ABC):
     inputs: Inputs
     outputs: int
     uses_batch_statistics = False
+    has_memory = False
 
     @property
     @abstractmethod
@@ -46,6 +47,10 @@ class Network(Part, ABC):
     @abstractmethod
     def initial_params(self, rng: np.random.Generator) -> Params:
         """Meta-parameters, without the task axis."""
+
+    def first_state(self) -> Params:
+        """What each task starts with beside the meta-parameters, such as a context of zeros."""
+        return {CONTEXT: torch.zeros(size)} if (size := self.inputs.context_size) else {}
 
     @abstractmethod
     def forward(self, params: Params, observations: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The inner and outer steps for labelled data."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +7,13 @@ import torch
 from torch import Tensor
 
 from maml_analysis.envs.few_shot import FewShot
-from maml_analysis.learning.adam import adam, clipped
+from maml_analysis.learning.adam import adam, clipped, decay
 from maml_analysis.learning.inner import VpgInnerStep
 from maml_analysis.learning.outer import Update
 from maml_analysis.learning.outer_step import Objective, OuterState, OuterStep
 from maml_analysis.learning.parameters import Params, differentiable, flatten, unflatten
 from maml_analysis.learning.supervised.objective import LabelledObjective
 
-_LEAST_RATE = 0.02
 _ALL_CLASSES = "all_classes"
 
 
@@ -45,12 +43,7 @@ class AdamOuterStep(OuterStep):
         return self._stepped(params, state, gradient, evaluation.loss)
 
     def _stepped(self, params: Params, state: OuterState, gradient: Tensor, loss: float) -> Update:
-        done = (
-            min(int(state.get("count", 0)) / self.decay_iterations, 1)
-            if self.decay_iterations
-            else 0
-        )
-        rate = self.outer_lr * max((1 + math.cos(math.pi * done)) / 2, _LEAST_RATE)
+        rate = self.outer_lr * decay(int(state.get("count", 0)), self.decay_iterations)
         state, step = adam(state, clipped(gradient, self.max_grad_norm), rate)
         return Update(unflatten(flatten(params.values()) + step, params), state, {"loss": loss})
 

@@ -1,0 +1,68 @@
+"""Episodes of experience: the one axis for methods that take steps and methods with memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from maml_analysis.instruments.analysed_run import Tables
+    from maml_analysis.report import Evidence
+
+BY_EPISODES = "adaptation_by_episodes"
+"""A table that is only shown: every row, where the methods' steps are not of one size."""
+
+
+def prepare(evidence: Evidence) -> Tables:
+    """A policy with memory is given the steps of the others, so that methods meet on equal terms.
+
+    Its step k is after as many episodes as their k steps, and its first after no more than that.
+    Alone, its one step is all that it played.
+    """
+    table, sources = evidence.tables.get("adaptation"), evidence.sources("adaptation")
+    records = {method: own[0].record for method, own in sources.items()}
+    if table is None or not records or any(record.get("shots") for record in records.values()):
+        return {}
+    with_memory = {method for method, record in records.items() if record.get("trial_episodes")}
+    sizes = {method: record["adapt_batch_size"] for method, record in records.items()}
+    theirs = {sizes[k] for k in records.keys() - with_memory if records[k]["adapt_steps"]}
+    if not with_memory and len(theirs) < 2:
+        return {}
+    every = table.assign(episodes=table["step"] * table["method"].map(sizes))
+    if not with_memory:
+        return {BY_EPISODES: every}
+    is_memory, last = (
+        table["method"].isin(with_memory),
+        table.groupby("method")["step"].transform("max"),
+    )
+    size = last.clip(1, min(theirs, default=None)).where(is_memory, 1)
+    on_steps = every.assign(step=table["step"] // size)[table["step"] % size == 0]
+    return {"adaptation": on_steps, BY_EPISODES: every}
+
+
+def has_memory(table: pd.DataFrame) -> bool:
+    """Of the prepared table."""
+    return "episodes" in table
+
+
+def after(table: pd.DataFrame, step: int) -> str:
+    """`after one step`; or beside a policy with memory, `after 10 episodes`."""
+    counts = table.loc[table["step"] == step, "episodes"].dropna() if has_memory(table) else ()
+    if not len(counts):
+        return "after one step" if step == 1 else f"after {step} steps"
+    most = int(max(counts))
+    return f"after {'at most ' * (min(counts) < most)}{most} episode{'s' * (most != 1)}"
+
+
+def adapting(table: pd.DataFrame) -> str:
+    """The first step, as the subject of a sentence."""
+    return after(table, 1).replace("after", "Adapting on") if has_memory(table) else "One step"
+
+
+def some_counts(table: pd.DataFrame) -> pd.DataFrame:
+    """Of many counts of episodes, a dozen or so, with each method's last and all of its steps."""
+    by_method = table.groupby("method")["episodes"]
+    few = table.loc[by_method.transform("nunique") <= 12, "episodes"]
+    usual = [factor * 10**power for power in range(5) for factor in (1, 2, 5)]
+    return table[table["episodes"].isin({0, *usual, *few, *by_method.max()})]
