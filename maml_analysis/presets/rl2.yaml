@@ -21,9 +21,9 @@ when:
     {num_iterations: 1500, decay_iterations: 1500, save_every: 250, meta_batch_size: 256,
      hidden_sizes: [48], inputs: {auto: plain}, gae_lambda: 0.3, outer_lr: 0.003, entropy_bonus: 0.03}
   tabular-mdp:
-    {trial_episodes: 10, num_iterations: 3000, decay_iterations: 3000, save_every: 500,
-     meta_batch_size: 256, hidden_sizes: [96, 96], memory_size: 96, inputs: {auto: plain},
-     gae_lambda: 0.3, entropy_bonus: 0.01}
+    {trial_episodes: 10, num_iterations: 2500, decay_iterations: 2500, save_every: 500,
+     meta_batch_size: 128, hidden_sizes: [64, 64], memory_size: 64, inputs: {auto: plain},
+     gae_lambda: 0.3, outer_lr: 0.008, entropy_bonus: 0.06}
   navigation: {num_iterations: 600, decay_iterations: 600, save_every: 100, meta_batch_size: 128, gamma: 0.95}
   own: {map_actions: {auto: true}}
   own-discrete: {entropy_bonus: 0.02}

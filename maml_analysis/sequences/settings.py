@@ -91,7 +91,7 @@ class ContinualSettings(AnalysisSettings):
     n_tasks: Annotated[Count, Field(le=1000)] | None = None
     """Tasks in the sequence; by default one of each class, or 5."""
     adapt_steps: Count | None = 3
-    """Inner steps on each task; or episodes of rl2-ppo, by default those of two trials."""
+    """Inner steps on each task."""
     tasks: Annotated[tuple[Any, ...], BeforeValidator(_one_or_more), Field(min_length=1)] | None = (
         None
     )

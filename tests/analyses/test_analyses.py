@@ -17,7 +17,6 @@ from maml_analysis.api.analyses import analysed_for, run_analysis
 from maml_analysis.config.methods import FOR_POLICIES
 from maml_analysis.errors import RunWarning
 from maml_analysis.instruments.analysed_policy import scored_rollout
-from maml_analysis.instruments.controls import shuffled_path, shuffled_total
 from maml_analysis.learning.parameters import distance, select
 from maml_analysis.report.lines import summary_lines
 from maml_analysis.store.checkpoints import save_checkpoint
@@ -179,7 +178,7 @@ def test_shuffled_control_has_the_real_updates_size_in_each_layer(run):
     start = group.start(analysed.params)
     steps = list(analysed.adapting(group, start))
     path = [start, *(step.params for step in steps)]
-    fake = shuffled_total(group, path, shuffled_path(analysed, group, start, steps), 3)
+    fake = analysed.controls(group, start, steps)["shuffled"].from_start[2]
     for layer in run.config.layers:
         own = select(start, [layer])
         torch.testing.assert_close(distance(own, fake), distance(own, path[3]))

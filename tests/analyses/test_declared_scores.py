@@ -10,7 +10,7 @@ import maml_analysis as ma
 from maml_analysis.analyses.catalogue import ANALYSES, all_figures, analysis_named
 from maml_analysis.api.analyses import analysed_for, planned
 from maml_analysis.instruments.analysed_policy import AnalysedPolicy
-from maml_analysis.instruments.analysed_run import AnalysedRun
+from maml_analysis.instruments.analysed_run import AnalysedRun, Control
 from maml_analysis.store.csv_tables import read_table
 from maml_analysis.workers.pool import Workers
 from tests.builders import SMALL, TINY, flags
@@ -155,14 +155,15 @@ class FourThings(AnalysedRun):
     support = AnalysedPolicy.support
     scores = AnalysedPolicy.scores
     probe_inputs = AnalysedPolicy.probe_inputs
-    control = AnalysedPolicy.control
+    inputs_of = AnalysedPolicy.inputs_of
+    controls = AnalysedPolicy.controls
 
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_an_analysis_runs_on_the_four_things_or_is_refused_for_what_else_it_needs(name, run):
     policy = analysed_for(name, run, SMALL | EXTRAS.get(name, {}))
     plain, analysis = FourThings(**vars(policy)), analysis_named(name)
-    if name in ("attribution", "grounding", "continual"):
+    if name in ("attribution", "grounding"):
         with pytest.raises(ma.InputError, match=f"{name} needs .*, which maml-trpo does not have"):
             planned(name, plain)
         return
@@ -174,8 +175,9 @@ def test_an_analysis_runs_on_the_four_things_or_is_refused_for_what_else_it_need
 
 def test_the_control_is_the_learners_own(run):
     class Idle(FourThings):
-        def control(self, group, origin, step, number):
-            return origin
+        def controls(self, group, start, steps):
+            before = [start, *(step.params for step in steps[:-1])]
+            return {"shuffled": Control([start] * len(steps), before)}
 
     with Workers(1) as workers:
         analysed = Idle(**vars(analysed_for("rep_change", run, SMALL)))

@@ -24,13 +24,18 @@ PRESETS = [(env, None) for env in EXAMPLES]
 PRESETS += [("Own-v0", preset) for preset in ("own", "own-discrete", "image")]
 ON_LABELS = [(env, None) for env in LABELLED]
 STEPS = st.sampled_from(["vpg", "ppo", "trpo"])
-CHOICES = st.tuples(
-    st.sampled_from(PRESETS),
-    st.fixed_dictionaries(
-        {"algo": st.sampled_from(list(FOR_POLICIES))}, optional={"inner": STEPS, "outer": STEPS}
-    ),
-) | st.tuples(
-    st.sampled_from(ON_LABELS), st.fixed_dictionaries({"algo": st.sampled_from(list(FOR_LABELS))})
+CHOICES = (
+    st.tuples(st.sampled_from(PRESETS), st.just({"algo": "rl2-ppo"}))
+    | st.tuples(
+        st.sampled_from(PRESETS),
+        st.fixed_dictionaries(
+            {"algo": st.sampled_from(list(FOR_POLICIES))}, optional={"inner": STEPS, "outer": STEPS}
+        ),
+    )
+    | st.tuples(
+        st.sampled_from(ON_LABELS),
+        st.fixed_dictionaries({"algo": st.sampled_from(list(FOR_LABELS))}),
+    )
 )
 OTHER_VALUES = {
     "init_from": ["elsewhere"],
@@ -62,7 +67,7 @@ def other_values(key):
 
 def test_every_preset_is_among_those_tried():
     tried = {preset or family_name(env).preset for env, preset in PRESETS + ON_LABELS}
-    assert tried | {"defaults", "study"} == {path.stem for path in FOLDER.glob("*.yaml")}
+    assert tried | {"defaults", "study", "rl2"} == {path.stem for path in FOLDER.glob("*.yaml")}
 
 
 @given(CHOICES)

@@ -145,7 +145,7 @@ class StudyHistory(RuleBasedStateMachine):
         ]
 
     stops = st.none() | st.tuples(
-        st.sampled_from([(Family, "_run"), (replacing.shutil, "move")]), st.integers(0, 12)
+        st.sampled_from([(Family, "_played"), (replacing.shutil, "move")]), st.integers(0, 12)
     )
 
     @precondition(lambda self: self.plan["seeds"] < 3)

@@ -279,7 +279,7 @@ def test_the_dry_run_counts_the_steps_that_are_then_taken(
         taken.append(episodes.mask.sum())
         return episodes
 
-    monkeypatch.setattr(Family, "_run", counting)
+    monkeypatch.setattr(Family, "_played", counting)
     announced = study("--dry-run", **entries)[1]
     assert not taken
     assert study(**entries)[0] == 0
