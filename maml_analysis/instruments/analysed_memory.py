@@ -54,13 +54,13 @@ class AnalysedMemory(AnalysedPolicy[Options]):
 
 
 def for_memory(settings: AnalysisSettings, trial_episodes: int) -> AnalysisSettings:
-    """A step is one episode. Given the size of others' steps, it plays as many as they would."""
+    """A step is one episode. Given the size of others' steps, it plays as many, up to a trial."""
     settings.warn_if_given(_OF_GRADIENTS, "a policy with memory")
     usual: dict[str, Any] = {"step_scale": 1.0, "halve_rate": False}
     usual |= {"step_scales": None} if hasattr(settings, "step_scales") else {}
     if settings.adapt_batch_size:
         steps = 1 if settings.adapt_steps is None else settings.adapt_steps
-        usual["adapt_steps"] = steps * settings.adapt_batch_size
+        usual["adapt_steps"] = min(steps * settings.adapt_batch_size, trial_episodes)
     elif "adapt_steps" not in settings.model_fields_set:
         usual["adapt_steps"] = settings.usual_episodes(trial_episodes)
     return settings.with_usual(usual)

@@ -40,7 +40,8 @@ def test_a_step_is_an_episode_and_a_trials_total_is_the_sum_of_its_steps(run):
     assert list(means.index) == [0, 1]
     assert means[1] > means[0] + 0.2
     assert run.table("trial")["total_reward"].mean() == pytest.approx(means.sum(), abs=0.15)
-    assert ma.adaptation(run, adapt_steps=2, adapt_batch_size=3, n_tasks=2)["step"].max() == 6
+    assert ma.adaptation(run, adapt_steps=4, n_tasks=2)["step"].max() == 4
+    assert ma.adaptation(run, adapt_steps=2, adapt_batch_size=3, n_tasks=2)["step"].max() == 2
 
 
 def test_layers_move_with_the_state_and_hardly_without_it(run):
@@ -165,11 +166,11 @@ def test_a_study_compares_methods_after_equal_experience(study, tmp_path):
     methods = [{"algo": "maml-vpg", "hidden_sizes": [4], "meta_batch_size": 2}, memory]
     analyses = [{"adaptation": {"n_tasks": 4, "adapt_steps": 2, "adapt_batch_size": 3}}]
     analyses += [{"rep_change": {"n_tasks": 2}}, {"probe": {"n_tasks": 6, "adapt_steps": 2}}]
-    settings = {"env": "bandit-k3-n4", "num_iterations": 2}
+    settings = {"env": "bandit-k3-n7", "num_iterations": 2}
     status, printed = study(methods=methods, settings=settings, analyses=analyses)
     assert status == 0, printed
     assert "After 3 episodes, " in " ".join(printed.split())
-    summary = tmp_path / "out/summary/bandit-k3-n4"
+    summary = tmp_path / "out/summary/bandit-k3-n7"
     rows = pd.read_csv(tmp_path / "out/tables/adaptation.csv").query("algo == 'rl2-ppo'")
     means = pd.read_csv(summary / "return.csv").query("method == 'rl2-ppo'").set_index("after")
     for count in (0, 3, 6):

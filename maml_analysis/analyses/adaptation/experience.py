@@ -17,8 +17,8 @@ BY_EPISODES = "adaptation_by_episodes"
 def prepare(evidence: Evidence) -> Tables:
     """A policy with memory is given the steps of the others, so that methods meet on equal terms.
 
-    Its step k is after as many episodes as their k steps, and its first after no more than that.
-    Alone, its one step is all that it played.
+    Its step k is after as many episodes as their k steps. Where it has played fewer than one of
+    theirs, or a trial has fewer, that is its only step: a state drifts beyond what it was trained for.
     """
     table, sources = evidence.tables.get("adaptation"), evidence.sources("adaptation")
     records = {method: own[0].record for method, own in sources.items()}
@@ -32,12 +32,11 @@ def prepare(evidence: Evidence) -> Tables:
     every = table.assign(episodes=table["step"] * table["method"].map(sizes))
     if not with_memory:
         return {BY_EPISODES: every}
-    is_memory, last = (
-        table["method"].isin(with_memory),
-        table.groupby("method")["step"].transform("max"),
-    )
-    size = last.clip(1, min(theirs, default=None)).where(is_memory, 1)
-    on_steps = every.assign(step=table["step"] // size)[table["step"] % size == 0]
+    step, methods = table["step"], table["method"]
+    trials = methods.map({k: records[k]["trial_episodes"] for k in with_memory})
+    most = step.groupby(methods).transform("max").clip(upper=trials)
+    size = most.clip(1, min(theirs, default=None)).where(trials.notna(), 1).astype(int)
+    on_steps = every.assign(step=step // size)[(step % size == 0) & (step <= most)]
     return {"adaptation": on_steps, BY_EPISODES: every}
 
 
