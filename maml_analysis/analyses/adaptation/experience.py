@@ -18,7 +18,7 @@ def prepare(evidence: Evidence) -> Tables:
     """A policy with memory is given the steps of the others, so that methods meet on equal terms.
 
     Its step k is after as many episodes as their k steps. Where it has played fewer than one of
-    theirs, or a trial has fewer, that is its only step: a state drifts beyond what it was trained for.
+    theirs, or a trial has fewer, that is its only step. None lies beyond a trial, where it drifts.
     """
     table, sources = evidence.tables.get("adaptation"), evidence.sources("adaptation")
     records = {method: own[0].record for method, own in sources.items()}
