@@ -6,10 +6,10 @@ adaptations share. So a held-out sample shares no episode with the samples that 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from maml_analysis.figures import Canvas
     from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables
     from maml_analysis.instruments.layers import ProbeStates
+    from maml_analysis.learning.parameters import Params
     from maml_analysis.learning.sampling import TaskGroup
     from maml_analysis.report import Evidence, Summary
     from maml_analysis.workers.pool import Workers
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 class ProbeSettings(LayerSettings):
     """How well a linear model reads the task from each adapted layer."""
+
+    predicts_the_task: ClassVar[bool] = True
 
     n_tasks: Count | None = None
     """Independent adaptations; by default 100 (50 in Meta-World)."""
@@ -117,8 +120,10 @@ def _features(
     """By condition, step and layer."""
     start = group.start(analysed.params)
     steps = list(analysed.adapting(group, start))
-    name, control = next(iter(analysed.controls(group, start, steps).items()))
-    paths = {"adapted": [step.params for step in steps], name: control.from_start}
+    paths: dict[str, Sequence[Params]] = {"adapted": [step.params for step in steps]}
+    paths |= {
+        k: control.from_start for k, control in analysed.controls(group, start, steps).items()
+    }
     features = {}
     for (condition, path), step in product(paths.items(), _probed_steps(len(steps))):
         each = [states.layers(analysed.policy, path[step - 1], k) for k in range(len(group.tasks))]
@@ -152,7 +157,7 @@ def held_out_scores(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    (panel,) = canvas.panels(1)
+    (panel,), table = canvas.panels(1), table[table["condition"] != "erased"]
     is_control, layers = table["condition"] != "adapted", figures.layer_order(table)
     summary = figures.dots(panel, canvas, table, "layer", "value", is_control, layers)
     figures.key(panel, report.control_words(table), marker="o", markerfacecolor="white")
@@ -173,6 +178,7 @@ def _draw_steps(table: pd.DataFrame, canvas: Canvas) -> Figure:
     """Every step on labelled data is on the same samples, so those have no count of episodes."""
     x = "episodes" if table["episodes"].notna().all() else "step"
     label = "episodes of experience" if x == "episodes" else "inner steps"
+    table = table[table["condition"] != "erased"]
     rows = table.assign(measure=_score(table), dotted=table["condition"] != "adapted")
     return figures.layer_curves(rows, canvas, x, label, report.control_words(table))
 
@@ -200,7 +206,11 @@ def _summarise_steps(table: pd.DataFrame, evidence: Evidence) -> Summary:
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     keys = ["method", "measure", "condition", "layer"]
-    return report.mean_table("Held-out score of a linear probe.", evidence, table, keys, "value")
+    caption = f"Held-out score of a linear probe.{report.experience_note(evidence, 'probe')}"
+    places = {layer: place for place, layer in enumerate(figures.layer_order(table))}
+    found = evidence.estimates(table, keys, "value")
+    in_order = found.sort_values("layer", key=lambda own: own.map(places), kind="stable")
+    return report.laid_out(caption, in_order if table["method"].nunique() > 1 else found, keys)
 
 
 ANALYSIS = Analysis(

@@ -46,8 +46,10 @@ def planned(name: str, analysed: AnalysedRun[Any]) -> tuple[Work, dict[str, Any]
     check_name(name, analysed.declared)
     if unmet := set(analysis.needs(analysed.settings)) - analysed.offers:
         cause = ": it adapts its state, and not its weights" * analysed.config.has_memory
+        is_asked_for = not analysis.needs(analysis.settings.model_construct())
+        what = f"{name}, with this learner, remedy or choice of heads," if is_asked_for else name
         raise InputError(
-            f"{name} needs {min(unmet)}, which {analysed.method.label} does not have{cause}"
+            f"{what} needs {min(unmet)}, which {analysed.method.label} does not have{cause}"
         )
     work, iterations = analysis.plan(analysed), analysed.iterations
     if len(iterations) > 1:

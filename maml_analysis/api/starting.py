@@ -97,6 +97,8 @@ class SharedStart(NamedTuple):
 
 
 def check_can_start_from(config: TrainConfig, theirs: TrainConfig) -> None:
+    if config.has_memory != theirs.has_memory:
+        raise InputError(f"init_from: only one of {config.algo} and {theirs.algo} has memory")
     for name in ("network", "activation", "layer_norm", *UNITS):
         needed, own = getattr(theirs, name), getattr(config, name)
         if short_name(str(needed)) != short_name(str(own)):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
@@ -38,6 +38,8 @@ def _tag(value: Any) -> str:
 
 
 class AnalysisSettings(Settings):
+    predicts_the_task: ClassVar[bool] = False
+
     checkpoint: Index | None = None
     """The iteration to analyse; by default the last saved."""
     split: Literal["train", "validation", "test"] | None = None

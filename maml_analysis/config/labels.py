@@ -45,7 +45,8 @@ def _departures(config: TrainConfig) -> dict[str, str]:
         if getattr(config, key) != usual[key]:
             found[key] = f"{key} {short_name(getattr(config, key))}"
     for key, (on, off) in _TRAITS.items():
-        if bool(value := getattr(config, key)) != bool(usual[key]):
+        is_idle = config.has_memory and key in ("first_order", "kl_penalty")
+        if bool(value := getattr(config, key)) != bool(usual[key]) and not is_idle:
             found[key] = on if value else off
     # Elsewhere this is a preset's choice of estimator, and no part of the method's name.
     if meaning.get("curvature") and not config.curvature:

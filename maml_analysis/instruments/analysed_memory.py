@@ -46,7 +46,8 @@ class AnalysedMemory(AnalysedPolicy[Options]):
         seeds = (derive_seed(seed, "other", draw) for draw in range(_MOST_DRAWS))
         for each in seeds:
             (other,) = self.family.sample_tasks(1, each, self.split)
-            if repr(other) != repr(task):
+            # Among few tasks, one that must differ would tell a probe which the own is.
+            if self.settings.predicts_the_task or repr(other) != repr(task):
                 return other
         raise InputError(
             f"the control needs another task's state, and {self.family.name} has one task"
@@ -54,13 +55,13 @@ class AnalysedMemory(AnalysedPolicy[Options]):
 
 
 def for_memory(settings: AnalysisSettings, trial_episodes: int) -> AnalysisSettings:
-    """A step is one episode. Given the size of others' steps, it plays as many, up to a trial."""
+    """A step is one episode. Given the size of others' steps, it plays as many as they would."""
     settings.warn_if_given(_OF_GRADIENTS, "a policy with memory")
     usual: dict[str, Any] = {"step_scale": 1.0, "halve_rate": False}
     usual |= {"step_scales": None} if hasattr(settings, "step_scales") else {}
     if settings.adapt_batch_size:
         steps = 1 if settings.adapt_steps is None else settings.adapt_steps
-        usual["adapt_steps"] = min(steps * settings.adapt_batch_size, trial_episodes)
+        usual["adapt_steps"] = steps * settings.adapt_batch_size
     elif "adapt_steps" not in settings.model_fields_set:
         usual["adapt_steps"] = settings.usual_episodes(trial_episodes)
     return settings.with_usual(usual)

@@ -22,7 +22,8 @@ def complaints(phase: Phase, history: Sequence[Metrics], scores: Scores) -> Iter
     window = _WINDOW * (every // _CHECK_GAIN_EVERY if due else 1)
     history = [row for row in history[-window:] if row["iteration"] > phase.begins]
     gains = [row["gain"] for row in history]
-    if schedule.training_steps and due and len(gains) >= 3:
+    has_one_episode = getattr(phase.method.policy.network, "trial_episodes", None) == 1
+    if schedule.training_steps and not has_one_episode and due and len(gains) >= 3:
         gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
         if gain <= 2 * error or not history[-1]["inner_step_size"]:
             yield (

@@ -19,15 +19,18 @@ saturation_penalty: 0.1
 when:
   bandit:  # trial_episodes is the n in the family's name.
     {num_iterations: 1500, decay_iterations: 1500, save_every: 250, meta_batch_size: 256,
-     hidden_sizes: [48], inputs: {auto: plain}, gae_lambda: 0.3, outer_lr: 0.003, entropy_bonus: 0.03}
+     hidden_sizes: [48], inputs: {auto: plain}, gae_lambda: 0.3, outer_lr: 0.003, entropy_bonus: 0.03,
+     saturation_penalty: 0}
   tabular-mdp:
     {trial_episodes: 10, num_iterations: 2500, decay_iterations: 2500, save_every: 500,
      meta_batch_size: 128, hidden_sizes: [64, 64], memory_size: 64, inputs: {auto: plain},
-     gae_lambda: 0.3, outer_lr: 0.008, entropy_bonus: 0.06}
+     gae_lambda: 0.3, outer_lr: 0.008, entropy_bonus: 0.06, saturation_penalty: 0}
   navigation: {num_iterations: 600, decay_iterations: 600, save_every: 100, meta_batch_size: 128, gamma: 0.95}
   own: {map_actions: {auto: true}}
-  own-discrete: {entropy_bonus: 0.02}
-  image: {inputs: {auto: plain}, map_actions: {auto: true}, meta_batch_size: 32, outer_lr: 0.001}
+  own-discrete: {entropy_bonus: 0.02, saturation_penalty: 0}
+  image:
+    {inputs: {auto: plain}, map_actions: {auto: true}, meta_batch_size: 32, outer_lr: 0.001,
+     saturation_penalty: 0}
   metaworld:
     {num_iterations: 1000, decay_iterations: 1000, save_every: 100, meta_batch_size: 20,
      outer_batch_size: 2, adapt_path_length: 150, inputs: {auto: relative}, hidden_sizes: [128, 128],

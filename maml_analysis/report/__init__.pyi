@@ -13,6 +13,7 @@ from .layers_compared import layer_words as layer_words
 from .layers_compared import shared_out as shared_out
 from .layers_compared import top_layer as top_layer
 from .likeness import context_of as context_of
+from .likeness import experience_note as experience_note
 from .likeness import other_gain as other_gain
 from .lines import CONTROLS as CONTROLS
 from .lines import by_measure as by_measure

@@ -31,7 +31,7 @@ def context_of(evidence: Evidence, analysis: str, methods: Sequence[str]) -> lis
     sentences: list[str] = []
     sentences += _from_outside(evidence, methods) if analysis == "adaptation" else []
     differing = [*_unlike_training(evidence, sources), *_unlike_settings(sources)]
-    differing += _unlike_experience(evidence, methods) if analysis == "adaptation" else []
+    differing += _unlike_experience(evidence, analysis, list(sources))
     if differing := [*differing, *_unlike_tuning(evidence, list(sources))]:
         sentences.append(f"The methods differ in {in_words(differing)}.")
     if untuned := [method for method, own in sources.items() if all(map(_is_untuned, own))]:
@@ -67,14 +67,24 @@ def _from_outside(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
             yield f"The scores of {whose} are from other code, {paired}."
 
 
-def _unlike_experience(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
-    """Beside a policy with memory, whose trial may be shorter than the others' step."""
-    if "episodes" in (table := evidence.tables.get("adaptation", ())):
-        rows = table[(table["step"] == 1) & table["method"].isin(methods)]
-        counts = rows.groupby("episodes")["method"].unique()
-        if len(counts) > 1:
-            each = (f"{n} for {in_words(map(evidence.name, own))}" for n, own in counts.items())
-            yield f"episodes to adapt on ({'; '.join(each)})"
+def _unlike_experience(evidence: Evidence, analysis: str, methods: Sequence[str]) -> Iterator[str]:
+    """Beside a policy with memory, whose steps are not the others'."""
+    records = {method: evidence.sources(analysis)[method][0].record for method in methods}
+    if not any(record.get("trial_episodes") for record in records.values()):
+        return
+    counts = {k: own["adapt_steps"] * own["adapt_batch_size"] for k, own in records.items()}
+    if analysis == "adaptation":
+        rows = evidence.tables[analysis].query("step == 1 and method in @methods")
+        counts = rows.groupby("method", sort=False)["episodes"].first().to_dict()
+    if len(distinct := sorted(set(counts.values()))) > 1:
+        names = (in_words(evidence.name(k) for k in counts if counts[k] == n) for n in distinct)
+        yield f"episodes to adapt on ({'; '.join(map('{} for {}'.format, distinct, names))})"
+
+
+def experience_note(evidence: Evidence, analysis: str) -> str:
+    """A sentence to append, or nothing."""
+    unlike = _unlike_experience(evidence, analysis, list(evidence.sources(analysis)))
+    return "".join(f" The methods differ in {words}." for words in unlike)
 
 
 def _unlike_tuning(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:

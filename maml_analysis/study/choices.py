@@ -73,7 +73,7 @@ class Choice(NamedTuple):
 def choice_in(contest: Contest, runs: Sequence[PlannedRun], stored: Inventory) -> Choice:
     """`runs` and `stored` are those of the study that scores it."""
     causes = {each["run"]: each["cause"] for each in stored.folder.manifest.get("failures", ())}
-    scored, is_final, basis = {}, True, ""
+    scored, is_final, bases = {}, True, []
     for place, candidate in enumerate(contest.candidates):
         results = dict(_results(contest, candidate, runs))
         if lacking := [title for title, held in results.items() if not held]:
@@ -84,11 +84,11 @@ def choice_in(contest: Contest, runs: Sequence[PlannedRun], stored: Inventory) -
             contest.tuning.scores(own).assign(seed=held.run.record.config.seed)
             for own, held in zip(tables, results.values(), strict=True)
         )
-        basis = contest.tuning.basis(tables[0])
+        bases.append(contest.tuning.basis(tables[0]))
     if is_final and not scored:
         whose = f"{contest.variant.label} on {contest.variant.env}"
         raise StudyError(f"every candidate for {whose} diverged. Try smaller values")
-    return Choice(contest, scored, is_final, basis)
+    return Choice(contest, scored, is_final, ", or ".join(dict.fromkeys(bases)))
 
 
 def _results(contest: Contest, candidate: Candidate, runs: Sequence[PlannedRun]) -> Iterator[Any]:

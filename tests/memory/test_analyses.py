@@ -9,6 +9,7 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.analyses.adaptation.bandit_rules import GaussianThompson, Rule, Thompson, Ucb1
 from maml_analysis.analyses.continual.switching import recovery_times
+from maml_analysis.api.analyses import analysed_for
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.report.evidence import Evidence, Source
 from maml_analysis.scores import BY_RETURN
@@ -41,7 +42,7 @@ def test_a_step_is_an_episode_and_a_trials_total_is_the_sum_of_its_steps(run):
     assert means[1] > means[0] + 0.2
     assert run.table("trial")["total_reward"].mean() == pytest.approx(means.sum(), abs=0.15)
     assert ma.adaptation(run, adapt_steps=4, n_tasks=2)["step"].max() == 4
-    assert ma.adaptation(run, adapt_steps=2, adapt_batch_size=3, n_tasks=2)["step"].max() == 2
+    assert ma.adaptation(run, adapt_steps=2, adapt_batch_size=3, n_tasks=2)["step"].max() == 6
 
 
 def test_layers_move_with_the_state_and_hardly_without_it(run):
@@ -60,6 +61,16 @@ def test_a_probe_reads_the_task_from_its_own_state_and_not_from_anothers(run):
     assert list(scores["adapted"].index) == [1, 2]
     assert scores["adapted"].min() > 0.8
     assert scores["other_task"].max() < 0.1
+
+
+def test_with_two_tasks_the_probes_control_does_not_give_the_task_away(tmp_path):
+    small = {"max_path_length": 3, "num_iterations": 0, "workers": 1}
+    run = ma.train(algo="rl2-ppo", env="cheetah-dir", **small, out=tmp_path)
+    analysed = analysed_for("probe", run, {})
+    tasks = analysed.draw_tasks(100)
+    same = [analysed._another(task, seed) == task for seed, task in enumerate(tasks)]
+    assert 0.35 < np.mean(same) < 0.65
+    assert analysed_for("rep_change", run, {})._another(tasks[0], 0) != tasks[0]
 
 
 def test_a_gradient_method_is_probed_after_each_step(trained, tmp_path):
@@ -132,7 +143,13 @@ def test_in_a_users_loop_the_policy_acts_as_in_ours(run):
     assert not policy.state.any()
     assert episode() == first
     assert ma.adapt_to(run, goal.tolist()).state.any()
+    other = run.policy(0)
+    other.load_state_dict(policy.state_dict())
+    policy = other
+    assert episode() == first
     policy.act(np.zeros(2))
+    with pytest.raises(InputError, match="finite"):
+        policy.hear(None, False)
     with pytest.raises(InputError, match="must hear"):
         policy.act(np.zeros(2))
 
@@ -176,6 +193,7 @@ def test_a_study_compares_methods_after_equal_experience(study, tmp_path):
     for count in (0, 3, 6):
         expected = rows.loc[rows["step"] == count, "return"].mean()
         assert means["value"][f"{count} episodes"] == pytest.approx(expected)
+    assert "differ in episodes to adapt on" in " ".join(printed.split())
     players = {"rl2-ppo", "UCB1", "Thompson sampling", "random"}
     assert set(pd.read_csv(summary / "trial.csv")["method"]) == players
     drawn = {path.stem for path in tmp_path.glob("out/figures/*/*.png")}

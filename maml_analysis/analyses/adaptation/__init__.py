@@ -55,6 +55,9 @@ class AdaptationSettings(OverTrainingSettings):
     metaworld_protocol: bool = False
     """As Meta-World scores: 40 goals a class, a step on 10 whole episodes, 3 with mean actions."""
 
+    def usual_episodes(self, trial_episodes: int) -> int:
+        return trial_episodes - 1
+
     @model_validator(mode="before")
     @classmethod
     def _protocol_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -83,7 +86,7 @@ def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
         raise InputError(f"metaworld_protocol does not apply to {analysed.family.name}")
     episodes = tasks * (analysed.episodes_to_adapt + (analysed.steps + 1) * settings.eval_episodes)
     if analysed.config.has_memory:
-        episodes += tasks * settings.eval_episodes * analysed.config.trial_episodes
+        episodes += tasks * settings.eval_episodes * trial.episodes_of(analysed)
     if not (rounds := _rounds(analysed)):
         settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
         return Work(tasks, episodes, {"tune_on": None}, task_classes=classes)

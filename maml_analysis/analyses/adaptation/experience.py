@@ -17,8 +17,8 @@ BY_EPISODES = "adaptation_by_episodes"
 def prepare(evidence: Evidence) -> Tables:
     """A policy with memory is given the steps of the others, so that methods meet on equal terms.
 
-    Its step k is after as many episodes as their k steps. Where it has played fewer than one of
-    theirs, or a trial has fewer, that is its only step. None lies beyond a trial, where it drifts.
+    Its step k is after as many episodes as their k steps. A state drifts beyond what it was trained
+    for, so it adapts on no more than a trial; and on all of one only to match a step exactly.
     """
     table, sources = evidence.tables.get("adaptation"), evidence.sources("adaptation")
     records = {method: own[0].record for method, own in sources.items()}
@@ -34,9 +34,11 @@ def prepare(evidence: Evidence) -> Tables:
         return {BY_EPISODES: every}
     step, methods = table["step"], table["method"]
     trials = methods.map({k: records[k]["trial_episodes"] for k in with_memory})
-    most = step.groupby(methods).transform("max").clip(upper=trials)
+    limits = trials - (trials % min(theirs) > 0 if theirs else 1)
+    most = step.groupby(methods).transform("max").clip(upper=limits.clip(lower=1))
     size = most.clip(1, min(theirs, default=None)).where(trials.notna(), 1).astype(int)
-    on_steps = every.assign(step=step // size)[(step % size == 0) & (step <= most)]
+    every["step"] = -(-step // size)
+    on_steps = every[(step % size == 0) & (step <= most)]
     return {"adaptation": on_steps, BY_EPISODES: every}
 
 

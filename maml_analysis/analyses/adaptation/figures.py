@@ -153,8 +153,8 @@ _ROWS = {"adaptation": _on_one_axis, "methods": with_outside}
 FIGURES = {
     name: Drawing(table, draw, caption, _ROWS.get(name))
     for name, table, draw, caption in (
-        ("adaptation", "adaptation", _curves, "The score on fresh episodes after each inner step."),
-        ("methods", "adaptation", _methods, "Each method before and after one step, best first."),
+        ("adaptation", "adaptation", _curves, "The score on fresh episodes as adapting goes on."),
+        ("methods", "adaptation", _methods, "Each method before and after adapting, best first."),
         ("performance_profile", "adaptation", _profile, "The share of tasks that beat each score."),
         ("{score}_by_class", "adaptation", _classes, "Each class before and after adapting."),
         ("step_scale", "step_scale", _sweep, "Tuning the size of the step."),

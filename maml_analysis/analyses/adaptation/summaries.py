@@ -41,7 +41,8 @@ def lines(evidence: Evidence) -> Iterator[str]:
     if "step_scale" in evidence.tables:
         yield f"Step scale {table['step_scale'].iloc[0]:.3g} was best on training tasks."
     shown = some_counts(evidence.tables[BY_EPISODES]) if has_memory(table) else table
-    spelt = {k: report.spelled_by(evidence, shown, "step", k) for k in evidence.scores.names}
+    unit = "episodes" if has_memory(table) else "step"
+    spelt = {k: report.spelled_by(evidence, shown, unit, k) for k in evidence.scores.names}
     for step in spelt[main.name]:
         when = (
             f"after {step} episode{'s' * int(step != 1)}" if has_memory(table) else f"step {step}"
@@ -68,8 +69,8 @@ def lines(evidence: Evidence) -> Iterator[str]:
 def _lines_over_training(evidence: Evidence) -> Iterator[str]:
     if (series := evidence.series.get("adaptation")) is not None:
         yield f"The {evidence.scores.main} at each checkpoint:"
-        for step, rows in statistics.by(series, "step").items():
-            yield from course(evidence, rows, evidence.scores.main.name, f"step {step}")
+        for when, rows in statistics.by(_by_step(series), "after").items():
+            yield from course(evidence, rows, evidence.scores.main.name, when)
 
 
 def _over_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
@@ -79,10 +80,13 @@ def _over_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
 
 
 def _by_step(table: pd.DataFrame) -> pd.DataFrame:
-    if has_memory(table):
+    labels = "step " + table["step"].astype(str)
+    if has_memory(table):  # Scores from other code keep their steps, whose episodes are not known.
         words = {step: after(table, step).removeprefix("after ") for step in table["step"].unique()}
-        return table.assign(after=table["step"].map(words))
-    return table.assign(after="step " + table["step"].astype(str))
+        labels = (
+            table["step"].map(words).where(table["episodes"].notna() | (table["step"] == 0), labels)
+        )
+    return table.assign(after=labels)
 
 
 def _by_episodes(table: pd.DataFrame, evidence: Evidence, score: Score) -> Summary:

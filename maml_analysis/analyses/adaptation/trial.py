@@ -31,6 +31,12 @@ _ARMS_TO_TUNE_ON = 10_000
 _Maker = Callable[[tuple[int, int, int], np.random.Generator], Rule]
 
 
+def episodes_of(analysed: AnalysedRun[Any]) -> int:
+    """The run's; but another bandit's name has its own."""
+    own = analysed.family.own_batch_size if analysed.family.name != analysed.config.env else None
+    return own or analysed.config.trial_episodes
+
+
 def table(analysed: AnalysedRun[Any], tasks: Sequence[Task], workers: Workers) -> pd.DataFrame:
     job = partial(_job, rules=_rules(analysed))
     return analysed.table(analysed.for_each_group(job, tasks, workers))
@@ -44,7 +50,7 @@ def _rules(analysed: AnalysedRun[Any]) -> dict[str, _Maker]:
         return {}
     tasks = family.sample_tasks(_ARMS_TO_TUNE_ON // family.arms + 1, derive_seed(0, "tuning"))
     candidates = [partial(Ucb1, c=bonus) for bonus in _BONUSES]
-    pulls = analysed.config.trial_episodes
+    pulls = episodes_of(analysed)
     best = max(candidates, key=lambda rule: _totals(rule, family, tasks, [0], 1, pulls).mean())
     thompson = GaussianThompson if family.gaussian else Thompson
     return {"UCB1": best, "Thompson sampling": thompson, "random": Rule}
@@ -67,7 +73,7 @@ def _job(analysed: AnalysedRun[Any], group: TaskGroup, rules: dict[str, _Maker])
     from maml_analysis.learning.recurrent.group import MemoryGroup
 
     assert isinstance(group, MemoryGroup)
-    count, episodes = analysed.settings.eval_episodes, analysed.config.trial_episodes
+    count, episodes = analysed.settings.eval_episodes, episodes_of(analysed)
     start, mean_actions = group.start(analysed.params), analysed.settings.actions == "mean"
     played, _ = group.trials(start, count, episodes, ["trial"], mean_actions)
     totals = {_POLICY: np.sum([each.mean_return() for each in played], axis=0)}
@@ -94,13 +100,13 @@ def lines(evidence: Evidence) -> Iterator[str]:
     if (rows := evidence.tables.get("trial")) is not None:
         totals = report.spelled_by(evidence, rows, "player", _TOTAL)
         episodes = rows["episodes"].iloc[0]
-        yield f"The total reward of a trial of {episodes} episodes is {totals.pop(_POLICY)}."
+        yield f"The total reward of a {episodes}-episode trial is {totals.pop(_POLICY)}."
         yield from (f"  {name}: {total}" for name, total in totals.items())
 
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     caption = "Total reward of a whole trial."
-    return report.mean_table(caption, evidence, _players(table), ["method", "episodes"], _TOTAL)
+    return report.mean_table(caption, evidence, _players(table), ["episodes", "method"], _TOTAL)
 
 
 def _draw(table: pd.DataFrame, canvas: Canvas) -> Figure | None:

@@ -164,6 +164,7 @@ def lines(evidence: Evidence) -> Iterator[str]:
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
     rows = _after_adapting(table)
     caption = "Each layer after the last step against the unadapted network, and the controls."
+    caption += report.experience_note(evidence, "rep_change")
     return report.mean_table(
         caption, evidence, rows, ["method", "measure", "layer", "condition"], "value"
     )
@@ -221,7 +222,12 @@ def _which_move(evidence: Evidence) -> Answer | None:
         [_CKA_MISSES] if any(map(_hidden_from_cka, statistics.by(table, "method").values())) else []
     )
     cautions.append("a layer can move without earning anything")
-    return top.answer._replace(sentences=[f"For {name(top.method)}, {numbers}."], cautions=cautions)
+    return top.answer._replace(
+        sentences=[
+            f"For {name(top.method)}, {numbers}.{report.experience_note(evidence, 'rep_change')}"
+        ],
+        cautions=cautions,
+    )
 
 
 _CAPTION = "Each layer after the last step, against the same layer before, beside its controls."

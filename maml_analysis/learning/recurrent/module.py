@@ -1,7 +1,7 @@
 """A policy with memory and fixed parameters, for a loop of the user's own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from torch import Tensor, nn
@@ -16,7 +16,8 @@ from maml_analysis.learning.recurrent.network import RecurrentNetwork
 class MemoryModule(nn.Module):
     """It plays one environment, and owns its state. After each `act`, it must `hear` the outcome.
 
-    Its children are named as the layers, and hold their weights.
+    Its children are named as the layers, and hold their weights. They are not called, so in place
+    of hooks it has `activations`.
     """
 
     def __init__(
@@ -28,12 +29,13 @@ class MemoryModule(nn.Module):
         self._policy, self._network, self._params = policy, policy.network, params
         self._flatten, self._rng = flatten, np.random.default_rng(seed)
         self._modules = policy.network.module(params)._modules
+        self.register_load_state_dict_post_hook(lambda module, _: module.reset())
         self.reset()
 
     def reset(self) -> None:
         """Go back to the state that it came with: for a new task, and not between episodes."""
-        own = {name: value.detach() for name, value in self.named_parameters()}
-        self._lanes = self._network.lanes(as_one_task(self._params | own))
+        self._params = self._params | self.state_dict()
+        self._lanes = self._network.lanes(as_one_task(self._params))
         self._action: np.ndarray | None = None
         self.activations: dict[str, Tensor] = {}
         """Each layer's output at the last `act`."""
@@ -42,6 +44,9 @@ class MemoryModule(nn.Module):
     def state(self) -> Tensor:
         """The memory's units; in an LSTM, followed by its cells."""
         return self._lanes.state[HIDDEN][0]
+
+    def forward(self, *arguments: Any) -> NoReturn:
+        raise InputError("a policy with memory is played by act and hear. See its activations")
 
     def act(self, observation: Any, sample: bool = False) -> np.ndarray:
         """The most likely action, or a sampled one."""
@@ -63,7 +68,12 @@ class MemoryModule(nn.Module):
         """What the last action earned, and whether the episode is over."""
         if self._action is None:
             raise InputError("a policy with memory must act before it can hear the outcome")
-        self._lanes.hear(self._action, np.array([reward], dtype=float), np.ones(1, bool))
+        if (
+            not np.isfinite(rewards := np.array(reward, dtype=float).ravel()).all()
+            or len(rewards) != 1
+        ):
+            raise InputError(f"a reward is one finite number, not {reward}")
+        self._lanes.hear(self._action, rewards, np.ones(1, bool))
         self._action = None
         if done:
             self._lanes.end_episode()

@@ -185,6 +185,8 @@ class RecurrentNetwork(Network):
         for name in filter(MOMENTS.__ne__, self.shapes):
             layer, own = name.split(".")
             layers[layer].register_parameter(own, nn.Parameter(params[name].clone()))
+        layers["feedback"] = nn.Module()
+        layers["feedback"].register_buffer("moments", params[MOMENTS].clone())
         return layers
 
     def lanes(self, params: Params, copies: int = 1) -> Lanes:
