@@ -4,7 +4,7 @@ methods: [maml-trpo, anil-trpo, rl2-ppo]
 seeds: 3
 analyses:
   - adaptation: {n_tasks: 200, adapt_steps: 1, methods: [maml-trpo, anil-trpo]}
-  # Ten episodes, or on navigation the two of its trial.
+  # Ten episodes, as in one step of the others on bandits.
   - adaptation: {n_tasks: 200, adapt_steps: 1, adapt_batch_size: 10, methods: [rl2-ppo]}
   - rep_change: {adapt_steps: 1, measures: &measures [cka_linear, relative_change], methods: [maml-trpo, anil-trpo]}
   - rep_change: {measures: *measures, methods: [rl2-ppo]}

@@ -24,7 +24,7 @@ when:
   tabular-mdp:
     {trial_episodes: 10, num_iterations: 2500, decay_iterations: 2500, save_every: 500,
      meta_batch_size: 128, hidden_sizes: [64, 64], memory_size: 64, inputs: {auto: plain},
-     gae_lambda: 0.3, outer_lr: 0.008, entropy_bonus: 0.06, saturation_penalty: 0}
+     gamma: 0.9, gae_lambda: 0.3, outer_lr: 0.008, entropy_bonus: 0.08, saturation_penalty: 0}
   navigation: {num_iterations: 600, decay_iterations: 600, save_every: 100, meta_batch_size: 128, gamma: 0.95}
   own: {map_actions: {auto: true}}
   own-discrete: {entropy_bonus: 0.02, saturation_penalty: 0}
