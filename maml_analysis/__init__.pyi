@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pandas import DataFrame
 
 from maml_analysis.learning.module import PolicyModule
+from maml_analysis.learning.recurrent.module import MemoryModule
 from maml_analysis.store.run import RunFolder
 from maml_analysis.api.analyses import analyse as analyse
 from maml_analysis.api.runs import Run as Run

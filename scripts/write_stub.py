@@ -17,6 +17,7 @@ from typing import Any, Literal
 from pandas import DataFrame
 
 from maml_analysis.learning.module import PolicyModule
+from maml_analysis.learning.recurrent.module import MemoryModule
 from maml_analysis.store.run import RunFolder
 """
 
