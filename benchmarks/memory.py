@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from benchmarks.measuring import Row, alternating, iterations, seconds
 from maml_analysis.workers.isolation import isolated
 
-_ARMS, _TRIALS, _UNITS, _EPOCHS, _MINIBATCHES = 5, 128, 48, 2, 4
+_ARMS, _TRIALS, _UNITS, _EPOCHS, _MINIBATCHES = 5, 256, 48, 2, 4
 
 
 class _Trials(gym.Env):

@@ -20,6 +20,7 @@ from maml_analysis.learning.baselines import Baseline, LinearBaseline
 from maml_analysis.learning.critic import Critic
 from maml_analysis.learning.distributions import (
     Categorical,
+    CategoricalBySample,
     Gaussian,
     MultiCategorical,
     SquaredError,
@@ -131,7 +132,7 @@ def make_policy(config: TrainConfig, family: Family) -> Policy:
     if family.action_options:
         return Policy(network, MultiCategorical(family.action_options))
     if family.discrete:
-        return Policy(network, Categorical())
+        return Policy(network, CategoricalBySample() if config.has_memory else Categorical())
     box = family.action_box if config.map_actions else None
     return Policy(network, Gaussian(config.init_std), ActionMap.to_box(*box) if box else None)
 

@@ -106,6 +106,22 @@ class Categorical:
         return np.argmax(head + noise, axis=-1)
 
 
+class CategoricalBySample(Categorical):
+    """The same for [..., N, K], but for rounding. A softmax of few logits is faster along N."""
+
+    def _logs(self, outputs: Tensor) -> Tensor:
+        return outputs.mT.log_softmax(-2)
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return self._logs(outputs).gather(-2, actions[..., None, :])[..., 0, :]
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return (old.mT.softmax(-2) * (self._logs(old) - self._logs(new))).sum(-2)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return -(outputs.mT.softmax(-2) * self._logs(outputs)).sum(-2)
+
+
 @dataclass(frozen=True)
 class MultiCategorical:
     """Independent choices, each among its own number of options. Outputs are all their logits."""

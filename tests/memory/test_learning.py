@@ -14,6 +14,7 @@ import maml_analysis as ma
 from maml_analysis.assembly import make_method
 from maml_analysis.config.family_names import EXAMPLES
 from maml_analysis.errors import InputError
+from maml_analysis.learning.distributions import Categorical, CategoricalBySample
 from maml_analysis.learning.groups import group_tasks, task_group
 from maml_analysis.learning.parameters import as_one_task
 from maml_analysis.learning.recurrent import cells
@@ -60,6 +61,17 @@ def test_a_cell_and_its_gradients_are_pytorchs(ours, kind, lengths):
     torch.testing.assert_close(*outputs)
     direction = torch.randn_like(outputs[0])
     torch.testing.assert_close(*(torch.autograd.grad(y, [x, *weights], direction) for y in outputs))
+
+
+def test_the_faster_categorical_is_the_usual_one():
+    old, new = torch.randn(2, 3, 7, 4, generator=torch.Generator().manual_seed(0))
+    for name, arguments in (
+        ("log_prob", (old, new.argmax(-1))),
+        ("kl", (old, new)),
+        ("entropy", [old]),
+    ):
+        each = (getattr(kind(), name)(*arguments) for kind in (Categorical, CategoricalBySample))
+        torch.testing.assert_close(*each)
 
 
 @pytest.mark.parametrize("settings", KINDS, ids=str)

@@ -26,11 +26,23 @@ def lstm(x: Tensor, weights: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     rows = is_step.flatten().nonzero()[:, 0]
     padded = x.new_zeros(is_step.numel(), x.shape[1]).index_copy(0, rows, x)
     zeros = x.new_zeros(1, sizes[0], weights[1].shape[1])
-    options = {"num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
-    states = torch.lstm(
-        padded.unflatten(0, is_step.shape), (zeros, zeros), weights, True, train=True, **options
-    )[0]  # type: ignore[call-overload]
+    states = _fused_lstm(padded.unflatten(0, is_step.shape), (zeros, zeros), weights)[0]
     return torch.index_select(states.flatten(0, 1), 0, rows)
+
+
+def lstm_step(x: Tensor, weights: Sequence[Tensor], state: Tensor) -> Tensor:
+    """[B, 2 units]: the outputs, and then the cells."""
+    halves = [half.contiguous() for half in state[None].chunk(2, dim=2)]
+    return torch.cat(_fused_lstm(x[None], halves, weights)[1:], dim=2)[0]
+
+
+def _fused_lstm(
+    x: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    """With biases, one layer, no dropout, one direction, and time first."""
+    return torch.lstm(
+        x, tuple(state), tuple(weights), True, 1, 0.0, torch.is_grad_enabled(), False, False
+    )
 
 
 def _earlier(steps: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
@@ -50,7 +62,8 @@ class _Gru(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, sizes: Sequence[int]) -> Tensor:
         units = weight.shape[1]
-        gates, candidates = x + bias, x[:, 2 * units :].clone()
+        # tanh(a) = 2 sigmoid(2 a) - 1, and PyTorch's sigmoid can be eight times as fast.
+        gates, candidates, minus_one = x + bias, 2 * x[:, 2 * units :], x.new_tensor(-1)
         gates[:, 2 * units :] = bias[2 * units :]
         states, transposed = torch.empty_like(candidates), weight.T.contiguous()
         after = states.split(sizes)
@@ -60,7 +73,8 @@ class _Gru(torch.autograd.Function):
         for old, new, all_three, first_two, reset, keep, read, candidate in steps:
             all_three.addmm_(old, transposed)
             first_two.sigmoid_()
-            torch.lerp(candidate.addcmul_(reset, read).tanh_(), old, keep, out=new)
+            candidate.addcmul_(reset, read, value=2).sigmoid_()
+            torch.lerp(torch.add(minus_one, candidate, alpha=2, out=candidate), old, keep, out=new)
         ctx.save_for_backward(weight, gates, candidates, torch.cat(before))
         ctx.sizes = sizes
         return states

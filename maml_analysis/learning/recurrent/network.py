@@ -217,7 +217,7 @@ class Lstm(RecurrentNetwork):
     gates, states_of_a_unit = 4, 2
 
     def cell(self, x: Tensor, weights: Sequence[Tensor], hidden: Tensor) -> Tensor:
-        return torch.cat(torch.lstm_cell(x, hidden.chunk(2, dim=1), *weights), dim=1)
+        return cells.lstm_step(x, weights, hidden)
 
     def sequences(self, x: Tensor, weights: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
         return cells.lstm(x, weights, sizes)
