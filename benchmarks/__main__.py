@@ -15,7 +15,7 @@ GROUPS = (
     "continual",
     "modules",
     "few_shot",
-    "memory",
+    "recurrent",
     "growth",
     "gpu",
 )
