@@ -1,8 +1,8 @@
 # For policies with memory, on any family. Of the family's own preset, only what shapes its tasks holds.
 trial_episodes: 2
-num_iterations: 300
-decay_iterations: 300
-save_every: 50
+num_iterations: 600
+decay_iterations: 600
+save_every: 100
 meta_batch_size: 64
 hidden_sizes: [48, 48]
 memory_size: 48
@@ -25,9 +25,9 @@ when:
     {trial_episodes: 10, num_iterations: 2500, decay_iterations: 2500, save_every: 500,
      meta_batch_size: 128, hidden_sizes: [64, 64], memory_size: 64, inputs: {auto: plain},
      gamma: 0.9, gae_lambda: 0.3, outer_lr: 0.008, entropy_bonus: 0.08, saturation_penalty: 0}
-  navigation: {num_iterations: 600, decay_iterations: 600, save_every: 100, meta_batch_size: 128, gamma: 0.95}
+  navigation: {meta_batch_size: 128, gamma: 0.95}
   own: {map_actions: {auto: true}}
-  own-discrete: {entropy_bonus: 0.02, saturation_penalty: 0}
+  own-discrete: {entropy_bonus: 0.05, saturation_penalty: 0}
   image:
     {inputs: {auto: plain}, map_actions: {auto: true}, meta_batch_size: 32, outer_lr: 0.001,
      saturation_penalty: 0}

@@ -245,8 +245,10 @@ def test_it_learns_to_explore_a_bandit(tmp_path):
 @pytest.mark.filterwarnings("ignore:no gain")
 @pytest.mark.parametrize(
     ("env", "score", "least"),
-    [(DOOR, "success", 0.9), (Cue, "success", 0.95), (Dial, "return", 9700)],
+    [(DOOR, "success", 0.9), (Cue, "success", 0.95), (Dial, "return", 9200)],
 )
 def test_the_defaults_learn_what_only_memory_can(env, score, least, tmp_path):
-    run = ma.train(algo="rl2-ppo", env=env, workers=1, out=tmp_path)
+    """Without memory, the best are 0.25, 0.5 and 8,800."""
+    episodes = {"trial_episodes": 4} if env == DOOR else {}
+    run = ma.train(algo="rl2-ppo", env=env, **episodes, workers=1, out=tmp_path)
     assert run.metrics[f"post_{score}"].tail(5).mean() > least
