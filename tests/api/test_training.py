@@ -8,12 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 import maml_analysis as ma
-from maml_analysis.assembly import build
+from maml_analysis.assembly import make_method, make_phases
 from maml_analysis.envs.navigation import Navigation
 from maml_analysis.errors import NumericalError, RunWarning
 from maml_analysis.learning.diagnostics import complaints
-from maml_analysis.learning.loop import Schedule
-from maml_analysis.learning.phases import Phase
 from maml_analysis.store.run import state_of
 from tests.builders import TINY, checkpoint_bytes, timeless
 
@@ -148,7 +146,8 @@ def test_divergence_stops_the_run_and_leaves_a_good_checkpoint(tiny, tmp_path):
 def test_it_warns_of_no_gain_and_only_then(tiny, trained):
     with pytest.warns(RunWarning, match="no gain from adapting"):
         tiny(inner_lr=0, num_iterations=4)
-    phase = Phase(0, None, build(Schedule, trained().config))
+    config = trained().config
+    (phase,) = make_phases(config, make_method(config, trained().family()))
     assert not list(
         complaints(phase, trained().metrics.to_dict("records"), trained().record.scores)
     )

@@ -280,7 +280,7 @@ def test_a_study_has_every_analysis_and_speaks_of_no_episode(
     [
         (lambda run: ma.probe(run), "a probe cannot predict"),
         (lambda run: ma.render(run), "render needs episodes"),
-        (lambda run: ma.continual(run, learner="ppo"), "continual needs episodes"),
+        (lambda run: ma.continual(run, learner="ppo"), "with this learner.* needs episodes"),
         (lambda run: ma.adaptation(run, max_path_length=5), "does not apply"),
         (lambda run: ma.train(env="sinusoid", algo="maml-trpo"), "trains a policy"),
         (lambda run: ma.train(env="navigation", algo="anil"), "anil-trpo"),
