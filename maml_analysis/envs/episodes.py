@@ -1,9 +1,9 @@
 """Episodes, finished and in progress."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +29,17 @@ class Episodes:
     """[task, episode]: whether a time limit ended it, so that it could have gone on."""
     outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
     """[task, episode] for each score that the family measures itself."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The episodes of the same tasks, as one set."""
+
+        def join(values: Sequence[Any]) -> Any:
+            if isinstance(values[0], Mapping):
+                return {key: join([each[key] for each in values]) for key in values[0]}
+            return None if values[0] is None else np.concatenate(values, axis=1)
+
+        return cls(**join([vars(part) for part in parts]))
 
     def returns(self) -> np.ndarray:
         """[task, episode], undiscounted."""

@@ -60,6 +60,22 @@ class Gaussian:
         return head + noise
 
 
+def correlated(noise: np.ndarray, correlation: float) -> np.ndarray:
+    """Unit normal noise [time, ...] as an AR(1) process: still unit normal at each step, and with
+    this correlation from one step to the next."""
+    lasting = noise.copy()
+    lasting[1:] *= math.sqrt(1 - correlation**2)
+    for time in range(1, len(noise)):
+        lasting[time] += correlation * lasting[time - 1]
+    return lasting
+
+
+def pull_on_spread(correlation: float) -> float:
+    """How much more strongly a loss draws such noise's spread down: the sum over all lags of the
+    squared noise's autocorrelation. An entropy bonus must grow by as much to hold it."""
+    return (1 + correlation**2) / (1 - correlation**2)
+
+
 class SquaredError:
     """A normal of variance 1/2 around the outputs, so that -log p is the squared error."""
 

@@ -1,38 +1,27 @@
-"""How one task of a sequence is learned: by a run's inner steps, or by PPO.
+"""How one task of a sequence is learned, and the learner that takes a run's inner steps.
 
-Both minimise the task's policy loss plus `penalty` times a remedy's loss. Parameters are one
+All minimise the task's policy loss plus `penalty` times a remedy's loss. Parameters are one
 learner's, without a task axis.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from maml_analysis.envs.episodes import Episodes
-from maml_analysis.errors import NumericalError
-from maml_analysis.learning.adam import adam, clipped
 from maml_analysis.learning.batch import Batch
-from maml_analysis.learning.critic import Critic, CriticState
-from maml_analysis.learning.distributions import Gaussian
-from maml_analysis.learning.experience import Experience
+from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.inner import policy_gradients
-from maml_analysis.learning.meta_objective import MetaObjective
 from maml_analysis.learning.method import Method
-from maml_analysis.learning.outer import PpoOuterStep
-from maml_analysis.learning.parameters import Params, as_one_task, flatten, of_one_task, select
-from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
-from maml_analysis.learning.sampling import Rollout, TaskGroup
-from maml_analysis.learning.trajectories import Trajectories
-from maml_analysis.workers.pool import Workers
+from maml_analysis.learning.parameters import Params, as_one_task, of_one_task, select
+from maml_analysis.learning.remedies.applying import Applied
+from maml_analysis.learning.remedies.remedy import GradientStep
+from maml_analysis.learning.sampling import TaskGroup
 
 Stream = Sequence[int | str]
-_MOST_EPISODES = 2000
 
 
 class Update(NamedTuple):
@@ -40,6 +29,8 @@ class Update(NamedTuple):
     """Those that it learned from, played by the parameters before it."""
     params: Params
     critic: CriticState
+    remedy: Applied
+    """The one that has followed these parameters."""
 
 
 class Learner(ABC):
@@ -52,7 +43,7 @@ class Learner(ABC):
 
     @abstractmethod
     def learn(
-        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Remedy, stream: Stream
+        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Applied, stream: Stream
     ) -> Iterator[Update]: ...
 
     def names(self, params: Params) -> tuple[str, ...]:
@@ -73,104 +64,41 @@ class InnerLearner(Learner):
         return len(self.scales)
 
     def learn(
-        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Remedy, stream: Stream
+        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Applied, stream: Stream
     ) -> Iterator[Update]:
         for number, scale in enumerate(self.scales):
             rollout = task.explore(as_one_task(params), self.episodes, number, *stream)
             before, batch = params, rollout.batch
             params = of_one_task(self.method.adapt(as_one_task(before), batch, step_scale=scale))
-            if remedy.gradients(params) is not None:
-                params = remedy.pulled(params, self.rates(before, params, batch, remedy.names))
-            step = GradientStep(before, _states(batch), (number + 1) / self.updates)
-            params = remedy.after_step(params, step)
-            yield Update(rollout.episodes, params, critic)
+            if not remedy.is_idle:
+                step = GradientStep(before, states_of(batch), (number + 1) / self.updates)
+                params = self._remedied(params, step, batch, remedy)
+            yield Update(rollout.episodes, params, critic, remedy)
 
-    def rates(
-        self, before: Params, after: Params, batch: Batch, names: Sequence[str]
-    ) -> dict[str, float]:
-        """For each tensor, the step's length over the policy gradient's.
-
-        That is a plain step's own rate. It lets a penalty weigh the same against any other step.
-        """
-        gradients = policy_gradients(self.method.policy, as_one_task(before), batch, names)
-        ratios = {k: (after[k] - before[k]).norm() / gradients[k].norm() for k in names}
-        return {name: ratio.nan_to_num(0.0, 0.0).item() for name, ratio in ratios.items()}
-
-
-@dataclass(frozen=True)
-class PpoLearner(Learner):
-    """`steps` environment steps of PPO. Adam starts afresh for each task."""
-
-    method: Method
-    """Its outer step holds PPO's settings, and its critic has one output."""
-    steps: int
-    batch_steps: int
-
-    @property
-    def updates(self) -> int:
-        return max(1, round(self.steps / self.batch_steps))
-
-    def learn(
-        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Remedy, stream: Stream
-    ) -> Iterator[Update]:
-        params, moments = self._exploring(params), Params()
-        done, length = 0, float(task.family.max_path_length)
-        for number in range(1, self.updates + 1):
-            # Episodes may end early, so their count follows their length in the last update.
-            wanted = self.steps * number / self.updates - done
-            count = min(max(round(wanted / length), 1), _MOST_EPISODES)
-            rollout = task.roll_out(as_one_task(params), count, "learn", *stream, number)
-            done += int(rollout.episodes.mask.sum())
-            length = rollout.episodes.mean_length().item()
-            (rng,) = task.generators("update", *stream, number)
-            batch, critic = self._with_advantages(task, rollout, critic, rng)
-            step = GradientStep(params, _states(batch), number / self.updates)
-            params, moments = self._improved(step, moments, batch, remedy, rng)
-            yield Update(rollout.episodes, params, critic)
-
-    def _exploring(self, params: Params) -> Params:
-        """The actions' noise is raised to at least an untrained policy's."""
-        name, distribution = self.method.policy.log_std_name, self.method.policy.distribution
-        if not isinstance(distribution, Gaussian):
-            return params
-        return params | {name: params[name].clamp(min=math.log(distribution.init_std))}
-
-    def _with_advantages(
-        self, task: TaskGroup, rollout: Rollout, critic: CriticState, rng: np.random.Generator
-    ) -> tuple[Batch, CriticState]:
-        method, inputs = self.method, self.method.policy.network.inputs
-        assert isinstance(method.critic, Critic)
-        seen = Trajectories.of(
-            rollout.episodes, task.tasks, task.family, inputs, [task.tasks[0].name]
+    def _remedied(
+        self, params: Params, step: GradientStep, batch: Batch, remedy: Applied
+    ) -> Params:
+        """An inner step may be any function, so a change of its gradient is added afterwards."""
+        before, names = step.before, self.names(params)
+        gradient = of_one_task(
+            policy_gradients(self.method.policy, as_one_task(before), batch, names)
         )
-        (advantages,), fit = method.critic.advantages([seen], method.advantages, critic, rng)
-        return rollout.batch._replace(advantages=advantages), fit()[0]
-
-    def _improved(
-        self,
-        step: GradientStep,
-        moments: Params,
-        batch: Batch,
-        remedy: Remedy,
-        rng: np.random.Generator,
-    ) -> tuple[Params, Params]:
-        ppo, params, names = self.method.outer, step.before, self.names(step.before)
-        assert isinstance(ppo, PpoOuterStep)
-        objective = MetaObjective(self.method, Experience([batch], []), Workers(1))
-        for minibatch in objective.minibatches(ppo.minibatches, ppo.ppo_epochs, rng):
-            moving = {name: params[name] for name in names}
-            gradient = minibatch(moving)[1]
-            if extra := remedy.gradients(params):
-                gradient += flatten(extra.get(k, torch.zeros_like(params[k])) for k in names)
-            moments, move = adam(moments, clipped(gradient, ppo.max_grad_norm), ppo.outer_lr)
-            moved = params | objective.moved(moving, move)
-            params = remedy.after_step(moved, step._replace(before=params))
-        if not flatten(params.values()).isfinite().all():
-            raise NumericalError(
-                "PPO made the parameters non-finite; try a smaller rate or penalty"
-            )
-        return params, moments
+        rates = step_rates(before, params, gradient)
+        if (wanted := remedy.gradient(before, gradient)) is not gradient:
+            params = params | {k: params[k] - rates[k] * (wanted[k] - gradient[k]) for k in names}
+        if remedy.penalty_gradients(params) is not None:
+            params = remedy.remedy.pulled(params, {k: rates[k] for k in remedy.remedy.names})
+        return remedy.after_step(params, step._replace(gradient=gradient))
 
 
-def _states(batch: Batch) -> Tensor:
+def step_rates(before: Params, after: Params, gradient: Params) -> dict[str, float]:
+    """For each tensor, the step's length over the policy gradient's.
+
+    That is a plain step's own rate. It lets a penalty weigh the same against any other step.
+    """
+    ratios = {k: (after[k] - before[k]).norm() / own.norm() for k, own in gradient.items()}
+    return {name: ratio.nan_to_num(0.0, 0.0).item() for name, ratio in ratios.items()}
+
+
+def states_of(batch: Batch) -> Tensor:
     return batch.observations[batch.weights > 0]

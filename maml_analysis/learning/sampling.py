@@ -12,6 +12,7 @@ from maml_analysis.envs.family import Family
 from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning.batch import Batch, make_batch
+from maml_analysis.learning.distributions import correlated
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.policy import Policy
@@ -60,6 +61,8 @@ class TaskGroup:
     seeds: Sequence[int]
     first: int = 0
     """The first task's number among all the jobs' tasks."""
+    noise_correlation: float = 0.0
+    """Of continuous actions' noise, from one step to the next."""
 
     @property
     def policy(self) -> Policy:
@@ -93,6 +96,8 @@ class TaskGroup:
         horizon = self.family.max_path_length
         shape = (horizon, episodes, policy.network.outputs)
         noise = np.stack([distribution.noise(rng, shape) for rng in self.generators(*stream)], 1)
+        if self.noise_correlation:
+            noise = correlated(noise, self.noise_correlation)
         actor = policy.network.actor(params)
         heads: list[np.ndarray] = []
 

@@ -17,6 +17,7 @@ from maml_analysis.learning.critic import CriticState
 from maml_analysis.learning.groups import task_group
 from maml_analysis.learning.learners import Learner, Stream
 from maml_analysis.learning.parameters import Params, as_one_task, copied
+from maml_analysis.learning.remedies.applying import Applied
 from maml_analysis.learning.remedies.remedy import Remedy
 from maml_analysis.learning.sampling import Rollout, TaskGroup
 from maml_analysis.scores import Scores
@@ -89,6 +90,7 @@ class Learned(NamedTuple):
     curve: list[Row]
     """The task's score before each update."""
     env_steps: int
+    remedy: Applied
 
 
 def learn(
@@ -105,18 +107,16 @@ def learn(
 
     The curve is by `score`; or else by the learner's own episodes, which cost nothing more.
     """
-    params = remedy.before_task(params)
+    applied = Applied(remedy)
+    params = applied.before_task(params)
     (rng,) = seeded.learning.generators("remembered", *stream)
     recent: deque[np.ndarray] = deque(maxlen=_UPDATES_REMEMBERED)
     curve, env_steps, declared = [], 0, seeded.learning.family.scores
-    for update in learner.learn(seeded.learning, params, critic, remedy, stream):
+    for update in learner.learn(seeded.learning, params, critic, applied, stream):
         check_cancelled()
         curve.append(score(seeded, params) if score else numbers_of(update.episodes, declared))
-        params, critic, states = (
-            update.params,
-            update.critic,
-            update.episodes.observations[update.episodes.mask],
-        )
+        episodes, params, critic, applied = update
+        states = episodes.observations[episodes.mask]
         count = min(_STATES_OF_AN_UPDATE, _NUMBERS_OF_AN_UPDATE // states.shape[1] + 1)
         recent.append(states[rng.permutation(len(states))[:count]])
         env_steps += len(states)
@@ -124,4 +124,4 @@ def learn(
     seen = rng.permutation(np.concatenate(recent))
     dtype = learner.method.policy.network.inputs.dtype
     kept = torch.from_numpy(seen.astype(dtype) if seen.dtype.kind == "f" else seen)
-    return Learned(copied(params), copied(critic), kept, curve, env_steps)
+    return Learned(copied(params), copied(critic), kept, curve, env_steps, applied)

@@ -67,6 +67,9 @@ class PpoSettings(Settings):
     gae_lambda: Fraction = 0.9
     critic_lr: Positive = 1e-3
     critic_epochs: Count = 4
+    # By default, these two are on in Meta-World only.
+    noise_correlation: Annotated[float, Field(ge=0, lt=1)] | None = None
+    critic_first: bool | None = None
     # These say what is maximised, and are the run's own unless given.
     gamma: Fraction | None = None
     entropy_bonus: NonNegative | None = None
@@ -105,9 +108,11 @@ class ContinualSettings(AnalysisSettings):
     ppo_settings: Annotated[Arguments, AfterValidator(_checked_for_ppo)] = {}  # noqa: RUF012
     """As in outer_lr=0.001 batch_steps=4000. docs/continual.md lists them."""
     probe_steps: Count | None = None
-    """PPO's steps in each test of plasticity or recovery; by default a tenth, at most 20,000."""
+    """PPO's steps in a test of plasticity, recovery or layers; a tenth, at most 20,000."""
     heads: Literal["shared", "per-task"] = "shared"
     """Whether each task has a head and a critic of its own."""
+    head_start: Literal["best", "previous", "fresh"] | None = None
+    """A task's head: new, the last task's, or the winner of new against the best earlier one."""
     reveal_task: bool = False
     """Show Meta-World's goal, in the three numbers that are otherwise zero."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (
@@ -122,10 +127,15 @@ class ContinualSettings(AnalysisSettings):
     """Times that all tasks are scored during each one; by default 1, or 4 under ppo."""
     transfer: bool | None = None
     """Also learn each task alone, for transfer_auc. By default under ppo, except in Meta-World."""
+    transfer_layers: bool = False
+    """Also begin each task with each subset of the layers kept, for their shares of transfer."""
+    sparse: bool = False
+    """For long sequences: score a task only at the start, when just learned, and at the end."""
     normalize: bool = False
     """Also give the metrics of returns divided by each task's largest magnitude."""
     remedy: OwnCode = "none"
-    """none, l2, ewc, mas, packnet, rehearsal, shrink-perturb, redo, or your own as file.py:name."""
+    """none, l2, ewc, mas, si, packnet, rehearsal, shrink-perturb, redo, continual-backprop, or your
+    own as file.py:name."""
     penalty: NonNegative | None = None
     """The remedy's strength; by default its own. 0 turns it off."""
 
@@ -150,6 +160,18 @@ class ContinualSettings(AnalysisSettings):
     def _can_act(self) -> Self:
         if self.remedy != "none" and "sequential" not in self.protocol:
             raise ValueError("a remedy acts under the sequential protocol only")
+        if self.head_start not in (None, "fresh") and self.heads != "per-task":
+            raise ValueError(f"head_start {self.head_start} needs heads per-task")
+        if self.head_start == "best" and self.learner != "ppo":
+            raise ValueError("head_start best is a race, which only the ppo learner runs")
+        if "sequential" not in self.protocol and (
+            self.transfer_layers or self.head_start not in (None, "fresh")
+        ):
+            raise ValueError(
+                "head_start and transfer_layers act under the sequential protocol only"
+            )
+        if self.sparse and self.curve_points:
+            raise ValueError("give sparse or curve_points, not both")
         if self.goals and (self.orders or self.learner == "ppo"):
             raise ValueError("goals is for the inner learner, in one order. Choose that by tasks")
         if self.sequence and self.learner != "ppo":

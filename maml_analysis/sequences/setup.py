@@ -18,7 +18,8 @@ from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.instruments.analysed_run import AnalysedRun
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.critic import Critic
-from maml_analysis.learning.learners import InnerLearner, Learner, PpoLearner
+from maml_analysis.learning.distributions import pull_on_spread
+from maml_analysis.learning.learners import InnerLearner, Learner
 from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.learning.outer import PpoOuterStep
@@ -30,11 +31,15 @@ from maml_analysis.learning.parameters import (
     of_one_task,
     select,
 )
+from maml_analysis.learning.ppo_learner import PpoLearner
+from maml_analysis.learning.race import FEWEST_UPDATES
 from maml_analysis.learning.remedies.anchoring import L2, ElasticWeights, MemoryAwareSynapses
+from maml_analysis.learning.remedies.continual_backprop import ContinualBackprop
 from maml_analysis.learning.remedies.packnet import PackNet
 from maml_analysis.learning.remedies.plasticity import Redo, ShrinkAndPerturb
 from maml_analysis.learning.remedies.rehearsal import Rehearsal
 from maml_analysis.learning.remedies.remedy import Remedy
+from maml_analysis.learning.remedies.synaptic_intelligence import SynapticIntelligence
 from maml_analysis.learning.remedies.trial import try_hooks
 from maml_analysis.seeding import generator
 from maml_analysis.sequences.settings import ContinualSettings, PpoSettings
@@ -46,13 +51,18 @@ REMEDIES: dict[str, type[Remedy]] = {
     "l2": L2,
     "ewc": ElasticWeights,
     "mas": MemoryAwareSynapses,
+    "si": SynapticIntelligence,
     "packnet": PackNet,
     "rehearsal": Rehearsal,
     "shrink-perturb": ShrinkAndPerturb,
     "redo": Redo,
+    "continual-backprop": ContinualBackprop,
 }
 _HOOKS = dict.fromkeys(("before_task", "after_step", "recall"), "give all of the parameters")
 _HOOKS |= {"loss": "give one number or None", "after_task": "put tensors into its memory"}
+_HOOKS |= {"gradient": "give all of the gradient"}
+_IN_META_WORLD = {"noise_correlation": 0.7, "critic_first": True}
+"""Elsewhere they are off."""
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
 _FOR_PPO = ("steps_per_task", "ppo_settings", "probe_steps")
 
@@ -80,6 +90,27 @@ class Setup:
         return self.settings.heads == "per-task"
 
     @property
+    def head_start(self) -> str:
+        return self.settings.head_start or "fresh"
+
+    @property
+    def can_race(self) -> bool:
+        learner, horizon = self.learner, self.analysed.family.max_path_length
+        is_divisible = isinstance(learner, PpoLearner) and learner.batch_steps >= 2 * horizon
+        return is_divisible and learner.updates >= FEWEST_UPDATES
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """As they are recorded: None where off, as in results that were made without them."""
+        settings = self.settings
+        return {
+            "head_start": None if self.head_start == "fresh" else self.head_start,
+            "transfer_layers": settings.transfer_layers or None,
+            "sparse": settings.sparse or None,
+            "remedy_revision": self.template.revision if self.penalty and self.is_long else None,
+        }
+
+    @property
     def is_long(self) -> bool:
         """Whether it is worth keeping on disk as it goes."""
         return self.settings.learner == "ppo"
@@ -93,6 +124,8 @@ class Setup:
     @property
     def scored_updates(self) -> list[int]:
         """Those of a task after which all tasks are scored. The last is among them."""
+        if self.settings.sparse:
+            return []
         points = self.settings.curve_points or (4 if self.is_long else 1)
         updates = self.learner.updates
         points = min(points, updates)
@@ -175,6 +208,9 @@ def check(setup: Setup) -> None:
         settings.warn_if_given(["penalty"], "continual without a remedy")
     elif settings.remedy == "packnet" and settings.penalty:
         settings.warn_if_given(["penalty"], "packnet, unless it is 0")
+    if setup.head_start == "best" and not setup.can_race:
+        cause = f"a race needs at least {FEWEST_UPDATES} updates a task, of two episodes or more"
+        raise InputError(f"{cause}. Raise steps_per_task, or change batch_steps or head_start")
     if not setup.penalty:
         return
     if not remedy.names:
@@ -207,9 +243,12 @@ def _inner_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, 
 
 
 def ppo_values(analysed: AnalysedRun[ContinualSettings]) -> dict[str, Any]:
-    """All of PPO's settings, as they will be used."""
-    chosen = PpoSettings.parse(analysed.settings.ppo_settings)
-    values = {k: getattr(analysed.config, k) if value is None else value for k, value in chosen}
+    """All of PPO's settings, as they will be used. One that Meta-World adds is left out if off."""
+    usual = _IN_META_WORLD if analysed.family.is_metaworld else {}
+    given = {k: v for k, v in analysed.settings.ppo_settings.items() if v is not None}
+    chosen = PpoSettings.parse(usual | given)
+    used = ((key, value) for key, value in chosen if value or key not in _IN_META_WORLD)
+    values = {key: getattr(analysed.config, key) if value is None else value for key, value in used}
     if "batch_steps" not in chosen.model_fields_set:
         # Two long episodes, or a few hundred pulls of a bandit.
         horizon = analysed.family.max_path_length
@@ -220,6 +259,8 @@ def ppo_values(analysed: AnalysedRun[ContinualSettings]) -> dict[str, Any]:
 def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Learner, Learner]:
     settings = analysed.settings
     values = ppo_values(analysed)
+    if values.get("noise_correlation") and not analysed.policy.has_std:
+        raise InputError("noise_correlation is for continuous actions")
     horizon = analysed.family.max_path_length
     config, batch = analysed.config.model_copy(update=values), values["batch_steps"]
     method = replace(
@@ -227,7 +268,7 @@ def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Le
         groups=tuple(name for name in analysed.policy.network.groups if name != group_of(CONTEXT)),
         outer=build(PpoOuterStep, config),
         advantages=build(Advantages, config, baseline=analysed.method.advantages.baseline),
-        entropy_bonus=config.entropy_bonus,
+        entropy_bonus=config.entropy_bonus * pull_on_spread(values.get("noise_correlation", 0)),
         saturation_penalty=config.saturation_penalty,
         critic=build(Critic, config, classes=1),
     )
@@ -245,8 +286,11 @@ def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Le
     check_memory(
         analysed.policy, analysed.family, min(batch, steps) // horizon, 1, 0, "batch_steps"
     )
-    probe = PpoLearner(method, probe_steps, batch)
-    return PpoLearner(method, steps, batch), probe, probe
+    learner = PpoLearner(
+        method, steps, batch, **{k: values[k] for k in values.keys() & _IN_META_WORLD}
+    )
+    probe = replace(learner, steps=probe_steps)
+    return learner, probe, probe
 
 
 def _blind_to_the_goal(

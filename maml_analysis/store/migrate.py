@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import TypeAdapter
 
-from maml_analysis.config.family import UNCHECKED
+from maml_analysis.config.base import with_underscores
+from maml_analysis.config.family import UNCHECKED, Arguments
 from maml_analysis.config.family_names import family_name
 from maml_analysis.config.labels import family_of, method_row, result_label
 from maml_analysis.config.methods import SEQUENCE
@@ -50,11 +52,18 @@ STUDY_DEFAULTS = {"seeds_to_compare": 1, "began_in_format": 1}
 
 def once_implied(defaults: Mapping[str, Any], analysis: str, given: Mapping[str, Any]) -> _Json:
     """The settings that an entry of a study's file stood for, if the study began in format 1."""
+    kept: _Json = {}
     if defaults.get("began_in_format") != 1:
-        return {}
-    if analysis != "adaptation":
-        return _UNSAID[analysis] if analysis == "through_training" else {}
-    return {"tune_on": "return"} if given.get("step_scales") else {"step_scale": 1.0}
+        return dict(given)
+    if analysis == "adaptation":
+        kept = {"tune_on": "return"} if given.get("step_scales") else {"step_scale": 1.0}
+    elif analysis == "through_training":
+        kept = _UNSAID[analysis]
+    elif analysis == "continual" and (given.get("sequence") or given.get("learner") == "ppo"):
+        own = TypeAdapter(Arguments).validate_python(given.get("ppo_settings", {}))
+        ppo = {"noise_correlation": 0, "critic_first": False} | with_underscores(own)
+        return {"head_start": "fresh", **given, "ppo_settings": ppo}
+    return {**kept, **given}
 
 
 def once_implied_for(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> _Json:

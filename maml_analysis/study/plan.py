@@ -143,7 +143,7 @@ class _Planner:
         given = {key: value for key, value in entry.settings.items() if value is not None}
         given |= self._tuned.get((variant.number, place), {})
         kept = migrate.once_implied(study_defaults(self._origin.presets), entry.name, given)
-        return kept | given | {"score": variant.chosen.get("score")}
+        return kept | {"score": variant.chosen.get("score")}
 
     def _check_history(self, run: PlannedRun) -> None:
         """A run that the tables hold is never trained again: it would give other numbers."""

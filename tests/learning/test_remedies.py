@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from maml_analysis.learning.learners import InnerLearner
+from maml_analysis.learning.inner import policy_gradients
+from maml_analysis.learning.learners import step_rates
 from maml_analysis.learning.parameters import as_one_task, flatten, of_one_task
 from maml_analysis.learning.remedies.anchoring import L2, ElasticWeights, MemoryAwareSynapses
 from maml_analysis.learning.remedies.packnet import PackNet
@@ -87,7 +88,8 @@ def test_the_descent_of_any_penalty_finds_the_closed_form():
 def test_the_measured_rate_of_a_plain_step_is_its_own(scale):
     method, params, batch, _ = example()
     stepped = of_one_task(method.adapt(as_one_task(params), batch, step_scale=scale))
-    rates = InnerLearner(method, [scale], 1).rates(params, stepped, batch, list(params))
+    gradient = policy_gradients(method.policy, as_one_task(params), batch, list(params))
+    rates = step_rates(params, stepped, gradient)
     assert list(rates.values()) == pytest.approx([0.3 * scale] * len(params))
 
 

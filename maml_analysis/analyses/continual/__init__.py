@@ -18,6 +18,7 @@ from maml_analysis.analyses.continual import (
     pooled,
     summaries,
     switching,
+    transfer,
     validation,
 )
 from maml_analysis.sequences.settings import REVISION, ContinualSettings
@@ -25,6 +26,12 @@ from maml_analysis.sequences.settings import REVISION, ContinualSettings
 if TYPE_CHECKING:
     from maml_analysis.instruments.analysed_run import AnalysedRun, Tables
     from maml_analysis.workers.pool import Workers
+
+_HEAD_STARTS = {
+    "previous": "It began as a copy of the last task's.",
+    "best": "It was the winner of a race, within the task's steps, between a new head and the "
+    "earlier one that did best at once.",
+}
 
 
 # The learner needs PyTorch, which `--help` should not wait for.
@@ -43,7 +50,8 @@ def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Table
 def _needs(settings: ContinualSettings) -> list[Need]:
     if settings.learner == "ppo":
         return ["a gradient", "episodes"]
-    return ["a gradient"] if settings.remedy != "none" or settings.heads == "per-task" else []
+    is_of_weights = settings.heads == "per-task" or settings.transfer_layers
+    return ["a gradient"] if settings.remedy != "none" or is_of_weights else []
 
 
 def _procedure(record: Record) -> str:
@@ -59,6 +67,8 @@ def _procedure(record: Record) -> str:
         )
     if record.get("heads") == "per-task":
         sentences.append("Each task had its own head.")
+    if start := record.get("head_start"):
+        sentences.append(_HEAD_STARTS[start])
     if record.get("reveal_task"):
         sentences.append("The goal was shown.")
     if record["remedy"] != "none":
@@ -66,16 +76,17 @@ def _procedure(record: Record) -> str:
     return " ".join(sentences)
 
 
+_FIGURES = figures.FIGURES | transfer.FIGURES
 ANALYSIS = Analysis(
     settings=ContinualSettings,
-    tables=tuple(dict.fromkeys(figure.table for figure in figures.FIGURES.values())),
+    tables=(*dict.fromkeys(figure.table for figure in _FIGURES.values()), "continual_heads"),
     plan=plan,
     compute=compute,
     lines=summaries.lines,
-    figures=figures.FIGURES,
-    summaries=summaries.SUMMARIES | switching.SUMMARIES,
+    figures=_FIGURES,
+    summaries=summaries.SUMMARIES | switching.SUMMARIES | transfer.SUMMARIES,
     prepare=pooled.prepare,
-    questions=findings.QUESTIONS,
+    questions=(*findings.QUESTIONS, *transfer.QUESTIONS),
     procedure=_procedure,
     tuning=validation.TUNING,
     needs=_needs,

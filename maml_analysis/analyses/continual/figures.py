@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from maml_analysis.figures import Canvas
+    from maml_analysis.report import Evidence
     from maml_analysis.scores import Score
 
 _METRICS = {
@@ -70,8 +71,15 @@ def _by_class(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(column=rows["eval_class"])
 
 
-def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows, score = _main_protocol(table), canvas.scores.main
+def _whole_matrices(evidence: Evidence) -> pd.DataFrame | None:
+    """Those of the methods for which every task was scored at every stage."""
+    rows = _main_protocol(evidence.tables["continual_matrix"])
+    counts = rows.groupby(["method", "stage"])["eval_task"].nunique().groupby("method").nunique()
+    return whole if len(whole := rows[rows["method"].map(counts) == 1]) else None
+
+
+def _matrix(rows: pd.DataFrame, canvas: Canvas) -> Figure:
+    score = canvas.scores.main
     classes = list(rows["eval_class"].unique())
     if is_mixed := (rows.groupby("eval_task")["eval_class"].nunique() > 1).any():
         rows, names = _by_class(rows), list(map(canvas.name, classes))
@@ -121,8 +129,7 @@ def _matrix(table: pd.DataFrame, canvas: Canvas) -> Figure:
     return canvas.finish()
 
 
-def _sequence(table: pd.DataFrame, canvas: Canvas) -> Figure:
-    rows = _main_protocol(table)
+def _sequence(rows: pd.DataFrame, canvas: Canvas) -> Figure:
     score = canvas.scores.main
     values = {score.name: f"{score} over all tasks"}
     return figures.by_method(rows, canvas, "stage", "tasks learned", values, score.name)
@@ -264,7 +271,9 @@ def _attribution(table: pd.DataFrame, canvas: Canvas) -> Figure:
 
 
 FIGURES = {
-    f"continual_{name}": Drawing(f"continual_{table}", draw, caption)
+    f"continual_{name}": Drawing(
+        f"continual_{table}", draw, caption, _whole_matrices if table == "matrix" else None
+    )
     for name, table, draw, caption in (
         (
             "matrix",

@@ -154,9 +154,16 @@ def _verdict(evidence: Evidence, fates: Mapping[str, Sequence[str]], methods: in
 
 
 def _which_forget(evidence: Evidence) -> Answer | None:
-    score, every = evidence.scores.main, evidence.tables["continual_attribution"]
-    table = statistics.rows_where(every, score=score.name)
-    if not (totals := evidence.means(table, "method", "lost")):
+    return layer_shares(
+        evidence, "continual_attribution", "lost", evidence.scores.main.loss, "forgets"
+    )
+
+
+def layer_shares(evidence: Evidence, name: str, total: str, what: str, verb: str) -> Answer | None:
+    """Which layer has most of the `total`, in the table of this `name`."""
+    every = evidence.tables[name]
+    table = statistics.rows_where(every, score=evidence.scores.main.name)
+    if not (totals := evidence.means(table, "method", total)):
         return None
     # A rate's share can be 0 by chance. A layer is out only if it changes no score at all.
     moved = every[every["value"] != 0].groupby(["method", "layer"]).size().index
@@ -164,7 +171,7 @@ def _which_forget(evidence: Evidence) -> Answer | None:
         method: {name: share for name, share in layers.items() if (method, name) in moved}
         for method, layers in evidence.by_method(table, "layer", "value").items()
     }
-    return report.shared_out(evidence, totals, shares, score.loss, "forgets")[0]
+    return report.shared_out(evidence, totals, shares, what, verb)[0]
 
 
 def _which_learns_fastest(evidence: Evidence) -> Answer | None:

@@ -49,6 +49,18 @@ def _order_ids(matrix: pd.DataFrame) -> pd.Series:
     return passes.groupby([*_PASS[:-1], "tasks"])["id"].transform("min")
 
 
+def areas(progress: pd.DataFrame, score: Score) -> pd.DataFrame | None:
+    """A row for each task of each pass, with the mean of its curves in the sequence and alone."""
+    columns, task = [score.name, f"{score.name}_alone"], [*_PASS, "stage"]
+    if columns[1] not in progress or (rows := progress.dropna(subset=columns)).empty:
+        return None
+    last = rows.groupby(task)["step"].transform("max")
+    weights = (1 - 0.5 * ((rows["step"] == 0) | (rows["step"] == last))) / last  # Trapezoids.
+    weighted = rows.assign(**{name: rows[name] * weights for name in columns})
+    sums = weighted.groupby(task)[columns].transform("sum")
+    return rows.assign(**{name: sums[name] for name in columns})[rows["step"] == 0]
+
+
 def _with_pooled_transfer(tables: Tables, score: Score) -> pd.DataFrame:
     """Forward transfer from curves that are averaged over the seeds first (Wolczyk et al. 2021).
 
@@ -58,19 +70,19 @@ def _with_pooled_transfer(tables: Tables, score: Score) -> pd.DataFrame:
     """
     import pandas as pd
 
-    metrics, progress = tables["continual_metrics"], tables["continual_progress"]
-    columns = [score.name, f"{score.name}_alone"]
-    if columns[1] not in progress or (rows := progress.dropna(subset=columns)).empty:
+    metrics, found = tables["continual_metrics"], areas(tables["continual_progress"], score)
+    if found is None:
         return metrics
-    last = rows.groupby([*_PASS, "stage"])["step"].transform("max")
-    weights = (1 - 0.5 * ((rows["step"] == 0) | (rows["step"] == last))) / last  # Trapezoids.
-    weighted = rows.assign(**{name: rows[name] * weights for name in columns})
-    areas = weighted.groupby([*_PASS, "stage", "task_id"])[columns].sum()
-    means = areas.groupby(["method", "protocol", "task_id"]).transform("mean")
-    (a, b), (da, db) = (each.to_numpy().T for each in (means, areas - means))
+    own_areas = found.set_index([*_PASS, "task_id"])[[score.name, f"{score.name}_alone"]]
+    means = own_areas.groupby(["method", "protocol", "task_id"]).transform("mean")
+    (a, b), (da, db) = (each.to_numpy().T for each in (means, own_areas - means))
     room = np.where(np.abs(score.best - b) > 1e-9, score.best - b, np.nan)
     transfer = (a - b) / room
-    own = pd.Series(transfer + (da - (1 - transfer) * db) / room, areas.index).groupby(_PASS).mean()
+    own = (
+        pd.Series(transfer + (da - (1 - transfer) * db) / room, own_areas.index)
+        .groupby(_PASS)
+        .mean()
+    )
     pooled = own.reindex(pd.MultiIndex.from_frame(metrics[_PASS])).to_numpy()
     is_transfer = (metrics["metric"] == "transfer_auc") & (metrics["score"] == score.name)
     return metrics.assign(value=np.where(is_transfer, pooled, metrics["value"]))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
 from maml_analysis.analyses.analysis import Tabulation
-from maml_analysis.analyses.continual import switching
+from maml_analysis.analyses.continual import switching, transfer
 from maml_analysis.analyses.continual.learned import just_learned
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def lines(evidence: Evidence) -> Iterator[str]:
         )
         yield f"An earlier task's {first} went from {then} to {now}, and refreshed to {later}."
     yield from switching.lines(evidence)
+    yield from transfer.lines(evidence)
     if "continual_plasticity" in tables:
         gains = list(
             report.spelled_by(evidence, tables["continual_plasticity"], "stage", "gain").values()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,10 @@ from maml_analysis.store.files import safe_name
 from maml_analysis.user_code.reference import Reference, short_name
 from maml_analysis.workers.pool import Workers
 
-_TABLES = ("matrix", "progress", "recovery", "plasticity", "drift", "curve", "attribution")
+_TABLES = (
+    *("matrix", "progress", "recovery", "plasticity", "drift", "curve", "attribution"),
+    *("heads", "transfer"),
+)
 
 
 def _jobs(setup: Setup) -> tuple[list[Pass], list[Alone]]:
@@ -68,6 +71,7 @@ def _journal(
         (protocol, order, order_id, settings.heads, setup.scored_updates),
         (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
         setup.steps_of(setup.probe),
+        *((key, value) for key, value in setup.options.items() if value),
     )
     words = [
         settings.sequence,
@@ -97,6 +101,7 @@ def plan(analysed: AnalysedRun[ContinualSettings]) -> Work:
     scorings = 1 if setup.is_long else setup.learner.updates + 1
     episodes = sum(sizes) + len(alone) * (one_task + scorings * settings.eval_episodes)
     resolved: dict[str, Any] = {"penalty": setup.penalty if settings.remedy != "none" else None}
+    resolved |= setup.options
     if (count := len({each.order for each in passes})) < (settings.orders or 0):
         cause = f"these tasks have only {count} distinct order{'s' * (count > 1)}"
         warnings.warn(f"{cause}, and each is learned once", RunWarning, stacklevel=1)
@@ -116,14 +121,20 @@ def plan(analysed: AnalysedRun[ContinualSettings]) -> Work:
 def _episodes(setup: Setup, tasks: int, protocol: str) -> float:
     """Of one pass, at most."""
     between = 0 if setup.is_long else setup.learner.updates - 1
-    scorings = 1 + tasks + tasks * (tasks * len(setup.scored_updates) + between + 1)
+    others = 3 if setup.settings.sparse else tasks * len(setup.scored_updates)
+    scorings = 1 + tasks + tasks * (others + between + 1)
     steps = tasks * setup.steps_of(setup.learner)
     if protocol == "sequential":
         moving = set(setup.learner.method.groups)
-        moving -= {setup.analysed.policy.network.head} if setup.has_own_heads else set()
-        scorings += 2 * (tasks + 1) + (tasks - 1) * (1 + max(evaluations(len(moving)) - 2, 0))
+        own = {setup.analysed.policy.network.head} if setup.has_own_heads else set()
+        scorings += 2 * (tasks + 1) + (tasks - 1) * (1 + max(evaluations(len(moving - own)) - 2, 0))
         steps += (tasks + 1) * setup.steps_of(setup.probe)
         steps += (tasks - 1) * setup.steps_of(setup.refresher)
+        if setup.settings.transfer_layers:
+            kept = moving - own if setup.head_start == "fresh" else moving
+            trials = (tasks - 1) * evaluations(len(kept))
+            scorings += trials * (1 if setup.is_long else setup.probe.updates + 1)
+            steps += trials * setup.steps_of(setup.probe)
     return scorings * setup.settings.eval_episodes + steps / setup.analysed.family.max_path_length
 
 
@@ -136,8 +147,9 @@ def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Table
     )
     parts, curves = results[: len(passes)], results[len(passes) :]
     tables = {name: analysed.table(part.get(name, []) for part in parts) for name in _TABLES}
-    for name in ("matrix", "curve"):
-        tables[name]["trained_task"] = tables[name]["trained_task"].astype("Int64")
+    for name, table in tables.items():
+        places = table.columns.intersection(["trained_task", "head_from", "rival"])
+        tables[name] = table.astype(dict.fromkeys(places, "Int64"))
     by_id: dict[int, Any] = {
         each.seeded.scoring.first: got or each.curve()
         for each, got in zip(alone, curves, strict=True)
@@ -157,7 +169,21 @@ def compute(analysed: AnalysedRun[ContinualSettings], workers: Workers) -> Table
     if caution := unlearned_tasks(tables["matrix"], analysed.declared.main).caution:
         warnings.warn(caution, FindingWarning, stacklevel=1)
     remedy = short_name(settings.remedy)
+    if _never_acted(parts):
+        cause = f"the remedy {remedy} never acted, so these results are those of no remedy"
+        warnings.warn(cause, FindingWarning, stacklevel=1)
     return {f"continual_{name}": table.assign(remedy=remedy) for name, table in tables.items()}
+
+
+def _never_acted(passes: Sequence[dict[str, list[Row]]]) -> bool:
+    """Where that is known of every task. A pass that an earlier release began has no such rows."""
+    own = [each for each in passes if "remedy" in each]
+    is_known = all(len(each["remedy"]) == len(each["training"]) for each in own)
+    return (
+        bool(own)
+        and is_known
+        and not any(row["has_acted"] for each in own for row in each["remedy"])
+    )
 
 
 def _metric_rows(
@@ -175,13 +201,13 @@ def _metric_rows(
             for score in scores
         }
         if normalize:
-            first, largest = scores.first, np.abs(arrays[scores.first][0]).max(axis=0)
+            first, largest = scores.first, np.nanmax(np.abs(arrays[scores.first][0]), axis=0)
             divisor = np.where(largest > 0, largest, 1.0)
             normalized = Score(f"normalized_{first.name}"[:40], first.better)
             arrays[normalized] = [each / divisor for each in arrays[first]]
         for score, (values, curves, alone) in arrays.items():
             missing = np.isnan(values).all()
-            values = np.nan_to_num(values)
+            values = np.zeros_like(values) if missing else values
             found = continual_metrics(values[1:], values[0], curves.T, alone.T, score.better)
             for metric, value in found.items():
                 # A learner that is reset has kept nothing that it could forget.

@@ -1,13 +1,10 @@
 """Remedies that keep a network able to learn. They do nothing against forgetting."""
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor
 
 from maml_analysis.errors import InputError
-from maml_analysis.learning.networks.perceptron import Perceptron
-from maml_analysis.learning.parameters import Params, as_one_task
+from maml_analysis.learning.parameters import Params
 from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
 
 _STEPS_BETWEEN_RECYCLING = 1000
@@ -31,22 +28,19 @@ class ShrinkAndPerturb(Remedy):
 
 
 class Redo(Remedy):
-    """Dormant units get new incoming weights and zero outgoing ones (Sokar et al. 2023).
+    """Dormant units get new incoming weights and zero outgoing ones, and Adam forgets them
+    (Sokar et al. 2023).
 
     A unit is dormant if its mean |activation| is at most `penalty` times its layer's mean. A tanh
     unit that is stuck is stuck at -1 or 1, so there each unit's mean is taken off first, and handed
     on to the next layer's bias.
     """
 
-    default_penalty = 0.1
+    default_penalty, revision = 0.1, 2
     _steps = 0
 
     def check(self) -> None:
-        network = self.policy.network
-        if not isinstance(network, Perceptron):
-            raise InputError("redo knows the units of the built-in perceptron only")
-        if not any(f"{layer}.weight" in self.names for layer in network.layers[:-1]):
-            raise InputError("redo recycles hidden units, and no hidden layer learns here")
+        self.hidden_layers()
         if self.penalty >= 1:
             raise InputError("the penalty of redo is a share of the mean activity, below 1")
 
@@ -57,23 +51,14 @@ class Redo(Remedy):
         return self.recycled(params, step.states) if is_due else params
 
     def recycled(self, params: Params, states: Tensor) -> Params:
-        network = self.policy.network
-        assert isinstance(network, Perceptron)
-        activations = network.activations(as_one_task(params), states[None])
-        fresh, params = network.initial_params(self.rng), dict(params)
-        # From the top down, so that a new unit does not read from a new unit below it.
-        for layer, above in reversed(list(pairwise(network.layers))):
-            if f"{layer}.weight" not in self.names:
-                continue
-            x = activations[layer][0]
-            centre = x.mean(0) if network.activation == "tanh" else torch.zeros_like(x[0])
+        activations = self.activations(params, states)
+        is_tanh = getattr(self.policy.network, "activation", None) == "tanh"
+        for layer in self.hidden_layers():
+            x = activations[layer]
+            centre = x.mean(0) if is_tanh else torch.zeros_like(x[0])
             activity = (x - centre).abs().mean(0)
             # In a bandit every unit is constant, and none is worse than the others.
             dormant = (activity <= self.penalty * activity.mean()) & (activity.mean() > 1e-5)
-            for name in (name for name in fresh if name.startswith(f"{layer}.")):
-                rows = dormant.view(-1, *[1] * (fresh[name].ndim - 1))
-                params[name] = fresh[name].where(rows, params[name])
-            outgoing = params[f"{above}.weight"]
-            params[f"{above}.bias"] = params[f"{above}.bias"] + outgoing @ (centre * dormant)
-            params[f"{above}.weight"] = outgoing.masked_fill(dormant, 0.0)
+            if dormant.any():
+                params = self.renew(params, layer, dormant, centre)
         return params

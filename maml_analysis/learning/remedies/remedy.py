@@ -1,15 +1,21 @@
 """The hooks by which a remedy acts on a learner that meets tasks in sequence."""
 
+from collections.abc import Mapping
+from itertools import pairwise
+from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from maml_analysis.learning.parameters import Params, as_one_task
+from maml_analysis.errors import InputError
+from maml_analysis.learning.networks.perceptron import Perceptron
+from maml_analysis.learning.parameters import Params, as_one_task, select
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.policy import Policy
 
+HOOKS = ("before_task", "loss", "gradient", "after_step", "after_task", "recall")
 _DESCENT_STEPS, _HALVINGS = 10, 30
 
 
@@ -22,6 +28,8 @@ class GradientStep(NamedTuple):
     """[N, :]: the observations that the learner is learning from."""
     progress: float
     """The share of the task's updates that is done once the present one is, up to 1."""
+    gradient: Mapping[str, Tensor] = MappingProxyType({})
+    """Of the task's own loss at `before`, for all that learns. No remedy has a part in it."""
 
 
 class Remedy(Part):
@@ -35,6 +43,8 @@ class Remedy(Part):
     """Where each task has its own head."""
     shared_head_penalty: ClassVar[float | None] = None
     """The default where tasks compete for one head, if that differs."""
+    revision: ClassVar[int | None] = None
+    """Of a built-in one: raised when it comes to give other numbers under PPO."""
 
     # The learner sets these before it calls a hook.
     policy: Policy
@@ -47,6 +57,8 @@ class Remedy(Part):
     """The length of the sequence."""
     memory: dict[str, Tensor]
     rng: np.random.Generator
+    _renewed: tuple[tuple[str, Tensor], ...] = ()
+    """Names and masks, until the learner has taken note."""
 
     def before_task(self, params: Params) -> Params:
         """The parameters that the task starts from."""
@@ -55,6 +67,10 @@ class Remedy(Part):
     def loss(self, params: Params) -> Tensor | None:
         """A number that the learner adds to its loss, times `penalty`; or None for nothing."""
         return None
+
+    def gradient(self, params: Params, gradient: Params) -> Params:
+        """What to descend in place of the task's `gradient`. That of `loss` is added later."""
+        return gradient
 
     def after_step(self, params: Params, step: GradientStep) -> Params:
         """The parameters to go on from, after each gradient step."""
@@ -73,6 +89,39 @@ class Remedy(Part):
     def outputs(self, params: Params, states: Tensor) -> Tensor:
         """[N, :] -> the action distribution's parameters [N, K]."""
         return self.policy.outputs(as_one_task(params), states[None])[0]
+
+    def activations(self, params: Params, states: Tensor) -> Params:
+        """[N, :] -> each layer's [N, units]."""
+        found = self.policy.network.activations(as_one_task(params), states[None])
+        return {layer: values[0] for layer, values in found.items()}
+
+    def hidden_layers(self) -> dict[str, str]:
+        """The perceptron's hidden layers that learn, each with the one that reads it.
+
+        The top one is first, so that renewing in this order leaves no new unit read by another.
+        """
+        network, name = self.policy.network, type(self).__name__
+        if not isinstance(network, Perceptron):
+            raise InputError(f"{name} knows the units of the built-in perceptron only")
+        pairs = reversed(list(pairwise(network.layers)))
+        if not (found := {own: above for own, above in pairs if f"{own}.weight" in self.names}):
+            raise InputError(f"{name} renews hidden units, and no hidden layer learns here")
+        return found
+
+    def renew(self, params: Params, layer: str, units: Tensor, level: Tensor) -> Params:
+        """The `units` (a mask) of a hidden layer get new incoming weights and zero outgoing ones.
+
+        What they gave at their usual `level` [unit] goes into the next layer's bias. Adam forgets
+        its moments of both sets of weights.
+        """
+        fresh, above = self.policy.initial_params(self.rng), self.hidden_layers()[layer]
+        outgoing, bias = f"{above}.weight", f"{above}.bias"
+        masks = {k: units.view(-1, *[1] * (fresh[k].ndim - 1)) for k in select(fresh, [layer])}
+        new = {name: fresh[name].where(mask, params[name]) for name, mask in masks.items()}
+        new[bias] = params[bias] + params[outgoing] @ (level * units)
+        new[outgoing] = params[outgoing].masked_fill(units, 0.0)
+        self._renewed = (*self._renewed, *masks.items(), (outgoing, units))
+        return params | new
 
     @torch.enable_grad()
     def gradients(self, params: Params) -> Params | None:

@@ -1,26 +1,31 @@
 """Trying each hook of a remedy once, so that a slip shows at once and by its name."""
 
+import difflib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from maml_analysis.errors import InputError
+from maml_analysis.errors import InputError, unknown_name
 from maml_analysis.learning.parameters import Params, copied
-from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
+from maml_analysis.learning.remedies.remedy import HOOKS, GradientStep, Remedy
 
 
 def try_hooks(make: Callable[[Params, int], Remedy], params: Params, states: Tensor) -> None:
     """Through two tasks. `make(memory, task)` gives a new copy of the remedy."""
     memory, given = Params(), copied(params)
+    _refuse_unknown_hooks(type(make(memory, 0)))
     for task in range(2):
         remedy = make(memory, task)
         remedy.check()
         name = type(remedy).__name__
         _check_parameters(f"{name}.before_task", remedy.before_task(given), params)
         _check_loss(remedy, given)
-        step = GradientStep(given, states, 1.0)
+        gradient = {key: torch.full_like(value, 0.01) for key, value in params.items()}
+        _check_parameters(f"{name}.gradient", remedy.gradient(given, dict(gradient)), params)
+        step = GradientStep(given, states, 1.0, gradient)
         _check_parameters(f"{name}.after_step", remedy.after_step(given, step), params)
         attributes = _attributes(remedy)
         remedy.after_task(given, states)
@@ -33,6 +38,37 @@ def try_hooks(make: Callable[[Params, int], Remedy], params: Params, states: Ten
     _check_parameters(f"{name}.recall", make(memory, 1).recall(given, 0), params)
     if given.keys() != params.keys() or not all(given[k].equal(params[k]) for k in params):
         raise InputError(f"{name} changes the parameters in place. Return new ones")
+
+
+def _refuse_unknown_hooks(kind: type[Remedy]) -> None:
+    """A method that looks like a hook, and that nothing would ever call."""
+    own = {k: v for each in reversed(kind.__mro__) for k, v in vars(each).items()}
+    functions = (getattr(v, "fget", None) or getattr(v, "func", v) for v in own.values())
+    used = {
+        name
+        for each in functions
+        for name in _names(getattr(inspect.unwrap(each), "__code__", None))
+    }
+    for name, method in own.items():
+        if (
+            name in used
+            or name.startswith("_")
+            or hasattr(Remedy, name)
+            or not inspect.isfunction(method)
+        ):
+            continue
+        takes = list(inspect.signature(method).parameters)[1:2]
+        is_alike = difflib.get_close_matches(name, HOOKS, cutoff=0.7)
+        if is_alike or takes == ["params"] or name.startswith(("before_", "after_", "on_")):
+            advice = "A helper that its own class never calls needs a leading underscore"
+            raise InputError(f"{kind.__name__}: {unknown_name('hook', name, HOOKS)} {advice}")
+
+
+def _names(code: Any) -> set[str]:
+    """All that this code, or any within it, refers to or spells out."""
+    if not inspect.iscode(code):
+        return {code} if isinstance(code, str) else set()
+    return set(code.co_names).union(*map(_names, code.co_consts))
 
 
 def _attributes(remedy: Remedy) -> dict[str, tuple[int, int]]:

@@ -1,0 +1,190 @@
+"""Does earlier learning help, which layers carry that, and does it turn into harm in the end?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from maml_analysis import figures, report, statistics
+from maml_analysis.analyses.analysis import Drawing, Question, Tabulation
+from maml_analysis.analyses.continual.findings import layer_shares
+from maml_analysis.analyses.continual.pooled import areas
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from maml_analysis.figures import Canvas
+    from maml_analysis.report import Answer, Claim, Evidence, Summary
+    from maml_analysis.statistics import Estimate
+
+_LONG, _PARTS = 20, 5
+"""A sequence of so many tasks is judged by its last part, of so many."""
+_SIGNS = ("dormant_units", "effective_rank", "stable_rank", "weight_norm", "gradient_norm")
+
+
+def _later_tasks(evidence: Evidence) -> pd.DataFrame | None:
+    """Each one's mean score while it is learned, in the sequence and alone, and their `lead`."""
+    score = evidence.scores.main
+    rows = statistics.rows_where(evidence.tables["continual_progress"], protocol="sequential")
+    if (found := areas(rows[rows["stage"] > 1], score)) is None:
+        return None
+    return found.assign(lead=score.sign * (found[score.name] - found[f"{score.name}_alone"]))
+
+
+def _of_long_sequences(evidence: Evidence) -> pd.DataFrame | None:
+    if (tasks := _later_tasks(evidence)) is None:
+        return None
+    tasks = tasks.assign(length=tasks.groupby("method")["stage"].transform("max"))
+    return long if len(long := tasks[tasks["length"] >= _LONG]) else None
+
+
+def _at_the_end(evidence: Evidence) -> pd.DataFrame | None:
+    tasks = _of_long_sequences(evidence)
+    return None if tasks is None else tasks[tasks["stage"] > tasks["length"] * (1 - 1 / _PARTS)]
+
+
+def _leads(evidence: Evidence, tasks: pd.DataFrame | None) -> dict[str, Estimate]:
+    if tasks is None:
+        return {}
+    name, sign = evidence.scores.main.name, evidence.scores.main.sign
+    ours = evidence.samples(tasks, "method", name)
+    alone = evidence.samples(tasks.assign(**{name: tasks[f"{name}_alone"]}), "method", name)
+    return {k: lead for k in ours if (lead := statistics.lead(ours[k], alone[k], sign))}
+
+
+def _answer(
+    evidence: Evidence, tasks: pd.DataFrame | None, which: str, verdicts: dict[int, str]
+) -> Answer | None:
+    if not (leads := _leads(evidence, tasks)):
+        return None
+    score, signs = evidence.scores.main, statistics.differs_from_zero(leads)
+    details = {(method, f"{score.gain} over learning alone"): x for method, x in leads.items()}
+    each = {method: verdicts.get(signs.get(method, 0)) for method in leads}
+    # The best and the worst, unless the same is said of both.
+    order = sorted(leads, key=lambda method: (-signs.get(method, 0), -leads[method].value))
+    shown = [order[0], order[-1]] if each[order[0]] != each[order[-1]] else order[:1]
+    sentences = [
+        f"For {evidence.name(method)}, {which} has a {score.gain} of {report.said(leads[method])} "
+        "over learning it alone, on average while it is learned."
+        for method in shown
+    ]
+    sentences += [] if signs else [report.by_chance([leads[shown[0]]], len(leads))]
+    claims: list[Claim] = ["not zero"] if signs else []
+    return report.Answer(
+        report.verdict_by_method(evidence, each, details), sentences, claims, details, each
+    )
+
+
+def _helps(evidence: Evidence) -> Answer | None:
+    return _answer(
+        evidence, _later_tasks(evidence), "a later task", {1: "it helps", -1: "it harms"}
+    )
+
+
+def _is_plasticity_lost(evidence: Evidence) -> Answer | None:
+    verdicts = {1: "it ends ahead of a fresh learner", -1: "it ends behind a fresh learner"}
+    return _answer(evidence, _at_the_end(evidence), "a task of the last fifth", verdicts)
+
+
+def _which_carry(evidence: Evidence) -> Answer | None:
+    gain = evidence.scores.main.gain
+    return layer_shares(evidence, "continual_transfer", "gained", gain, "helps")
+
+
+def _foresight(evidence: Evidence) -> pd.DataFrame | None:
+    """For each pass and measure: its rank correlation, just before a task, with its lead."""
+    import pandas as pd
+
+    tasks, stages = _of_long_sequences(evidence), evidence.tables.get("continual_plasticity")
+    if tasks is None or stages is None or not (signs := statistics.filled(stages, _SIGNS)):
+        return None
+    passes = ["method", "seed", "order_id"]
+    before = stages[[*passes, *signs]].assign(stage=stages["stage"] + 1)
+    both = tasks.merge(before, on=[*passes, "stage"]).assign(tasks_learned=lambda x: x["stage"])
+    columns = ["lead", *signs, "tasks_learned"]
+    found = both.groupby(passes, sort=False)[columns].corr("spearman")["lead"]
+    rows = found.rename_axis([*passes, "measure"]).reset_index(name="correlation")
+    return pd.DataFrame(rows[rows["measure"] != "lead"])
+
+
+def lines(evidence: Evidence) -> Iterator[str]:
+    score, tables = evidence.scores.main, evidence.tables
+    if "continual_heads" in tables and tables["continual_heads"]["order"].nunique() == 1:
+        heads = tables["continual_heads"].dropna(subset="head_from")
+        pairs = [f"{a + 1} from {b + 1}" for a, b in heads[["eval_task", "head_from"]].to_numpy()]
+        yield f"Tasks that went on from an earlier one's head: {', '.join(pairs) or 'none'}."
+    for lead in _leads(evidence, _at_the_end(evidence)).values():
+        yield f"In the last fifth, the {score.gain} over learning alone is {report.said(lead)}."
+    if "continual_transfer" in tables:
+        rows = statistics.rows_where(tables["continual_transfer"], score=score.name)
+        yield f"Each layer's share of the {score.gain} that earlier tasks bring to a later one:"
+        shares = report.spelled_by(evidence, rows, "layer", "value")
+        yield from (f"  {layer}: {share}" for layer, share in shares.items())
+
+
+def _draw_leads(tasks: pd.DataFrame, canvas: Canvas) -> Figure:
+    """A long sequence is shown in ten parts."""
+    size = tasks["stage"].max() // 10 if tasks["stage"].max() >= _LONG else 1
+    (panel,) = canvas.panels(1)
+    parts = tasks.groupby((tasks["stage"] - 1) // size)["stage"].transform("max")
+    summary = figures.curves(panel, canvas, tasks.assign(stage=parts), "stage", "lead")
+    figures.zero_line(panel)
+    panel.set(
+        xlabel="task" if size == 1 else f"task, by the mean of the last {size}",
+        ylabel=f"{canvas.scores.main.gain} over learning alone",
+    )
+    return canvas.finish(summary, summary["is_marked"].any())
+
+
+def _both_shares(evidence: Evidence) -> pd.DataFrame | None:
+    import pandas as pd
+
+    if "continual_transfer" not in evidence.tables:
+        return None
+    names = {"continual_transfer": "transfer", "continual_attribution": "forgetting"}
+    parts = (evidence.tables[k].rename(columns={"value": name}) for k, name in names.items())
+    return statistics.rows_where(
+        pd.concat(parts, ignore_index=True), score=evidence.scores.main.name
+    )
+
+
+def _draw_shares(rows: pd.DataFrame, canvas: Canvas) -> Figure:
+    score = canvas.scores.main
+    values = {"transfer": f"transfer: {score.gain}", "forgetting": f"forgetting: {score.loss}"}
+    return canvas.finish(figures.by_layer(rows, canvas, values)[1], seeds_shown=True)
+
+
+def _share_table(table: pd.DataFrame, evidence: Evidence) -> Summary:
+    caption = "Each layer's Shapley share of what earlier tasks bring to a later one."
+    return report.mean_table(caption, evidence, table, ["method", "score", "layer"], "value")
+
+
+def _foresight_table(rows: pd.DataFrame, evidence: Evidence) -> Summary:
+    caption = "Rank correlation of a measure before a task with its gain over learning it alone."
+    return report.mean_table(caption, evidence, rows, ["method", "measure"], "correlation")
+
+
+FIGURES = {
+    "continual_lead": Drawing(
+        "continual_progress",
+        _draw_leads,
+        "Each task's learning, against learning it alone.",
+        _later_tasks,
+    ),
+    "continual_transfer": Drawing(
+        "continual_transfer",
+        _draw_shares,
+        "Each layer's share of the transfer, and of the forgetting.",
+        _both_shares,
+    ),
+}
+SUMMARIES = {
+    "continual_transfer": Tabulation("continual_transfer", _share_table),
+    "continual_foresight": Tabulation("continual_progress", _foresight_table, _foresight),
+}
+QUESTIONS = (
+    Question("Does earlier learning help?", "continual_lead", _helps),
+    Question("Which layers carry the transfer?", "continual_transfer", _which_carry),
+    Question("Is plasticity lost?", "continual_lead", _is_plasticity_lost),
+)

@@ -1,0 +1,106 @@
+"""Starting a task with a race between a new head and the best earlier one.
+
+The earlier head that does best at once can still lead to a dead end, so both learn for a while.
+Every episode comes out of the task's budget, and is in its learning curve.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from maml_analysis.envs.episodes import Episodes
+from maml_analysis.learning.critic import CriticState
+from maml_analysis.learning.learners import Learner, Stream, Update
+from maml_analysis.learning.method import Method
+from maml_analysis.learning.parameters import Params
+from maml_analysis.learning.ppo_learner import Budget, PpoLearner, Trainee
+from maml_analysis.learning.remedies.applying import Applied
+from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.scores import Scores
+
+FEWEST_UPDATES = 10
+_TRYING, _RACING = 0.1, 0.2
+"""Shares of a task's updates, at most."""
+_RECENT, _SOLVED = 4, 0.8
+"""A rival is judged by so many updates. With this much of a rate in them, it wins at once."""
+
+
+@dataclass
+class Race(Learner):
+    """The learner of one task. Once it has learned, the last fields say how the race went."""
+
+    ppo: PpoLearner
+    heads: Mapping[int, Params]
+    """By the place of their task in the sequence."""
+    begin: Callable[[Params], tuple[Params, Applied]]
+    """The start with another head, and a remedy of its own."""
+    method: Method = field(init=False)
+    rival: int = field(init=False)
+    has_rival_won: bool = field(init=False)
+    steps: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.method = self.ppo.method
+
+    @property
+    def updates(self) -> int:
+        return self.ppo.updates
+
+    def learn(
+        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Applied, stream: Stream
+    ) -> Iterator[Update]:
+        ppo, scores = self.ppo, task.family.scores
+        new, budget = Trainee(ppo.exploring(params), critic, remedy, {}), ppo.budget(task)
+        tried = yield from self._try_out(task, new, budget, stream)
+        params, remedy = self.begin(self.heads[self.rival])
+        rivals = [new, Trainee(ppo.exploring(params), critic, remedy, {})]
+        recent: list[deque[Episodes]] = [deque(maxlen=_RECENT) for _ in rivals]
+        for number in range(tried + 1, tried + int(_RACING * self.updates) + 1):
+            half = max(budget.episodes(number) // 2, 1)
+            for k, trainee in enumerate(rivals):  # With the same goals and noise.
+                episodes, rivals[k] = ppo.update(task, trainee, half, stream, number)
+                recent[k].append(episodes)
+            both = Episodes.joined([own[-1] for own in recent])
+            budget.spend(both)
+            standings = [_standing(own, scores) for own in recent]
+            self.has_rival_won, self.steps = standings[1] > standings[0], budget.spent
+            leader = rivals[self.has_rival_won]
+            yield Update(both, leader.params, leader.critic, leader.remedy)
+            if max(standings)[0]:
+                break
+        yield from ppo.go_on(task, leader, budget, stream, number + 1)
+
+    def _try_out(
+        self, task: TaskGroup, new: Trainee, budget: Budget, stream: Stream
+    ) -> Generator[Update, None, int]:
+        """Choose the `rival`, by the same few episodes of each head, in the place of some updates.
+
+        Where there is not an episode for each, the earliest heads are left out.
+        """
+        batch = budget.episodes(1)
+        room = int(_TRYING * self.updates) * batch
+        places = list(self.heads)[-room:]
+        each = min(math.ceil(batch / 4), room // len(places))
+        updates = math.ceil(len(places) * each / batch) if len(places) > 1 else 0
+        played, first = {}, task.family.scores.first
+        for some in np.array_split(places, updates) if updates else ():
+            for place in some.tolist():
+                params = self.ppo.exploring(new.params | self.heads[place])
+                played[place] = self.ppo.play(task, params, each, "try", *stream).episodes
+            episodes = Episodes.joined([played[place] for place in some])
+            budget.spend(episodes)
+            yield Update(episodes, new.params, new.critic, new.remedy)
+        merits = {k: first.sign * own.scored(first).mean() for k, own in played.items()}
+        self.rival = max(reversed(places), key=lambda place: merits.get(place, 0))
+        return updates
+
+
+def _standing(recent: deque[Episodes], scores: Scores) -> tuple[bool, float]:
+    """Whether it has solved the task, and then its first score: the more, the better."""
+    main, first = scores.main, scores.first
+    means = Episodes.joined(list(recent)).mean_scores(scores)
+    is_solved = main.is_rate and 1 - abs(main.best - means[main.name].item()) >= _SOLVED
+    return is_solved and len(recent) == _RECENT, first.sign * means[first.name].item()
