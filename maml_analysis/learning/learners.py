@@ -31,6 +31,7 @@ class Update(NamedTuple):
     critic: CriticState
     remedy: Applied
     """The one that has followed these parameters."""
+    is_a_new_try: bool = False
 
 
 class Learner(ABC):

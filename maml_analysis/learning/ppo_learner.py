@@ -1,8 +1,9 @@
 """Learning one task of a sequence by PPO."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from maml_analysis.learning.parameters import (
     flatten,
     unflatten,
 )
+from maml_analysis.learning.plateau import is_on_a_plateau
 from maml_analysis.learning.remedies.applying import Applied
 from maml_analysis.learning.remedies.remedy import GradientStep
 from maml_analysis.learning.sampling import Rollout, TaskGroup
@@ -32,6 +34,10 @@ from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.workers.pool import Workers
 
 _MOST_EPISODES = 2000
+_LEAST_PATIENCE = 10
+"""In updates. Fewer cannot show a plateau."""
+_LAST_TRY = 0.75
+"""The share of a task after which too little is left for another try."""
 
 
 class Trainee(NamedTuple):
@@ -74,6 +80,10 @@ class PpoLearner(Learner):
     """Of the actions' noise, from step to step. The loss treats the steps as independent."""
     critic_first: bool = False
     """Whether the critic learns from a batch before it judges it, and not after."""
+    patience: int = 0
+    """After so many steps on a plateau, it tries again. 0 is never."""
+    new_head: Params = field(default_factory=dict)
+    """What it tries again with, where each task has its own."""
 
     @property
     def updates(self) -> int:
@@ -92,17 +102,29 @@ class PpoLearner(Learner):
         self, task: TaskGroup, trainee: Trainee, budget: Budget, stream: Stream, first: int
     ) -> Iterator[Update]:
         """From the update with the number `first` to the last."""
+        window = self.patience and max(round(self.patience / self.batch_steps), _LEAST_PATIENCE)
+        recent: deque[dict[str, np.ndarray]] = deque(maxlen=window)
         for number in range(first, self.updates + 1):
+            is_early = number <= _LAST_TRY * self.updates
+            if tries_again := is_early and is_on_a_plateau(recent, task.family.scores):
+                trainee = self._trying_again(trainee)
+                recent.clear()
             episodes, trainee = self.update(task, trainee, budget.episodes(number), stream, number)
             budget.spend(episodes)
-            yield Update(episodes, trainee.params, trainee.critic, trainee.remedy)
+            recent.append(episodes.mean_scores(task.family.scores))
+            yield Update(episodes, trainee.params, trainee.critic, trainee.remedy, tries_again)
 
-    def exploring(self, params: Params) -> Params:
-        """The actions' noise is raised to at least an untrained policy's."""
+    def _trying_again(self, trainee: Trainee) -> Trainee:
+        """A head that other tasks share is kept, and only explores more widely."""
+        params = self.exploring(trainee.params | self.new_head, 1 if self.new_head else 2)
+        return trainee._replace(params=params, moments={})
+
+    def exploring(self, params: Params, times: float = 1) -> Params:
+        """The actions' noise is raised to at least so many `times` an untrained policy's."""
         name, distribution = self.method.policy.log_std_name, self.method.policy.distribution
         if not isinstance(distribution, Gaussian):
             return params
-        return params | {name: params[name].clamp(min=math.log(distribution.init_std))}
+        return params | {name: params[name].clamp(min=math.log(times * distribution.init_std))}
 
     def play(self, task: TaskGroup, params: Params, count: int, *stream: int | str) -> Rollout:
         exploring = replace(task, noise_correlation=self.noise_correlation)

@@ -91,6 +91,7 @@ class Learned(NamedTuple):
     """The task's score before each update."""
     env_steps: int
     remedy: Applied
+    retries: int
 
 
 def learn(
@@ -111,11 +112,12 @@ def learn(
     params = applied.before_task(params)
     (rng,) = seeded.learning.generators("remembered", *stream)
     recent: deque[np.ndarray] = deque(maxlen=_UPDATES_REMEMBERED)
-    curve, env_steps, declared = [], 0, seeded.learning.family.scores
+    curve, env_steps, retries, declared = [], 0, 0, seeded.learning.family.scores
     for update in learner.learn(seeded.learning, params, critic, applied, stream):
         check_cancelled()
         curve.append(score(seeded, params) if score else numbers_of(update.episodes, declared))
-        episodes, params, critic, applied = update
+        episodes, params, critic, applied, is_a_new_try = update
+        retries += is_a_new_try
         states = episodes.observations[episodes.mask]
         count = min(_STATES_OF_AN_UPDATE, _NUMBERS_OF_AN_UPDATE // states.shape[1] + 1)
         recent.append(states[rng.permutation(len(states))[:count]])
@@ -124,4 +126,4 @@ def learn(
     seen = rng.permutation(np.concatenate(recent))
     dtype = learner.method.policy.network.inputs.dtype
     kept = torch.from_numpy(seen.astype(dtype) if seen.dtype.kind == "f" else seen)
-    return Learned(copied(params), copied(critic), kept, curve, env_steps, applied)
+    return Learned(copied(params), copied(critic), kept, curve, env_steps, applied, retries)

@@ -61,7 +61,8 @@ class Pass(Stages):
             learner, seeded, params, state.critic, self.remedy(task), stream, score, watch
         )
         if self.chooses_heads:
-            self.add("heads", **self.task_columns(task), **_head_columns(learner, source))
+            own = _head_columns(learner, source) | {"retries": learned.retries}
+            self.add("heads", **self.task_columns(task), **own)
         remedy = learned.remedy.remedy
         remedy.after_task(learned.params, learned.states)
         state.memory = copied(remedy.memory)

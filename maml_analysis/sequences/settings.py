@@ -67,9 +67,10 @@ class PpoSettings(Settings):
     gae_lambda: Fraction = 0.9
     critic_lr: Positive = 1e-3
     critic_epochs: Count = 4
-    # By default, these two are on in Meta-World only.
+    # By default, these three are on in Meta-World only.
     noise_correlation: Annotated[float, Field(ge=0, lt=1)] | None = None
     critic_first: bool | None = None
+    patience: Annotated[int, Field(ge=0)] | None = None
     # These say what is maximised, and are the run's own unless given.
     gamma: Fraction | None = None
     entropy_bonus: NonNegative | None = None

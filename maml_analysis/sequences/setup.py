@@ -61,7 +61,7 @@ REMEDIES: dict[str, type[Remedy]] = {
 _HOOKS = dict.fromkeys(("before_task", "after_step", "recall"), "give all of the parameters")
 _HOOKS |= {"loss": "give one number or None", "after_task": "put tensors into its memory"}
 _HOOKS |= {"gradient": "give all of the gradient"}
-_IN_META_WORLD = {"noise_correlation": 0.7, "critic_first": True}
+_IN_META_WORLD = {"noise_correlation": 0.7, "critic_first": True, "patience": 80_000}
 """Elsewhere they are off."""
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
 _FOR_PPO = ("steps_per_task", "ppo_settings", "probe_steps")
@@ -192,7 +192,8 @@ def set_up(analysed: AnalysedRun[ContinualSettings]) -> Setup:
             analysed = replace(analysed, family=shown)
     if settings.learner == "ppo":
         start = _calm_if_untrained(analysed, start)
-    learners = _ppo_learners(analysed) if settings.learner == "ppo" else _inner_learners(analysed)
+    is_ppo = settings.learner == "ppo"
+    learners = _ppo_learners(analysed, start) if is_ppo else _inner_learners(analysed)
     remedy = _remedy(settings.remedy)
     usual = remedy.shared_head_penalty if settings.heads == "shared" else None
     penalty = next(x for x in (settings.penalty, usual, remedy.default_penalty) if x is not None)
@@ -256,7 +257,9 @@ def ppo_values(analysed: AnalysedRun[ContinualSettings]) -> dict[str, Any]:
     return values
 
 
-def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Learner, Learner]:
+def _ppo_learners(
+    analysed: AnalysedRun[ContinualSettings], start: Params
+) -> tuple[Learner, Learner, Learner]:
     settings = analysed.settings
     values = ppo_values(analysed)
     if values.get("noise_correlation") and not analysed.policy.has_std:
@@ -286,9 +289,11 @@ def _ppo_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Le
     check_memory(
         analysed.policy, analysed.family, min(batch, steps) // horizon, 1, 0, "batch_steps"
     )
-    learner = PpoLearner(
-        method, steps, batch, **{k: values[k] for k in values.keys() & _IN_META_WORLD}
-    )
+    if values.get("patience") and not analysed.family.scores.main.is_rate:
+        raise InputError("patience needs a rate, such as success, that says when a task is solved")
+    added = {key: values[key] for key in values.keys() & _IN_META_WORLD}
+    head = select(start, [analysed.policy.network.head] if settings.heads == "per-task" else [])
+    learner = PpoLearner(method, steps, batch, new_head=head, **added)
     probe = replace(learner, steps=probe_steps)
     return learner, probe, probe
 

@@ -61,7 +61,7 @@ def once_implied(defaults: Mapping[str, Any], analysis: str, given: Mapping[str,
         kept = _UNSAID[analysis]
     elif analysis == "continual" and (given.get("sequence") or given.get("learner") == "ppo"):
         own = TypeAdapter(Arguments).validate_python(given.get("ppo_settings", {}))
-        ppo = {"noise_correlation": 0, "critic_first": False} | with_underscores(own)
+        ppo = {"noise_correlation": 0, "critic_first": False, "patience": 0} | with_underscores(own)
         return {"head_start": "fresh", **given, "ppo_settings": ppo}
     return {**kept, **given}
 

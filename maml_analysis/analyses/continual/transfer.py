@@ -111,9 +111,14 @@ def _foresight(evidence: Evidence) -> pd.DataFrame | None:
 def lines(evidence: Evidence) -> Iterator[str]:
     score, tables = evidence.scores.main, evidence.tables
     if "continual_heads" in tables and tables["continual_heads"]["order"].nunique() == 1:
-        heads = tables["continual_heads"].dropna(subset="head_from")
+        heads = tables["continual_heads"]
+        if len(retried := heads[heads["retries"] > 0]):
+            places = ", ".join(str(task + 1) for task in retried["eval_task"])
+            yield f"Tasks that were tried again with a new head, after a plateau: {places}."
+        heads = heads[heads["retries"] == 0].dropna(subset="head_from")
         pairs = [f"{a + 1} from {b + 1}" for a, b in heads[["eval_task", "head_from"]].to_numpy()]
-        yield f"Tasks that went on from an earlier one's head: {', '.join(pairs) or 'none'}."
+        if pairs:
+            yield f"Tasks that went on from an earlier one's head: {', '.join(pairs)}."
     for lead in _leads(evidence, _at_the_end(evidence)).values():
         yield f"In the last fifth, the {score.gain} over learning alone is {report.said(lead)}."
     if "continual_transfer" in tables:
