@@ -6,6 +6,9 @@ analyses:
   continual:
     sequence: short
     transfer: true
+    # The learner that results/ was made with.
+    head_start: fresh
+    ppo_settings: {noise_correlation: 0, critic_first: false, patience: 0}
     sweep: {remedy: [none, rehearsal, packnet, l2, ewc, mas, shrink-perturb, redo]}
 figures:
   all: {labels: {untrained: PPO}}

@@ -35,6 +35,7 @@ SPREADS = 0.04, 0.03, 0.05
 """Between seeds, between tasks, and of the residual."""
 _MEASURES = {"measures": ["relative_change", "cka_linear", "rsa"], "n_states": 20}
 _SMALLER = {"rep_change": _MEASURES, "grounding": _MEASURES | {"scales": [1], "layers": "head"}}
+_SMALLER |= {"continual": {"transfer": True, "transfer_layers": True}}
 
 
 @cache
@@ -107,7 +108,9 @@ class Tables(Mapping):
         common = 2 * noise() if is_alike else 0
         for column in template(self._analysis)[name][1]:
             own = (scale * (common + noise())).ravel()
-            is_rate = column in [score.name for score in BY_SUCCESS if score.is_rate]
+            is_rate = column.removesuffix("_alone") in [
+                score.name for score in BY_SUCCESS if score.is_rate
+            ]
             level = 0 if self._world == "nothing" else 0.5
             columns[column] = rng.binomial(5, expit(8 * own)) / 5 if is_rate else level + own
         return labels.assign(**columns)
@@ -184,6 +187,19 @@ class Tracking:
         ].mean()
 
 
+class Leading:
+    """Later tasks go better in the sequence than alone."""
+
+    claim, world = "not zero", "level"
+
+    def plant(self, tables, size):
+        tables["continual_progress"]["return"] += size
+
+    def size(self, tables):
+        rows = tables["continual_progress"].query("method == 'm0' and stage > 1")
+        return (rows["return"] - rows["return_alone"]).mean()
+
+
 _REAL_CHANGE = "condition == 'adapted' and against == 'initial' and measure == 'relative_change'"
 EFFECTS = {
     "Does adapting help?": Shift("adaptation", "return", "step == 1", "step == 0", "not zero"),
@@ -207,6 +223,12 @@ EFFECTS = {
     ),
     "Which layers forget?": Shift(
         "continual_attribution",
+        "value",
+        *(f"layer == '{layer}' and score == 'return'" for layer in ("head", "hidden1")),
+    ),
+    "Does earlier learning help?": Leading(),
+    "Which layers carry the transfer?": Shift(
+        "continual_transfer",
         "value",
         *(f"layer == '{layer}' and score == 'return'" for layer in ("head", "hidden1")),
     ),

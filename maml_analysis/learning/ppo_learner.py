@@ -84,6 +84,8 @@ class PpoLearner(Learner):
     """After so many steps on a plateau, it tries again. 0 is never."""
     new_head: Params = field(default_factory=dict)
     """What it tries again with, where each task has its own."""
+    reset_moments: bool = True
+    """Whether Adam forgets the weights of a unit that a remedy renews."""
 
     @property
     def updates(self) -> int:
@@ -178,7 +180,7 @@ class PpoLearner(Learner):
             moments, move = adam(moments, clipped(gradient, ppo.max_grad_norm), ppo.outer_lr)
             step = GradientStep(params, states, progress, own)
             params = remedy.after_step(params | objective.moved(moving, move), step)
-            if (renewed := remedy.take_renewed(moving)) is not None:
+            if (renewed := remedy.take_renewed(moving)) is not None and self.reset_moments:
                 moments |= {k: moments[k].masked_fill(renewed, 0.0) for k in ("mean", "square")}
         if not flatten(params.values()).isfinite().all():
             raise NumericalError(

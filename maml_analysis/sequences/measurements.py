@@ -120,7 +120,8 @@ class Measurements:
         scorer = None if setup.is_long else self.score
 
         def area(params: Params) -> Row:
-            learned = learn(setup.probe, seeded, params, {}, Remedy(), stream, scorer)
+            no_remedy = self._pass.remedy(task, on=False)
+            learned = learn(setup.probe, seeded, params, {}, no_remedy, stream, scorer)
             curve = [*learned.curve, self.score(seeded, learned.params)]
             values = np.array([[row[name] for name in self._declared.names] for row in curve])
             return dict(

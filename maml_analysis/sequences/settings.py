@@ -67,6 +67,7 @@ class PpoSettings(Settings):
     gae_lambda: Fraction = 0.9
     critic_lr: Positive = 1e-3
     critic_epochs: Count = 4
+    reset_moments: bool = True
     # By default, these three are on in Meta-World only.
     noise_correlation: Annotated[float, Field(ge=0, lt=1)] | None = None
     critic_first: bool | None = None

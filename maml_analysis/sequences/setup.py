@@ -101,13 +101,13 @@ class Setup:
 
     @property
     def options(self) -> dict[str, Any]:
-        """As they are recorded: None where off, as in results that were made without them."""
-        settings = self.settings
+        """As they are recorded: None where a result is as it was before there was the option."""
+        settings, resets = self.settings, getattr(self.learner, "reset_moments", None)
         return {
             "head_start": None if self.head_start == "fresh" else self.head_start,
             "transfer_layers": settings.transfer_layers or None,
             "sparse": settings.sparse or None,
-            "remedy_revision": self.template.revision if self.penalty and self.is_long else None,
+            "reset_moments": resets if resets == (settings.remedy == "redo") else None,
         }
 
     @property
@@ -248,7 +248,8 @@ def ppo_values(analysed: AnalysedRun[ContinualSettings]) -> dict[str, Any]:
     usual = _IN_META_WORLD if analysed.family.is_metaworld else {}
     given = {k: v for k, v in analysed.settings.ppo_settings.items() if v is not None}
     chosen = PpoSettings.parse(usual | given)
-    used = ((key, value) for key, value in chosen if value or key not in _IN_META_WORLD)
+    used = [(key, value) for key, value in chosen if value or key not in _IN_META_WORLD]
+    used.remove(("reset_moments", chosen.reset_moments))  # It is about a remedy.
     values = {key: getattr(analysed.config, key) if value is None else value for key, value in used}
     if "batch_steps" not in chosen.model_fields_set:
         # Two long episodes, or a few hundred pulls of a bandit.
@@ -292,6 +293,7 @@ def _ppo_learners(
     if values.get("patience") and not analysed.family.scores.main.is_rate:
         raise InputError("patience needs a rate, such as success, that says when a task is solved")
     added = {key: values[key] for key in values.keys() & _IN_META_WORLD}
+    added["reset_moments"] = PpoSettings.parse(settings.ppo_settings).reset_moments
     head = select(start, [analysed.policy.network.head] if settings.heads == "per-task" else [])
     learner = PpoLearner(method, steps, batch, new_head=head, **added)
     probe = replace(learner, steps=probe_steps)

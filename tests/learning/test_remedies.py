@@ -8,10 +8,12 @@ from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.learners import step_rates
 from maml_analysis.learning.parameters import as_one_task, flatten, of_one_task
 from maml_analysis.learning.remedies.anchoring import L2, ElasticWeights, MemoryAwareSynapses
+from maml_analysis.learning.remedies.continual_backprop import ContinualBackprop
 from maml_analysis.learning.remedies.packnet import PackNet
 from maml_analysis.learning.remedies.plasticity import Redo, ShrinkAndPerturb
 from maml_analysis.learning.remedies.rehearsal import Rehearsal
 from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
+from maml_analysis.learning.remedies.synaptic_intelligence import SynapticIntelligence
 from tests import plain_autograd
 from tests.builders import configured, problem
 
@@ -149,3 +151,41 @@ def test_shrink_and_perturb_mixes_in_a_new_network_from_the_second_task_on():
     fresh = method.policy.initial_params(np.random.default_rng(1))["hidden1.weight"]
     expected = params | {"hidden1.weight": 0.75 * params["hidden1.weight"] + 0.25 * fresh}
     torch.testing.assert_close(second.before_task(params), expected)
+
+
+def test_synaptic_intelligence_on_paper():
+    """Two steps of rate 1/2 on (a - 2)^2 / 2 take a from 0 to 1 to 1.5, with the gradients -2
+    and -1. So w = 2 x 1 + 1 x 0.5. b is moved uphill, and c not at all. A second task moves a."""
+
+    def task(number, memory, start, steps):
+        remedy = made(SynapticIntelligence, example()[0], ["x"], number, memory, penalty=0.1)
+        params = remedy.before_task({"x": torch.tensor(start).double()})
+        for gradient, move in torch.tensor(steps).double():
+            step = GradientStep(params, None, 1.0, {"x": gradient})
+            params = remedy.after_step({"x": params["x"] + move}, step)
+        return remedy, params
+
+    first, end = task(0, {}, [0, 0, 0], [[[-2, 1, 3], [1, 1, 0]], [[-1, 0, 3], [0.5, 0, 0]]])
+    assert first.loss(end) is None
+    first.after_task(end, None)
+    weight = 2.5 / (1.5**2 + 0.001)
+    assert first.memory["x"].tolist() == pytest.approx([weight, 0, 0])
+
+    second, end = task(1, first.memory, [1.5, 1, 0], [[[4, 0, 0], [-0.5, 0, 0]]])
+    assert second.loss(end).item() == pytest.approx(weight * 0.5**2)
+    assert second.gradients(end)["x"].tolist() == pytest.approx([0.1 * 2 * weight * -0.5, 0, 0])
+    second.after_task(end, None)
+    assert second.memory["x"][0].item() == pytest.approx(weight + 2 / (0.5**2 + 0.001))
+
+
+def test_continual_backprop_renews_the_least_useful_mature_unit_at_its_rate():
+    method, params, _, states = example(hidden_sizes=(8,), activation="tanh", double=False)
+    params["head.weight"][:, 5] *= 1e-3
+    remedy, renewals = made(ContinualBackprop, method, params, penalty=1 / 128), []
+    for step in range(1, 136):
+        before, params = params, remedy.after_step(params, GradientStep(params, states, 0.5))
+        is_new = (params["hidden1.weight"] != before["hidden1.weight"]).any(dim=1)
+        renewals += [(step, unit) for unit in is_new.nonzero().flatten().tolist()]
+    # All 8 are mature from step 101, so one is due after 16 steps. Of the other 7, after 19 more.
+    assert renewals[0] == (116, 5) and not params["head.weight"][:, 5].any()
+    assert len(renewals) == 2 and renewals[1][0] == 135 and renewals[1][1] != 5

@@ -71,7 +71,7 @@ def _journal(
         (protocol, order, order_id, settings.heads, setup.scored_updates),
         (remedy, remedy.code.digest if isinstance(remedy, Reference) else None, setup.penalty),
         setup.steps_of(setup.probe),
-        *((key, value) for key, value in setup.options.items() if value),
+        *((key, value) for key, value in setup.options.items() if value is not None),
     )
     words = [
         settings.sequence,

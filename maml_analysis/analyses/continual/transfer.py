@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from maml_analysis.report import Answer, Claim, Evidence, Summary
     from maml_analysis.statistics import Estimate
 
-_LONG, _PARTS = 20, 5
-"""A sequence of so many tasks is judged by its last part, of so many."""
+_LONG, _LATE = 20, 0.8
+"""A sequence of more tasks than that is judged by those after this share of it."""
+_VERDICTS = {1: "it helps", -1: "it harms"}
 _SIGNS = ("dormant_units", "effective_rank", "stable_rank", "weight_norm", "gradient_norm")
 
 
@@ -29,45 +30,42 @@ def _later_tasks(evidence: Evidence) -> pd.DataFrame | None:
     rows = statistics.rows_where(evidence.tables["continual_progress"], protocol="sequential")
     if (found := areas(rows[rows["stage"] > 1], score)) is None:
         return None
-    return found.assign(lead=score.sign * (found[score.name] - found[f"{score.name}_alone"]))
+    lead = score.sign * (found[score.name] - found[f"{score.name}_alone"])
+    return found.assign(lead=lead, length=found.groupby("method")["stage"].transform("max"))
 
 
 def _of_long_sequences(evidence: Evidence) -> pd.DataFrame | None:
     if (tasks := _later_tasks(evidence)) is None:
         return None
-    tasks = tasks.assign(length=tasks.groupby("method")["stage"].transform("max"))
-    return long if len(long := tasks[tasks["length"] >= _LONG]) else None
+    return long if len(long := tasks[tasks["length"] > _LONG]) else None
 
 
-def _at_the_end(evidence: Evidence) -> pd.DataFrame | None:
-    tasks = _of_long_sequences(evidence)
-    return None if tasks is None else tasks[tasks["stage"] > tasks["length"] * (1 - 1 / _PARTS)]
+def _judged(evidence: Evidence) -> pd.DataFrame | None:
+    """All later tasks; but of a long sequence, where plasticity may be lost, only the last ones."""
+    if (tasks := _later_tasks(evidence)) is None:
+        return None
+    return tasks[(tasks["length"] <= _LONG) | (tasks["stage"] > _LATE * tasks["length"])]
 
 
-def _leads(evidence: Evidence, tasks: pd.DataFrame | None) -> dict[str, Estimate]:
-    if tasks is None:
-        return {}
+def _leads(evidence: Evidence, tasks: pd.DataFrame) -> dict[str, Estimate]:
     name, sign = evidence.scores.main.name, evidence.scores.main.sign
     ours = evidence.samples(tasks, "method", name)
     alone = evidence.samples(tasks.assign(**{name: tasks[f"{name}_alone"]}), "method", name)
     return {k: lead for k in ours if (lead := statistics.lead(ours[k], alone[k], sign))}
 
 
-def _answer(
-    evidence: Evidence, tasks: pd.DataFrame | None, which: str, verdicts: dict[int, str]
-) -> Answer | None:
-    if not (leads := _leads(evidence, tasks)):
+def _helps(evidence: Evidence) -> Answer | None:
+    if (tasks := _judged(evidence)) is None or not (leads := _leads(evidence, tasks)):
         return None
     score, signs = evidence.scores.main, statistics.differs_from_zero(leads)
     details = {(method, f"{score.gain} over learning alone"): x for method, x in leads.items()}
-    each = {method: verdicts.get(signs.get(method, 0)) for method in leads}
+    each = {method: _VERDICTS.get(signs.get(method, 0)) for method in leads}
     # The best and the worst, unless the same is said of both.
     order = sorted(leads, key=lambda method: (-signs.get(method, 0), -leads[method].value))
     shown = [order[0], order[-1]] if each[order[0]] != each[order[-1]] else order[:1]
+    lengths = tasks.groupby("method")["length"].max()
     sentences = [
-        f"For {evidence.name(method)}, {which} has a {score.gain} of {report.said(leads[method])} "
-        "over learning it alone, on average while it is learned."
-        for method in shown
+        f"For {evidence.name(k)}, {_in_words(evidence, lengths[k], leads[k])}." for k in shown
     ]
     sentences += [] if signs else [report.by_chance([leads[shown[0]]], len(leads))]
     claims: list[Claim] = ["not zero"] if signs else []
@@ -76,15 +74,10 @@ def _answer(
     )
 
 
-def _helps(evidence: Evidence) -> Answer | None:
-    return _answer(
-        evidence, _later_tasks(evidence), "a later task", {1: "it helps", -1: "it harms"}
-    )
-
-
-def _is_plasticity_lost(evidence: Evidence) -> Answer | None:
-    verdicts = {1: "it ends ahead of a fresh learner", -1: "it ends behind a fresh learner"}
-    return _answer(evidence, _at_the_end(evidence), "a task of the last fifth", verdicts)
+def _in_words(evidence: Evidence, length: int, lead: Estimate) -> str:
+    which = "a task of the last fifth" if length > _LONG else "a later task"
+    gain = f"a {evidence.scores.main.gain} of {report.said(lead)}"
+    return f"{which} has {gain} over learning it alone, on average while it is learned"
 
 
 def _which_carry(evidence: Evidence) -> Answer | None:
@@ -119,8 +112,9 @@ def lines(evidence: Evidence) -> Iterator[str]:
         pairs = [f"{a + 1} from {b + 1}" for a, b in heads[["eval_task", "head_from"]].to_numpy()]
         if pairs:
             yield f"Tasks that went on from an earlier one's head: {', '.join(pairs)}."
-    for lead in _leads(evidence, _at_the_end(evidence)).values():
-        yield f"In the last fifth, the {score.gain} over learning alone is {report.said(lead)}."
+    if (tasks := _judged(evidence)) is not None:
+        for lead in _leads(evidence, tasks).values():
+            yield report.sentence(_in_words(evidence, tasks["length"].max(), lead))
     if "continual_transfer" in tables:
         rows = statistics.rows_where(tables["continual_transfer"], score=score.name)
         yield f"Each layer's share of the {score.gain} that earlier tasks bring to a later one:"
@@ -130,7 +124,7 @@ def lines(evidence: Evidence) -> Iterator[str]:
 
 def _draw_leads(tasks: pd.DataFrame, canvas: Canvas) -> Figure:
     """A long sequence is shown in ten parts."""
-    size = tasks["stage"].max() // 10 if tasks["stage"].max() >= _LONG else 1
+    size = tasks["stage"].max() // 10 if tasks["stage"].max() > _LONG else 1
     (panel,) = canvas.panels(1)
     parts = tasks.groupby((tasks["stage"] - 1) // size)["stage"].transform("max")
     summary = figures.curves(panel, canvas, tasks.assign(stage=parts), "stage", "lead")
@@ -191,5 +185,4 @@ SUMMARIES = {
 QUESTIONS = (
     Question("Does earlier learning help?", "continual_lead", _helps),
     Question("Which layers carry the transfer?", "continual_transfer", _which_carry),
-    Question("Is plasticity lost?", "continual_lead", _is_plasticity_lost),
 )

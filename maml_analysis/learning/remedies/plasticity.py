@@ -36,7 +36,7 @@ class Redo(Remedy):
     on to the next layer's bias.
     """
 
-    default_penalty, revision = 0.1, 2
+    default_penalty = 0.1
     _steps = 0
 
     def check(self) -> None:

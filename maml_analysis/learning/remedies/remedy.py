@@ -43,8 +43,6 @@ class Remedy(Part):
     """Where each task has its own head."""
     shared_head_penalty: ClassVar[float | None] = None
     """The default where tasks compete for one head, if that differs."""
-    revision: ClassVar[int | None] = None
-    """Of a built-in one: raised when it comes to give other numbers under PPO."""
 
     # The learner sets these before it calls a hook.
     policy: Policy
