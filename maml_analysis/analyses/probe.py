@@ -230,5 +230,4 @@ ANALYSIS = Analysis(
         "probe_steps": Tabulation("probe_steps", _summarise_steps, _each_step),
     },
     procedure=adapted_and_read,
-    revision=2,
 )
