@@ -79,14 +79,16 @@ class InnerLearner(Learner):
     def _remedied(
         self, params: Params, step: GradientStep, batch: Batch, remedy: Applied
     ) -> Params:
-        """An inner step may be any function, so a change of its gradient is added afterwards."""
+        """An inner step may be any function, so `before_step` gets the way that it went, at the
+        gradient's length. For a plain step, that is the gradient."""
         before, names = step.before, self.names(params)
         gradient = of_one_task(
             policy_gradients(self.method.policy, as_one_task(before), batch, names)
         )
         rates = step_rates(before, params, gradient)
-        if (wanted := remedy.gradient(before, gradient)) is not gradient:
-            params = params | {k: params[k] - rates[k] * (wanted[k] - gradient[k]) for k in names}
+        way = {k: (before[k] - params[k]) / (rates[k] or 1.0) for k in names}
+        if wanted := remedy.before_step(before, way):
+            params = params | {k: params[k] - rates[k] * (wanted[k] - way[k]) for k in names}
         if remedy.penalty_gradients(params) is not None:
             params = remedy.remedy.pulled(params, {k: rates[k] for k in remedy.remedy.names})
         return remedy.after_step(params, step._replace(gradient=gradient))

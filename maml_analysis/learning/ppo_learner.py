@@ -171,7 +171,7 @@ class PpoLearner(Learner):
             moving = {name: params[name] for name in names}
             gradient = minibatch(moving)[1]
             own = {} if remedy.is_idle else unflatten(gradient, moving)
-            if (wanted := remedy.gradient(params, own)) is not own:
+            if wanted := remedy.before_step(params, own):
                 gradient = flatten(wanted[name] for name in names)
             if extra := remedy.penalty_gradients(params):
                 gradient = gradient + flatten(

@@ -25,14 +25,24 @@ class Alone:
     seeded: SeededTask
 
     @property
+    def _retry(self) -> list[str]:
+        """The choice of heads matters only to how it tries again."""
+        return [self.setup.settings.heads] if self.setup.may_retry else []
+
+    @property
     def _path(self) -> Path:
         return kept_at(
-            self.setup, "alone/{1}.json", "", self.seeded.learning.tasks, self.seeded.task
+            self.setup,
+            "alone/{1}.json",
+            "",
+            self.seeded.learning.tasks,
+            self.seeded.task,
+            *self._retry,
         )
 
     @property
     def progress_file(self) -> Path:
-        return progress_file(self.setup, self.seeded.learning.tasks)
+        return progress_file(self.setup, self.seeded.learning.tasks, *self._retry)
 
     def curve(self, wait: bool = True) -> list[Row] | None:
         """The task's score before each update and after the last.

@@ -27,6 +27,7 @@ from maml_analysis.learning.parameters import (
     CONTEXT,
     Params,
     as_one_task,
+    copied,
     group_of,
     of_one_task,
     select,
@@ -60,7 +61,7 @@ REMEDIES: dict[str, type[Remedy]] = {
 }
 _HOOKS = dict.fromkeys(("before_task", "after_step", "recall"), "give all of the parameters")
 _HOOKS |= {"loss": "give one number or None", "after_task": "put tensors into its memory"}
-_HOOKS |= {"gradient": "give all of the gradient"}
+_HOOKS |= {"before_step": "give all of the gradient"}
 _IN_META_WORLD = {"noise_correlation": 0.7, "critic_first": True, "patience": 80_000}
 """Elsewhere they are off."""
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
@@ -92,6 +93,10 @@ class Setup:
     @property
     def head_start(self) -> str:
         return self.settings.head_start or "fresh"
+
+    @property
+    def may_retry(self) -> bool:
+        return isinstance(self.learner, PpoLearner) and self.learner.patience > 0
 
     @property
     def can_race(self) -> bool:
@@ -152,17 +157,17 @@ class Setup:
     ) -> Remedy:
         """A new copy, ready for the task at this place in the sequence."""
         remedy = copy.deepcopy(self.template) if on and self.penalty else Remedy()
-        own = self.head_of(self.start)
+        own, is_users = self.head_of(self.start), isinstance(self.settings.remedy, Reference)
         vars(remedy).update(
             policy=self.analysed.policy,
             names=tuple(name for name in self.learner.names(self.start) if name not in own),
             penalty=self.penalty,
             task=task,
             tasks=tasks,
-            memory=dict(memory),
+            memory=copied(memory) if is_users else dict(memory),
             rng=rng,
         )
-        if isinstance(self.settings.remedy, Reference):
+        if is_users:
             vars(remedy).update({hook: _guarded(remedy, hook) for hook in _HOOKS})
         return remedy
 

@@ -35,8 +35,7 @@ class Stages:
     @property
     def chooses_heads(self) -> bool:
         """Whether there is anything to record about where each task's head came from."""
-        may_retry = self.setup.has_own_heads and getattr(self.setup.learner, "patience", 0) > 0
-        return self.is_sequential and (self.setup.head_start != "fresh" or may_retry)
+        return self.setup.may_retry or (self.is_sequential and self.setup.head_start != "fresh")
 
     def add(self, table: str, **columns: object) -> None:
         labels = {"protocol": self.protocol, "order": self.order, "order_id": self.order_id}

@@ -21,13 +21,16 @@ def blank(tiny):
     return tiny(algo="untrained", activation="tanh")
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_a_layer_whose_gradient_is_taken_away_stands_still(learner, blank):
-    moves = []
+@pytest.mark.parametrize(
+    ("learner", "inner"), [("ppo", "vpg"), ("inner", "vpg"), ("inner", "trpo")]
+)
+def test_a_layer_whose_gradient_is_taken_away_stands_still(learner, inner, tiny):
+    moves, blank = [], tiny(algo="untrained", activation="tanh", inner=inner)
 
     class Holding(ma.Remedy):
-        def gradient(self, params, gradient):
-            return gradient | {"hidden1.weight": 0 * gradient["hidden1.weight"]}
+        def before_step(self, params, gradient):
+            gradient["hidden1.weight"] *= 0
+            return gradient
 
         def after_step(self, params, step):
             names = "hidden1.weight", "hidden2.weight"
@@ -127,3 +130,19 @@ def test_a_helper_is_no_unknown_hook(blank):
     assert not ma.continual(blank, remedy=Mine, **LEARNERS["inner"])["return"].equals(
         plain["return"]
     )
+
+
+def test_a_losing_rival_leaves_nothing_in_the_memory(blank):
+    counts = []
+
+    class Counting(ma.Remedy):
+        def after_step(self, params, step):
+            self.memory.setdefault("steps", torch.zeros(())).add_(1)
+            return params | {"head.bias": params["head.bias"] + 1e-6}
+
+        def after_task(self, params, states):
+            counts.append(int(self.memory["steps"]))
+
+    options = {"head_start": "best", "steps_per_task": 400, "tasks": GOALS[:2]}
+    ma.continual(blank, remedy=Counting, **LEARNERS["ppo"] | options)
+    assert counts[2:] == [40, 80]

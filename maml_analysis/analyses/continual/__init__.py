@@ -61,6 +61,10 @@ def _procedure(record: Record) -> str:
         steps = f"{record['steps_per_task']:,} steps of PPO on each task ({settings})"
         how = f"with {steps}, and scored {episodes(record)}"
     sentences = [how]
+    if record.get("ppo_settings", {}).get("noise_correlation"):
+        sentences.append("With the noise's correlation r, the entropy bonus grew by (1+r²)/(1-r²).")
+    if record.get("sparse"):
+        sentences.append("A task was scored only at the start, when just learned, and at the end.")
     if record.get("goals"):
         sentences.append(
             f"The classes were met {record['goals']} times, with other goals each time."

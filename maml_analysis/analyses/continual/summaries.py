@@ -27,6 +27,8 @@ def lines(evidence: Evidence) -> Iterator[str]:
     headline = metrics[metrics["metric"].isin(_HEADLINE_METRICS)]
     for (protocol, name), rows in headline.groupby(["protocol", "score"], sort=False):
         yield f"  {protocol}, {name}: {report.listed(evidence, rows, 'metric')}"
+    if any(own[0].record.get("sparse") for own in evidence.sources("continual").values()):
+        yield "forgetting and fwt need every task scored at every stage, which --sparse leaves out."
     if score.is_rate and "auc_alone" not in set(metrics["metric"]):
         yield "transfer_auc needs each task learned alone as well: add --transfer."
     yield from _task_lines(matrix[matrix["protocol"] == "sequential"], score.name)

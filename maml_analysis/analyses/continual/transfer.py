@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _LONG, _LATE = 20, 0.8
 """A sequence of more tasks than that is judged by those after this share of it."""
+_EARLY = "in a later task's first updates"
 _VERDICTS = {1: "it helps", -1: "it harms"}
 _SIGNS = ("dormant_units", "effective_rank", "stable_rank", "weight_norm", "gradient_norm")
 
@@ -65,7 +66,8 @@ def _helps(evidence: Evidence) -> Answer | None:
     shown = [order[0], order[-1]] if each[order[0]] != each[order[-1]] else order[:1]
     lengths = tasks.groupby("method")["length"].max()
     sentences = [
-        f"For {evidence.name(k)}, {_in_words(evidence, lengths[k], leads[k])}." for k in shown
+        f"For {evidence.name(k)}, {_in_words(evidence, lengths[k], report.said(leads[k]))}."
+        for k in shown
     ]
     sentences += [] if signs else [report.by_chance([leads[shown[0]]], len(leads))]
     claims: list[Claim] = ["not zero"] if signs else []
@@ -74,14 +76,14 @@ def _helps(evidence: Evidence) -> Answer | None:
     )
 
 
-def _in_words(evidence: Evidence, length: int, lead: Estimate) -> str:
+def _in_words(evidence: Evidence, length: int, lead: str) -> str:
     which = "a task of the last fifth" if length > _LONG else "a later task"
-    gain = f"a {evidence.scores.main.gain} of {report.said(lead)}"
+    gain = f"a {evidence.scores.main.gain} of {lead}"
     return f"{which} has {gain} over learning it alone, on average while it is learned"
 
 
 def _which_carry(evidence: Evidence) -> Answer | None:
-    gain = evidence.scores.main.gain
+    gain = f"{evidence.scores.main.gain} {_EARLY}"
     return layer_shares(evidence, "continual_transfer", "gained", gain, "helps")
 
 
@@ -97,27 +99,28 @@ def _foresight(evidence: Evidence) -> pd.DataFrame | None:
     both = tasks.merge(before, on=[*passes, "stage"]).assign(tasks_learned=lambda x: x["stage"])
     columns = ["lead", *signs, "tasks_learned"]
     found = both.groupby(passes, sort=False)[columns].corr("spearman")["lead"]
-    rows = found.rename_axis([*passes, "measure"]).reset_index(name="correlation")
+    rows = found.rename_axis([*passes, "measure"]).reset_index(name="rank_correlation")
     return pd.DataFrame(rows[rows["measure"] != "lead"])
 
 
 def lines(evidence: Evidence) -> Iterator[str]:
     score, tables = evidence.scores.main, evidence.tables
-    if "continual_heads" in tables and tables["continual_heads"]["order"].nunique() == 1:
-        heads = tables["continual_heads"]
+    if (heads := tables.get("continual_heads")) is not None and heads["eval_task"].is_unique:
         if len(retried := heads[heads["retries"] > 0]):
             places = ", ".join(str(task + 1) for task in retried["eval_task"])
-            yield f"Tasks that were tried again with a new head, after a plateau: {places}."
+            yield f"Tasks that were tried again after a plateau: {places}."
         heads = heads[heads["retries"] == 0].dropna(subset="head_from")
         pairs = [f"{a + 1} from {b + 1}" for a, b in heads[["eval_task", "head_from"]].to_numpy()]
         if pairs:
             yield f"Tasks that went on from an earlier one's head: {', '.join(pairs)}."
     if (tasks := _judged(evidence)) is not None:
-        for lead in _leads(evidence, tasks).values():
-            yield report.sentence(_in_words(evidence, tasks["length"].max(), lead))
+        # All orders share a task's one curve alone, so they say nothing about its noise.
+        yield report.sentence(
+            _in_words(evidence, tasks["length"].max(), f"{tasks['lead'].mean():.3g}")
+        )
     if "continual_transfer" in tables:
         rows = statistics.rows_where(tables["continual_transfer"], score=score.name)
-        yield f"Each layer's share of the {score.gain} that earlier tasks bring to a later one:"
+        yield f"Each kept layer's share of the {score.gain} {_EARLY}, with no remedy:"
         shares = report.spelled_by(evidence, rows, "layer", "value")
         yield from (f"  {layer}: {share}" for layer, share in shares.items())
 
@@ -150,18 +153,21 @@ def _both_shares(evidence: Evidence) -> pd.DataFrame | None:
 
 def _draw_shares(rows: pd.DataFrame, canvas: Canvas) -> Figure:
     score = canvas.scores.main
-    values = {"transfer": f"transfer: {score.gain}", "forgetting": f"forgetting: {score.loss}"}
+    values = {
+        "transfer": f"transfer: early {score.gain}",
+        "forgetting": f"forgetting: {score.loss}",
+    }
     return canvas.finish(figures.by_layer(rows, canvas, values)[1], seeds_shown=True)
 
 
 def _share_table(table: pd.DataFrame, evidence: Evidence) -> Summary:
-    caption = "Each layer's Shapley share of what earlier tasks bring to a later one."
+    caption = f"Each kept layer's Shapley share of the gain {_EARLY}, with no remedy."
     return report.mean_table(caption, evidence, table, ["method", "score", "layer"], "value")
 
 
 def _foresight_table(rows: pd.DataFrame, evidence: Evidence) -> Summary:
     caption = "Rank correlation of a measure before a task with its gain over learning it alone."
-    return report.mean_table(caption, evidence, rows, ["method", "measure"], "correlation")
+    return report.mean_table(caption, evidence, rows, ["method", "measure"], "rank_correlation")
 
 
 FIGURES = {

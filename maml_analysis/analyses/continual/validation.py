@@ -23,7 +23,8 @@ def _settings(given: Record) -> dict[str, bool]:
 
 def _held_out(given: Record, family: Family) -> dict[str, Any]:
     """A sequence as long as the real one. A named one knows its own stand-in."""
-    settings, own = ContinualSettings.parse(given), without_test_tasks(given) | {"transfer": False}
+    settings, own = ContinualSettings.parse(given), without_test_tasks(given)
+    own |= {"transfer": False, "transfer_layers": False}
     if settings.sequence:
         return own
     if settings.tasks:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from maml_analysis.learning.parameters import Params, flatten
+from maml_analysis.learning.parameters import Params, copied, flatten
 from maml_analysis.learning.remedies.remedy import GradientStep, Remedy
 
 
@@ -28,8 +28,11 @@ class Applied:
     def before_task(self, params: Params) -> Params:
         return self._noted(params, self.remedy.before_task(params))
 
-    def gradient(self, params: Params, gradient: Params) -> Params:
-        return self._noted(gradient, self.remedy.gradient(params, gradient))
+    def before_step(self, params: Params, gradient: Params) -> Params | None:
+        """The gradient to descend, or None if the remedy has no such hook."""
+        if type(self.remedy).before_step is Remedy.before_step:
+            return None
+        return self._noted(gradient, self.remedy.before_step(params, copied(gradient)))
 
     def penalty_gradients(self, params: Params) -> Params | None:
         found = self.remedy.gradients(params)

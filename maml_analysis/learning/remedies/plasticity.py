@@ -51,7 +51,7 @@ class Redo(Remedy):
         return self.recycled(params, step.states) if is_due else params
 
     def recycled(self, params: Params, states: Tensor) -> Params:
-        activations = self.activations(params, states)
+        activations, fresh = self.activations(params, states), self.policy.initial_params(self.rng)
         is_tanh = getattr(self.policy.network, "activation", None) == "tanh"
         for layer in self.hidden_layers():
             x = activations[layer]
@@ -60,5 +60,5 @@ class Redo(Remedy):
             # In a bandit every unit is constant, and none is worse than the others.
             dormant = (activity <= self.penalty * activity.mean()) & (activity.mean() > 1e-5)
             if dormant.any():
-                params = self.renew(params, layer, dormant, centre)
+                params = self.renew(params, layer, dormant, centre, fresh)
         return params

@@ -15,7 +15,7 @@ from maml_analysis.learning.parameters import Params, as_one_task, select
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.policy import Policy
 
-HOOKS = ("before_task", "loss", "gradient", "after_step", "after_task", "recall")
+HOOKS = ("before_task", "loss", "before_step", "after_step", "after_task", "recall")
 _DESCENT_STEPS, _HALVINGS = 10, 30
 
 
@@ -66,7 +66,7 @@ class Remedy(Part):
         """A number that the learner adds to its loss, times `penalty`; or None for nothing."""
         return None
 
-    def gradient(self, params: Params, gradient: Params) -> Params:
+    def before_step(self, params: Params, gradient: Params) -> Params:
         """What to descend in place of the task's `gradient`. That of `loss` is added later."""
         return gradient
 
@@ -106,13 +106,16 @@ class Remedy(Part):
             raise InputError(f"{name} renews hidden units, and no hidden layer learns here")
         return found
 
-    def renew(self, params: Params, layer: str, units: Tensor, level: Tensor) -> Params:
-        """The `units` (a mask) of a hidden layer get new incoming weights and zero outgoing ones.
+    def renew(
+        self, params: Params, layer: str, units: Tensor, level: Tensor, fresh: Params | None = None
+    ) -> Params:
+        """The `units` (a mask) of a hidden layer get zero outgoing weights, and the incoming ones
+        of a `fresh` network, by default a new one.
 
         What they gave at their usual `level` [unit] goes into the next layer's bias. Adam forgets
         its moments of both sets of weights.
         """
-        fresh, above = self.policy.initial_params(self.rng), self.hidden_layers()[layer]
+        fresh, above = fresh or self.policy.initial_params(self.rng), self.hidden_layers()[layer]
         outgoing, bias = f"{above}.weight", f"{above}.bias"
         masks = {k: units.view(-1, *[1] * (fresh[k].ndim - 1)) for k in select(fresh, [layer])}
         new = {name: fresh[name].where(mask, params[name]) for name, mask in masks.items()}

@@ -24,7 +24,9 @@ def try_hooks(make: Callable[[Params, int], Remedy], params: Params, states: Ten
         _check_parameters(f"{name}.before_task", remedy.before_task(given), params)
         _check_loss(remedy, given)
         gradient = {key: torch.full_like(value, 0.01) for key, value in params.items()}
-        _check_parameters(f"{name}.gradient", remedy.gradient(given, dict(gradient)), params)
+        _check_parameters(
+            f"{name}.before_step", remedy.before_step(given, copied(gradient)), params
+        )
         step = GradientStep(given, states, 1.0, gradient)
         _check_parameters(f"{name}.after_step", remedy.after_step(given, step), params)
         attributes = _attributes(remedy)
@@ -43,7 +45,9 @@ def try_hooks(make: Callable[[Params, int], Remedy], params: Params, states: Ten
 def _refuse_unknown_hooks(kind: type[Remedy]) -> None:
     """A method that looks like a hook, and that nothing would ever call."""
     own = {k: v for each in reversed(kind.__mro__) for k, v in vars(each).items()}
-    functions = (getattr(v, "fget", None) or getattr(v, "func", v) for v in own.values())
+    beside = (v for each in own.values() for v in getattr(each, "__globals__", {}).values())
+    functions = [getattr(v, "fget", None) or getattr(v, "func", v) for v in own.values()]
+    functions += filter(inspect.isfunction, beside)
     used = {
         name
         for each in functions
@@ -60,7 +64,7 @@ def _refuse_unknown_hooks(kind: type[Remedy]) -> None:
         takes = list(inspect.signature(method).parameters)[1:2]
         is_alike = difflib.get_close_matches(name, HOOKS, cutoff=0.7)
         if is_alike or takes == ["params"] or name.startswith(("before_", "after_", "on_")):
-            advice = "A helper that its own class never calls needs a leading underscore"
+            advice = "A helper that nothing beside it calls needs a leading underscore"
             raise InputError(f"{kind.__name__}: {unknown_name('hook', name, HOOKS)} {advice}")
 
 
