@@ -6,7 +6,6 @@ analyses:
   continual:
     sequence: cw10
     # The learner that results/ was made with.
-    head_start: fresh
     ppo_settings: {noise_correlation: 0, critic_first: false, patience: 0}
     sweep: {remedy: [none, ewc, packnet, rehearsal]}
 figures:

@@ -7,8 +7,7 @@ analyses:
     sequence: short
     transfer: true
     # The learner that results/ was made with.
-    head_start: fresh
-    ppo_settings: {noise_correlation: 0, critic_first: false, patience: 0}
+    ppo_settings: {noise_correlation: 0, critic_first: false, patience: 0, reset_moments: false}
     sweep: {remedy: [none, rehearsal, packnet, l2, ewc, mas, shrink-perturb, redo]}
 figures:
   all: {labels: {untrained: PPO}}

@@ -31,7 +31,7 @@ analyses:
   # PPO learns the five test classes in turn, from each kind of start.
   - continual:
       {learner: ppo, steps_per_task: 160000, heads: per-task, reveal_task: true, max_path_length: 200,
-       head_start: fresh, ppo_settings: {noise_correlation: 0, critic_first: false, patience: 0},
+       ppo_settings: {noise_correlation: 0, critic_first: false, patience: 0},
        methods: [maml-ppo, anil-ppo, multitask-ppo, untrained], seeds: 3}
 figures:
   all:

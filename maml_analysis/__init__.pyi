@@ -284,19 +284,22 @@ def continual(
     ppo_settings: Mapping[str, Any] | str | None = None,
     probe_steps: int | None = None,
     heads: Literal['shared', 'per-task'] | None = None,
+    head_start: Literal['best', 'previous', 'fresh'] | None = None,
     reveal_task: bool | None = None,
     protocol: Iterable[Any] | str | float | None = None,
     orders: int | None = None,
     goals: int | None = None,
     curve_points: int | None = None,
     transfer: bool | None = None,
+    transfer_layers: bool | None = None,
+    sparse: bool | None = None,
     normalize: bool | None = None,
     remedy: Any | None = None,
     penalty: float | None = None,
 ) -> DataFrame:
     """Learn tasks in sequence, and score all of them on the way.
 
-    It returns the table continual_matrix. `run.table(name)` reads continual_curve, continual_progress, continual_metrics, continual_recovery, continual_plasticity, continual_drift, continual_attribution.
+    It returns the table continual_matrix. `run.table(name)` reads continual_curve, continual_progress, continual_metrics, continual_recovery, continual_plasticity, continual_drift, continual_attribution, continual_transfer, continual_heads.
     """
 
 def grounding(

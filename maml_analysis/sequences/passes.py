@@ -52,7 +52,7 @@ class Pass(Stages):
     def _learn(self, stage: int) -> None:
         setup, state, task = self.setup, self.state, stage - 1
         seeded, body = self.sequence[task], state.params[-1 if self.is_sequential else 0]
-        start = setup.head_start if task and self.is_sequential else "fresh"
+        start = setup.settings.head_start if task and self.is_sequential else "fresh"
         source = task - 1 if start == "previous" else None
         learner = self._race(task, body) if start == "best" else setup.learner
         stream, score = (self.order_id, stage), None if setup.is_long else self.score

@@ -113,7 +113,7 @@ class ContinualSettings(AnalysisSettings):
     """PPO's steps in a test of plasticity, recovery or layers; a tenth, at most 20,000."""
     heads: Literal["shared", "per-task"] = "shared"
     """Whether each task has a head and a critic of its own."""
-    head_start: Literal["best", "previous", "fresh"] | None = None
+    head_start: Literal["best", "previous", "fresh"] = "fresh"
     """A task's head: new, the last task's, or the winner of new against the best earlier one."""
     reveal_task: bool = False
     """Show Meta-World's goal, in the three numbers that are otherwise zero."""
@@ -162,12 +162,12 @@ class ContinualSettings(AnalysisSettings):
     def _can_act(self) -> Self:
         if self.remedy != "none" and "sequential" not in self.protocol:
             raise ValueError("a remedy acts under the sequential protocol only")
-        if self.head_start not in (None, "fresh") and self.heads != "per-task":
+        if self.head_start != "fresh" and self.heads != "per-task":
             raise ValueError(f"head_start {self.head_start} needs heads per-task")
         if self.head_start == "best" and self.learner != "ppo":
             raise ValueError("head_start best is a race, which only the ppo learner runs")
         if "sequential" not in self.protocol and (
-            self.transfer_layers or self.head_start not in (None, "fresh")
+            self.transfer_layers or self.head_start != "fresh"
         ):
             raise ValueError(
                 "head_start and transfer_layers act under the sequential protocol only"

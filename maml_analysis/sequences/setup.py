@@ -91,10 +91,6 @@ class Setup:
         return self.settings.heads == "per-task"
 
     @property
-    def head_start(self) -> str:
-        return self.settings.head_start or "fresh"
-
-    @property
     def may_retry(self) -> bool:
         return isinstance(self.learner, PpoLearner) and self.learner.patience > 0
 
@@ -107,12 +103,14 @@ class Setup:
     @property
     def options(self) -> dict[str, Any]:
         """As they are recorded: None where a result is as it was before there was the option."""
-        settings, resets = self.settings, getattr(self.learner, "reset_moments", None)
+        settings, remedy = self.settings, self.settings.remedy
+        may_renew = remedy in ("redo", "continual-backprop") or isinstance(remedy, Reference)
+        resets = getattr(self.learner, "reset_moments", None) if may_renew else None
         return {
-            "head_start": None if self.head_start == "fresh" else self.head_start,
+            "head_start": None if settings.head_start == "fresh" else settings.head_start,
             "transfer_layers": settings.transfer_layers or None,
             "sparse": settings.sparse or None,
-            "reset_moments": resets if resets == (settings.remedy == "redo") else None,
+            "reset_moments": resets if resets == (remedy == "redo") else None,
         }
 
     @property
@@ -214,7 +212,7 @@ def check(setup: Setup) -> None:
         settings.warn_if_given(["penalty"], "continual without a remedy")
     elif settings.remedy == "packnet" and settings.penalty:
         settings.warn_if_given(["penalty"], "packnet, unless it is 0")
-    if setup.head_start == "best" and not setup.can_race:
+    if settings.head_start == "best" and not setup.can_race:
         cause = f"a race needs at least {FEWEST_UPDATES} updates a task, of two episodes or more"
         raise InputError(f"{cause}. Raise steps_per_task, or change batch_steps or head_start")
     if not setup.penalty:

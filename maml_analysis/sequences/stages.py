@@ -35,7 +35,9 @@ class Stages:
     @property
     def chooses_heads(self) -> bool:
         """Whether there is anything to record about where each task's head came from."""
-        return self.setup.may_retry or (self.is_sequential and self.setup.head_start != "fresh")
+        return self.setup.may_retry or (
+            self.is_sequential and self.setup.settings.head_start != "fresh"
+        )
 
     def add(self, table: str, **columns: object) -> None:
         labels = {"protocol": self.protocol, "order": self.order, "order_id": self.order_id}

@@ -63,7 +63,7 @@ def once_implied(defaults: Mapping[str, Any], analysis: str, given: Mapping[str,
         own = TypeAdapter(Arguments).validate_python(given.get("ppo_settings", {}))
         ppo = {"noise_correlation": 0, "critic_first": False, "patience": 0}
         ppo |= {"reset_moments": False} if given.get("remedy") == "redo" else {}
-        return {"head_start": "fresh", **given, "ppo_settings": ppo | with_underscores(own)}
+        return {**given, "ppo_settings": ppo | with_underscores(own)}
     return {**kept, **given}
 
 

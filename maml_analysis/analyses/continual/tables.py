@@ -131,7 +131,7 @@ def _episodes(setup: Setup, tasks: int, protocol: str) -> float:
         steps += (tasks + 1) * setup.steps_of(setup.probe)
         steps += (tasks - 1) * setup.steps_of(setup.refresher)
         if setup.settings.transfer_layers:
-            kept = moving - own if setup.head_start == "fresh" else moving
+            kept = moving - own if setup.settings.head_start == "fresh" else moving
             trials = (tasks - 1) * evaluations(len(kept))
             scorings += trials * (1 if setup.is_long else setup.probe.updates + 1)
             steps += trials * setup.steps_of(setup.probe)

@@ -16,7 +16,7 @@ class SynapticIntelligence(Remedy):
     the task's loss that the parameter brought about, or 0 if it raised the loss.
     """
 
-    default_penalty, shared_head_penalty = 0.001, 0.001
+    default_penalty, shared_head_penalty = 0.03, 0.01
 
     def before_task(self, params: Params) -> Params:
         self._start = params
