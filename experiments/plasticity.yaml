@@ -1,7 +1,7 @@
 name: A hundred tabular MDPs in a row, and the loss of plasticity
 families: [tabular-mdp]
 methods: [untrained]
-seeds: 5
+seeds: 3
 analyses:
   continual:
     learner: ppo

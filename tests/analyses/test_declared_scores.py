@@ -41,6 +41,7 @@ def test_a_score_that_is_better_when_lower_goes_through_everything(tmp_path):
     }
     spec["analyses"]["adaptation"] |= {"step_scales": [0, 0.1, 1]}
     spec["analyses"]["continual"] |= {"n_tasks": None, "tasks": [0.8, -0.8, 0.7], "orders": 1}
+    spec["analyses"]["continual"] |= {"transfer": True, "transfer_layers": True}
     study = ma.run_study(spec, tmp_path / "out")
     text = " ".join(study.findings().split())
     misses = study.table("adaptation").groupby(["method", "step"])["miss"].mean()
@@ -54,6 +55,7 @@ def test_a_score_that_is_better_when_lower_goes_through_everything(tmp_path):
     assert "Tasks are learned; earlier tasks get worse" in text and "later rises by" in text
     areas = study.table("continual_progress").groupby("method")["miss"].mean()
     assert f"being learned, the lead of {areas.idxmin()} over {areas.idxmax()} is 0." in text
+    assert "Does earlier learning help? It harms" in text  # The goals oppose each other.
     assert text.count("?") == sum(len(analysis_named(name).questions) for name in ANALYSES)
 
     gain = misses["Steps", 0] - misses["Steps", 1]
@@ -74,6 +76,8 @@ def test_a_score_that_is_better_when_lower_goes_through_everything(tmp_path):
     assert (study.summary("continual_recovery").query("method == 'Steps'")["value"] > 0).all()
 
     names = set(all_figures(study.runs[0].record.scores)) - {"render", "miss_by_class"}
+    names -= {"trial", "tuning", "adaptation_by_episodes", "probe_steps"}  # Not asked for here.
+    names -= {name for name in names if name.endswith("_over_training")}
     assert {path.stem for path in tmp_path.glob("out/figures/*/*.png")} == names - {
         "step_scale"
     } | {"step_scale_train"}

@@ -46,8 +46,9 @@ def drawn(name, table, **look):
 
 @pytest.mark.slow
 def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, command):
-    extras = {"between_runs": {"other_checkpoint": 0}, "probe": {"n_tasks": 6}}
+    extras = {"between_runs": {"other_checkpoint": 0}, "probe": {"n_tasks": 6, "adapt_steps": 2}}
     extras["adaptation"] = {"step_scales": [0.5, 1]}
+    extras["continual"] = {"transfer": True, "transfer_layers": True, "orders": 1}
     for name in ANALYSES:
         run_analysis(name, run, SMALL | extras.get(name, {}))
     assert command("render", *flags(run=run.path, eval_episodes=2))[0] == 0
@@ -56,11 +57,11 @@ def test_every_figure_is_drawn_and_redrawn_the_same_without_checkpoints(run, com
     for path in before:
         path.unlink()
     assert command("figures", run.path)[0] == 0
-    assert {path.stem for path in run.path.glob("analysis/*.png")} == set(FIGURES) - {
-        "return_by_class",
-        "success_by_class",
-        "methods",
-    }
+    # The others need classes, several methods or checkpoints, memory, or a study.
+    others = {"return_by_class", "success_by_class", "methods", "adaptation_by_episodes", "trial"}
+    others |= {"tuning"}
+    others |= {name for name in FIGURES if name.endswith("_over_training")}
+    assert {path.stem for path in run.path.glob("analysis/*.png")} == set(FIGURES) - others
     assert all(path.read_bytes() == content for path, content in before.items())
     pdf = (run.path / "analysis/adaptation.pdf").read_bytes()
     assert b"/FontFile2" in pdf

@@ -272,7 +272,7 @@ def test_the_dry_run_counts_the_steps_that_are_then_taken(
     settings = SETTINGS | {"env": "tabular-mdp", "eval_every": 2, "eval_tasks": 2, "save_every": 1}
     settings |= {"max_path_length": 7, "adapt_path_length": 3}
     entries = {"seeds": 1, "settings": settings, "analyses": analyses}
-    taken, run = [], Family._run
+    taken, run = [], Family._played
 
     def counting(*arguments):
         episodes = run(*arguments)
