@@ -134,7 +134,7 @@ def _draw_leads(tasks: pd.DataFrame, canvas: Canvas) -> Figure:
     figures.zero_line(panel)
     panel.set(
         xlabel="task" if size == 1 else f"task, by the mean of the last {size}",
-        ylabel=f"{canvas.scores.main.gain} over learning alone",
+        ylabel=f"{canvas.scores.main.gain}\nover learning alone",
     )
     return canvas.finish(summary, summary["is_marked"].any())
 
@@ -154,8 +154,8 @@ def _both_shares(evidence: Evidence) -> pd.DataFrame | None:
 def _draw_shares(rows: pd.DataFrame, canvas: Canvas) -> Figure:
     score = canvas.scores.main
     values = {
-        "transfer": f"transfer: early {score.gain}",
-        "forgetting": f"forgetting: {score.loss}",
+        "transfer": f"transfer:\nearly {score.gain}",
+        "forgetting": f"forgetting:\n{score.loss}",
     }
     return canvas.finish(figures.by_layer(rows, canvas, values)[1], seeds_shown=True)
 
