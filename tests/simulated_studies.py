@@ -19,6 +19,7 @@ from scipy.special import expit
 
 import maml_analysis as ma
 from maml_analysis.analyses.catalogue import ANALYSES, analysis_named
+from maml_analysis.analyses.continual import transfer
 from maml_analysis.analyses.grounding import correlations
 from maml_analysis.api import analyses
 from maml_analysis.report.evidence import Evidence
@@ -35,23 +36,24 @@ SPREADS = 0.04, 0.03, 0.05
 """Between seeds, between tasks, and of the residual."""
 _MEASURES = {"measures": ["relative_change", "cka_linear", "rsa"], "n_states": 20}
 _SMALLER = {"rep_change": _MEASURES, "grounding": _MEASURES | {"scales": [1], "layers": "head"}}
-_SMALLER |= {"continual": {"transfer": True, "transfer_layers": True}}
+_SMALLER |= {"continual with transfer": {"transfer": True, "transfer_layers": True}}
+QUESTIONS |= {q.text: ("continual with transfer", q) for q in transfer.QUESTIONS}
 
 
 @cache
 def template(analysis):
     """Each table's rows for one task, and the columns that were measured and not set."""
-    tables = []
+    tables, name = [], analysis.partition(" with ")[0]
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for seed in (0, 1):
             settings = TINY | {"num_iterations": 4, "save_every": 1, "max_path_length": 4}
             run = ma.train(**settings, env=Slider, seed=seed, inner_lr=0.1, out=f"{folder}/{seed}")
             own = {"n_tasks": 3, "eval_episodes": 2, "adapt_steps": 1} | _SMALLER.get(analysis, {})
-            analysed = analyses.analysed_for(analysis, run, own)
+            analysed = analyses.analysed_for(name, run, own)
             with analyses.Workers(1) as workers:
-                tables.append(analysis_named(analysis).compute(analysed, workers))
+                tables.append(analysis_named(name).compute(analysed, workers))
     found = {}
-    for name, table in tables[0].items():
+    for name, table in ((name, table) for name, table in tables[0].items() if len(table)):
         numbers = table.select_dtypes(float)
         is_set = (numbers == tables[1][name][numbers.columns]).all() & numbers.any()
         is_set &= ~numbers.columns.str.contains("|".join(BY_SUCCESS.names))

@@ -114,7 +114,7 @@ class ContinualSettings(AnalysisSettings):
     heads: Literal["shared", "per-task"] = "shared"
     """Whether each task has a head and a critic of its own."""
     head_start: Literal["best", "previous", "fresh"] = "fresh"
-    """A task's head: new, the last task's, or the winner of new against the best earlier one."""
+    """A task's own head: new, the last task's, or the winner of a race."""
     reveal_task: bool = False
     """Show Meta-World's goal, in the three numbers that are otherwise zero."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (
