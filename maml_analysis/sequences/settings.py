@@ -108,13 +108,13 @@ class ContinualSettings(AnalysisSettings):
     steps_per_task: Count | None = None
     """PPO's environment steps on each task; by default 100,000, or a named sequence's own."""
     ppo_settings: Annotated[Arguments, AfterValidator(_checked_for_ppo)] = {}  # noqa: RUF012
-    """As in outer_lr=0.001 batch_steps=4000. docs/continual.md lists them."""
+    """As in outer_lr=0.001. See docs/continual.md."""
     probe_steps: Count | None = None
     """PPO's steps in a test of plasticity, recovery or layers; a tenth, at most 20,000."""
     heads: Literal["shared", "per-task"] = "shared"
     """Whether each task has a head and a critic of its own."""
     head_start: Literal["best", "previous", "fresh"] = "fresh"
-    """A task's own head: new, the last task's, or the winner of a race."""
+    """A task's own head: new, the last one, or the winner of a race."""
     reveal_task: bool = False
     """Show Meta-World's goal, in the three numbers that are otherwise zero."""
     protocol: Annotated[Several[Literal["sequential", "reset"]], Field(min_length=1)] = (

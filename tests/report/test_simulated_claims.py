@@ -42,7 +42,7 @@ def test_cannot_tell_is_no_way_to_pass(question):
         """Each row of each method gets a true value of its own, far above the noise."""
         rng = np.random.default_rng(len(found))
         for table in map(tables.__getitem__, tables):
-            numbers = table.select_dtypes(float).columns
+            numbers = [name for name in table.select_dtypes(float) if not name.endswith("_alone")]
             row = table.groupby(["method", "seed", *{"task"} & set(table)]).cumcount()
             place = table.groupby([table["method"], row]).ngroup().to_numpy()
             truth = 10 * rng.random(place.max() + 1) ** 3
