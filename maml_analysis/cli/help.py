@@ -10,7 +10,15 @@ TRAINING = {
     "how much": ("num_iterations", "meta_batch_size", "adapt_batch_size", "seed", "save_every"),
     "where": _WHERE,
 }
-SELDOM_NEEDED = ("probe_steps", "curve_points", "normalize", "transfer_layers", "sparse", "goals")
+SELDOM_NEEDED = (
+    "probe_steps",
+    "curve_points",
+    "normalize",
+    "transfer_layers",
+    "sparse",
+    "goals",
+    "reveal_task",
+)
 """Of an analysis's own settings."""
 ANALYSIS = {
     "the tasks": ("checkpoint", "split", "n_tasks", "classes", "seed"),

@@ -1,6 +1,7 @@
 """Carrying knowledge forward: the race of heads, plateaus, and which layers carry the transfer."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from maml_analysis.learning.race import _standing
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.scores import BY_SUCCESS
 from maml_analysis.sequences import one_task
+from maml_analysis.sequences.sequence import task_sequence
 from maml_analysis.sequences.setup import REMEDIES, set_up
 from tests.builders import contents
 from tests.sequences.test_sequences import GOALS, THREE, assert_same, metrics, tables
@@ -159,6 +161,21 @@ def test_after_a_plateau_the_head_is_new_and_the_body_goes_on(tiny, monkeypatch)
     is_new = [each["head.weight"].equal(starts[0]["head.weight"]) for each in starts]
     assert np.flatnonzero(is_new).tolist() == [0, 10]
     assert not starts[10]["hidden1.weight"].equal(starts[0]["hidden1.weight"])
+
+
+def test_a_critic_that_goes_first_judges_a_batch_by_what_it_learned_from_it(blank):
+    setup = set_up(analysed_for("continual", blank, THREE))
+    task = one_task.SeededTask.of(setup, task_sequence(setup.analysed)[0], 0).learning
+    lagging, rollout = setup.learner, setup.learner.play(task, setup.start, 4, "test")
+
+    def judged(learner, critic):
+        batch, fitted = learner._with_advantages(task, rollout, critic, np.random.default_rng(0))
+        return batch.advantages, fitted
+
+    advantages, fitted = judged(replace(lagging, critic_first=True), {})
+    assert advantages.equal(judged(lagging, fitted)[0])
+    stale, once = judged(lagging, {})
+    assert not advantages.equal(stale) and fitted["adam.count"] == once["adam.count"]
 
 
 def test_lasting_noise_keeps_its_spread():
