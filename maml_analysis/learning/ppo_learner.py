@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ from maml_analysis.learning.sampling import Rollout, TaskGroup
 from maml_analysis.learning.trajectories import Trajectories
 from maml_analysis.workers.pool import Workers
 
-_MOST_EPISODES = 2000
+_MOST_EPISODES, _REPLAYS = 2000, 2
 _LEAST_PATIENCE = 10
 """In updates. Fewer cannot show a plateau."""
 _LAST_TRY = 0.75
@@ -129,7 +130,12 @@ class PpoLearner(Learner):
         return params | {name: params[name].clamp(min=math.log(times * distribution.init_std))}
 
     def play(self, task: TaskGroup, params: Params, count: int, *stream: int | str) -> Rollout:
+        """In millions of steps, a simulator may blow up once. That batch is played anew."""
         exploring = replace(task, noise_correlation=self.noise_correlation)
+        for again in range(1, _REPLAYS + 1):
+            with suppress(NumericalError):
+                return exploring.roll_out(as_one_task(params), count, *stream)
+            stream += ("again", again)
         return exploring.roll_out(as_one_task(params), count, *stream)
 
     def update(

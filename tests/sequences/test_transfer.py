@@ -1,6 +1,7 @@
 """Carrying knowledge forward: the race of heads, plateaus, and which layers carry the transfer."""
 
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import maml_analysis as ma
 from maml_analysis.api.analyses import analysed_for, run_analysis
 from maml_analysis.envs.episodes import Episodes
+from maml_analysis.errors import NumericalError
 from maml_analysis.learning import ppo_learner
 from maml_analysis.learning.distributions import correlated, pull_on_spread
 from maml_analysis.learning.plateau import is_on_a_plateau
@@ -176,6 +178,22 @@ def test_a_critic_that_goes_first_judges_a_batch_by_what_it_learned_from_it(blan
     assert advantages.equal(judged(lagging, fitted)[0])
     stale, once = judged(lagging, {})
     assert not advantages.equal(stale) and fitted["adam.count"] == once["adam.count"]
+
+
+@pytest.mark.parametrize("blows", [2, 3])
+def test_a_batch_that_blows_up_is_played_anew_but_not_for_ever(blows, blank, monkeypatch):
+    failed, roll_out = [], TaskGroup.roll_out
+
+    def unstable(group, params, count, *stream, **options):
+        if stream[0] == "learn" and len(failed) < blows:
+            failed.append(stream)
+            raise NumericalError("a huge acceleration")
+        return roll_out(group, params, count, *stream, **options)
+
+    monkeypatch.setattr(TaskGroup, "roll_out", unstable)
+    with pytest.raises(NumericalError) if blows == 3 else nullcontext():
+        ma.continual(blank, **THREE | {"tasks": [EAST], "transfer": False})
+    assert len(set(failed)) == blows
 
 
 def test_lasting_noise_keeps_its_spread():
