@@ -22,6 +22,7 @@ _METHODS = {
 }
 _REMEDIES = {"l2": "L2", "ewc": "EWC", "mas": "MAS", "packnet": "PackNet", "redo": "ReDo"}
 _REMEDIES |= {"rehearsal": "rehearsal", "shrink-perturb": "shrink and perturb"}
+_REMEDIES |= {"si": "SI", "continual-backprop": "continual backprop"}
 WORDS = {
     "cca": "CCA",
     "svcca": "SVCCA",
@@ -41,6 +42,9 @@ WORDS = {
     "effective_rank": "effective rank",
     "stable_rank": "stable rank",
     "dormant_units": "share of dormant units",
+    "weight_norm": "norm of the weights",
+    "gradient_norm": "norm of the gradient",
+    "tasks_learned": "tasks learned",
     "kl": "KL of the actions",
     "other_task": "another task",
     "random_network": "random network",

@@ -43,7 +43,8 @@ _METHODS = (
 )
 _AS_FOR_POLICIES = {name: f"{name}-trpo" for name in ("maml", "anil", "boil", "cavia", "metasgd")}
 _AS_FOR_POLICIES |= {"reptile": "maml-ppo", "pretrained": "multitask-trpo"}
-_REMEDIES = ("rehearsal", "packnet", "l2", "ewc", "mas", "shrink-perturb", "redo")
+_REMEDIES: tuple[str, ...] = ("rehearsal", "packnet", "l2", "ewc", "mas", "shrink-perturb", "redo")
+_REMEDIES += ("continual-backprop", "si")
 _DRAWING = threading.RLock()
 
 

@@ -218,9 +218,10 @@ def _plasticity(table: pd.DataFrame, canvas: Canvas) -> Figure:
     values = {
         "gain": f"{canvas.scores.first.gain} on a fresh task",
         canvas.scores.first.name: f"{canvas.scores.first} that it reaches",
-        **{name: canvas.name(name) for name in ("stable_rank", "dormant_units")},
-        "weight_norm": "norm of the weights",
-        "gradient_norm": "norm of the gradient",
+        **{
+            k: canvas.name(k)
+            for k in ("stable_rank", "dormant_units", "weight_norm", "gradient_norm")
+        },
     }
     if "stable_rank" not in table:
         values["effective_rank"] = canvas.name("effective_rank")
