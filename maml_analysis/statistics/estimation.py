@@ -17,7 +17,7 @@ TRIALS = "distinct_episodes"
 OWN_TASKS = "on_its_own_tasks"
 """A column that says whether a row's task was drawn apart from those of all other groups."""
 _COLUMNS = ["value", "low", "high", "seeds", "interval_over"]
-_LABELS = ("measure", "kind", "condition", "score", "metric", "change", "lost")
+_LABELS = ("measure", "kind", "condition", "score", "metric", "change", "lost", "gained")
 
 
 def estimate(

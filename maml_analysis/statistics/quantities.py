@@ -32,6 +32,8 @@ _OURS = {
     **dict.fromkeys(("r2", "transfer_auc"), Quantity(-inf, 1)),
     "rank_correlation": Quantity(-1, 1),
 }
+_TOTALS = ("lost", "gained")
+"""The columns that layers have shares of."""
 FOLDS = 5
 """Of a probe's cross-validation."""
 _CROSS_VALIDATED = 1 + FOLDS / (FOLDS - 1)
@@ -56,7 +58,7 @@ def _by_name(scores: Scores) -> dict[str, Quantity]:
 
 def quantity_of(row: Mapping[Any, Any], column: str, scores: Scores) -> Quantity:
     """In a long table, a row's labels say what its `value` holds."""
-    if column not in ("value", "lost"):
+    if column not in ("value", *_TOTALS):
         return _by_name(scores).get(column, Quantity())
     # A user's measure may have the name of one of ours.
     if row.get("kind") == "custom":
@@ -66,9 +68,10 @@ def quantity_of(row: Mapping[Any, Any], column: str, scores: Scores) -> Quantity
         is_probe = row["measure"] in ("r2", "accuracy") and "condition" in row
         return own._replace(dependence=_CROSS_VALIDATED) if is_probe else own
     own, metric = _by_name(scores).get(row.get("score", ""), Quantity()), row.get("metric", "acc")
-    if "lost" in row and column == "value":  # A layer that did not move has no share, for certain.
+    # A layer that did not move has no share, for certain.
+    if column == "value" and any(total in row for total in _TOTALS):
         return own.change._replace(is_rate=False)
-    if metric in _CHANGES_OF_THE_SCORE or "change" in row or column == "lost":
+    if metric in _CHANGES_OF_THE_SCORE or "change" in row or column in _TOTALS:
         return own.change
     if metric == "dr_bwt_plus":
         return own.change._replace(low=0)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import maml_analysis as ma
@@ -16,6 +17,7 @@ from maml_analysis.learning.distributions import correlated, pull_on_spread
 from maml_analysis.learning.plateau import is_on_a_plateau
 from maml_analysis.learning.race import _standing
 from maml_analysis.learning.sampling import TaskGroup
+from maml_analysis.report.evidence import Evidence
 from maml_analysis.scores import BY_SUCCESS
 from maml_analysis.sequences import one_task
 from maml_analysis.sequences.sequence import task_sequence
@@ -227,6 +229,13 @@ def test_the_layers_shares_sum_to_the_transfer(learner, blank):
     np.testing.assert_allclose(totals["value"], totals["gained"])
     shares = tables(blank, remedy=OnlyTheSecond, **options)["continual_transfer"]
     assert (shares["value"] == shares["gained"].where(shares["layer"] == "hidden2", 0)).all()
+
+
+def test_a_share_of_a_rates_transfer_may_be_negative():
+    rows = {"method": "m", "seed": [0, 1, 2], "score": "success", "value": [-0.1, 0, 0.1]}
+    table = pd.DataFrame(rows).assign(order_id=[0, 1, 2], gained=0.1)
+    (found,) = Evidence({}, BY_SUCCESS).means(table, "method", "value").values()
+    assert found.usual.low == pytest.approx(-0.248, abs=1e-3)  # Student's t, with 2 degrees.
 
 
 def test_a_task_that_comes_again_gains_from_the_layers_that_learned_it(tiny):
