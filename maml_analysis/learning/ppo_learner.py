@@ -162,9 +162,9 @@ class PpoLearner(Learner):
             further = replace(method.advantages, gae_lambda=(1 + method.advantages.gae_lambda) / 2)
             critic = method.critic.advantages([seen], further, critic, rng)[1]()[0]
         (advantages,), fit = method.critic.advantages([seen], method.advantages, critic, rng)
-        return rollout.batch._replace(
-            advantages=advantages
-        ), critic if self.critic_first else fit()[0]
+        if not self.critic_first:
+            critic = fit()[0]
+        return rollout.batch._replace(advantages=advantages), critic
 
     def _improved(
         self, trainee: Trainee, batch: Batch, progress: float, rng: np.random.Generator

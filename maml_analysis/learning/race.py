@@ -6,7 +6,7 @@ Every episode comes out of the task's budget, and is in its learning curve.
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,8 +33,8 @@ class Race(Learner):
     """The learner of one task. Once it has learned, the last fields say how the race went."""
 
     ppo: PpoLearner
-    heads: Mapping[int, Params]
-    """By the place of their task in the sequence."""
+    heads: Sequence[Params]
+    """Of the earlier tasks, in their order."""
     begin: Callable[[Params], tuple[Params, Applied]]
     """The start with another head, and a remedy of its own."""
     method: Method = field(init=False)
@@ -82,7 +82,7 @@ class Race(Learner):
         """
         batch = budget.episodes(1)
         room = int(_TRYING * self.updates) * batch
-        places = list(self.heads)[-room:]
+        places = range(len(self.heads))[-room:]
         each = min(math.ceil(batch / 4), room // len(places))
         updates = math.ceil(len(places) * each / batch) if len(places) > 1 else 0
         played, first = {}, task.family.scores.first

@@ -56,7 +56,7 @@ class Pass(Stages):
         source = task - 1 if start == "previous" else None
         learner = self._race(task, body) if start == "best" else setup.learner
         stream, score = (self.order_id, stage), None if setup.is_long else self.score
-        params, watch = self.with_head(body, source), partial(self._watch, stage)
+        params, watch = self.for_new_task(body, source), partial(self._watch, stage)
         learned = learn(
             learner, seeded, params, state.critic, self.remedy(task), stream, score, watch
         )
@@ -80,11 +80,8 @@ class Pass(Stages):
             return remedy.before_task(body | head), remedy
 
         assert isinstance(self.setup.learner, PpoLearner)
-        return Race(
-            self.setup.learner,
-            dict(enumerate(map(self.setup.head_of, self.state.params[1:]))),
-            begin,
-        )
+        heads = [self.setup.head_of(params) for params in self.state.params[1:]]
+        return Race(self.setup.learner, heads, begin)
 
     def _watch(self, stage: int, update: int, params: Params) -> None:
         """Score every task now and then."""

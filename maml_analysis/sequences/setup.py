@@ -193,9 +193,8 @@ def set_up(analysed: AnalysedRun[ContinualSettings]) -> Setup:
         if (shown := family.with_goal_shown()) is not family:
             start = _blind_to_the_goal(analysed, start, shown.goal_numbers)
             analysed = replace(analysed, family=shown)
-    if settings.learner == "ppo":
+    if is_ppo := settings.learner == "ppo":
         start = _calm_if_untrained(analysed, start)
-    is_ppo = settings.learner == "ppo"
     learners = _ppo_learners(analysed, start) if is_ppo else _inner_learners(analysed)
     remedy = _remedy(settings.remedy)
     usual = remedy.shared_head_penalty if settings.heads == "shared" else None

@@ -51,8 +51,10 @@ class Stages:
         on = on and self.is_sequential
         return self.setup.remedy(self.state.memory, task, len(self.sequence), rng, on)
 
-    def for_new_task(self, params: Params) -> Params:
-        return params | self.setup.head_of(self.setup.start)
+    def for_new_task(self, params: Params, source: int | None = None) -> Params:
+        """With a new head, or that of the earlier task `source`."""
+        owner = self.setup.start if source is None else self.state.params[source + 1]
+        return params | self.setup.head_of(owner)
 
     def for_task(self, task: int, stage: int, params: Params) -> Params:
         """What acts on `task`, where `params` are those of `stage` or on the way there."""
@@ -66,8 +68,4 @@ class Stages:
     def began_with(self, task: int) -> Params:
         """The parameters that a later task went on from, before any remedy changed them."""
         source = self.state.rows["heads"][task]["head_from"] if self.chooses_heads else None
-        return self.with_head(self.state.params[task], source)
-
-    def with_head(self, params: Params, source: int | None) -> Params:
-        """That of an earlier task, or a new one."""
-        return params | self.setup.head_of(self.state.params[0 if source is None else source + 1])
+        return self.for_new_task(self.state.params[task], source)
