@@ -1,7 +1,8 @@
 """Starting a task with a race between a new head and the best earlier one.
 
-The earlier head that does best at once can still lead to a dead end, so both learn for a while.
-Every episode comes out of the task's budget, and is in its learning curve.
+The earlier head that does best at once can still be worse than none, so both learn until one is
+ahead. Every episode comes out of the task's budget, and is in its learning curve. A race halves the
+speed of learning, so it must be short: a dead end that shows later is left to the plateau's cure.
 """
 
 import math
@@ -10,6 +11,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import bdtr
 
 from maml_analysis.envs.episodes import Episodes
 from maml_analysis.learning.critic import CriticState
@@ -22,10 +24,10 @@ from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.scores import Scores
 
 FEWEST_UPDATES = 10
-_TRYING, _RACING = 0.1, 0.2
+_TRYING, _RACING = 0.1, 0.1
 """Shares of a task's updates, at most."""
-_RECENT, _SOLVED = 4, 0.8
-"""A rival is judged by so many updates. With this much of a rate in them, it wins at once."""
+_RECENT, BY_CHANCE = 4, 0.05
+"""The rivals are judged by so many updates, and by a two-sided sign test at this level."""
 
 
 @dataclass
@@ -56,20 +58,21 @@ class Race(Learner):
         new, budget = Trainee(ppo.exploring(params), critic, remedy, {}), ppo.budget(task)
         tried = yield from self._try_out(task, new, budget, stream)
         params, remedy = self.begin(self.heads[self.rival])
-        rivals = [new, Trainee(ppo.exploring(params), critic, remedy, {})]
-        recent: list[deque[Episodes]] = [deque(maxlen=_RECENT) for _ in rivals]
+        rivals: Sequence[Trainee] = [new, Trainee(ppo.exploring(params), critic, remedy, {})]
+        recent: deque[np.ndarray] = deque(maxlen=_RECENT)
         for number in range(tried + 1, tried + int(_RACING * self.updates) + 1):
             half = max(budget.episodes(number) // 2, 1)
-            for k, trainee in enumerate(rivals):  # With the same goals and noise.
-                episodes, rivals[k] = ppo.update(task, trainee, half, stream, number)
-                recent[k].append(episodes)
-            both = Episodes.joined([own[-1] for own in recent])
-            budget.spend(both)
-            standings = [_standing(own, scores) for own in recent]
-            self.has_rival_won, self.steps = standings[1] > standings[0], budget.spent
+            # With the same goals and noise, so that their episodes come in pairs.
+            played, rivals = zip(
+                *(ppo.update(task, own, half, stream, number) for own in rivals), strict=True
+            )
+            budget.spend(both := Episodes.joined(played))
+            recent.append(outcomes(played[1], played[0], scores))
+            pairs = np.concatenate(recent)
+            self.has_rival_won, self.steps = bool(pairs.sum() > 0), budget.spent
             leader = rivals[self.has_rival_won]
             yield Update(both, leader.params, leader.critic, leader.remedy)
-            if max(standings)[0]:
+            if is_decided(pairs):
                 break
         yield from ppo.go_on(task, leader, budget, stream, number + 1)
 
@@ -98,9 +101,15 @@ class Race(Learner):
         return updates
 
 
-def _standing(recent: deque[Episodes], scores: Scores) -> tuple[bool, float]:
-    """Whether it has solved the task, and then its first score: the more, the better."""
-    main, first = scores.main, scores.first
-    means = Episodes.joined(list(recent)).mean_scores(scores)
-    is_solved = main.is_rate and 1 - abs(main.best - means[main.name].item()) >= _SOLVED
-    return is_solved and len(recent) == _RECENT, first.sign * means[first.name].item()
+def outcomes(ours: Episodes, theirs: Episodes, scores: Scores) -> np.ndarray:
+    """[episode]: 1 for a win, -1 for a loss, 0 for a draw. By the main score, then the first."""
+    main, first = (
+        np.sign(score.sign * (ours.scored(score) - theirs.scored(score))[0])
+        for score in (scores.main, scores.first)
+    )
+    return np.where(np.abs(main) == 1, main, first)
+
+
+def is_decided(pairs: np.ndarray) -> bool:
+    wins, losses = (pairs > 0).sum(), (pairs < 0).sum()
+    return bool(2 * bdtr(min(wins, losses), wins + losses, 0.5) <= BY_CHANCE)

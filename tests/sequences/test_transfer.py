@@ -3,10 +3,12 @@
 from collections import deque
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import maml_analysis as ma
 from maml_analysis.api.analyses import analysed_for, run_analysis
@@ -15,7 +17,7 @@ from maml_analysis.errors import NumericalError
 from maml_analysis.learning import ppo_learner
 from maml_analysis.learning.distributions import correlated, pull_on_spread
 from maml_analysis.learning.plateau import is_on_a_plateau
-from maml_analysis.learning.race import _standing
+from maml_analysis.learning.race import is_decided, outcomes
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.report.evidence import Evidence
 from maml_analysis.scores import BY_SUCCESS
@@ -44,6 +46,7 @@ def test_the_race_finds_the_earlier_task_that_helps_and_drops_one_that_harms(tin
     heads = found["continual_heads"].fillna(-1)
     assert heads["rival"].tolist()[:2] == [-1, 0]
     assert heads["head_from"].iloc[[0, 1, 3]].tolist() == [-1, -1, 0]
+    assert heads["race_steps"].iloc[3] <= 600  # Two updates to try the heads, and one to decide.
     last = found["continual_progress"].query("stage == 4 and step > 2")
     assert last["return"].mean() > last["return_alone"].mean() + 0.3
 
@@ -62,7 +65,7 @@ def test_every_step_of_a_race_counts_in_the_budget(tasks, blank, monkeypatch):
     goals = [[3.0, k] for k in range(tasks)]  # Out of reach, so that no episode ends early.
     found = tables(blank, **RACING | {"tasks": goals})
     assert sum(played) == 400
-    assert 80 <= found["continual_heads"]["race_steps"].iloc[-1] <= 120
+    assert found["continual_heads"]["race_steps"].iloc[-1] == (32 if tasks == 2 else 72)
     assert (found["continual_progress"].groupby("stage").size() == 11).all()
 
 
@@ -127,9 +130,17 @@ def episodes(returns, successes):
     return Episodes(rewards, rewards, rewards, flags, np.ones_like(flags))
 
 
-def test_a_rival_that_succeeds_beats_one_with_a_higher_return():
-    solved, idle = (deque(4 * [episodes([r, r], [s, s])]) for r, s in ((1, True), (9, False)))
-    assert _standing(solved, BY_SUCCESS) == (True, 1) > _standing(idle, BY_SUCCESS) == (False, 9)
+def test_success_wins_a_pair_of_episodes_and_the_return_breaks_a_tie():
+    ours, theirs = episodes([1, 1, 5, 2], [1, 0, 0, 1]), episodes([9, 9, 4, 2], [0, 0, 0, 1])
+    assert outcomes(ours, theirs, BY_SUCCESS).tolist() == [1, -1, 1, 0]
+
+
+def test_a_race_is_decided_where_the_sign_test_says_so():
+    for wins, losses in product(range(1, 21), range(8)):
+        pairs = np.array([1] * wins + [-1] * losses + [0] * 3)
+        expected = stats.binomtest(wins, wins + losses).pvalue <= 0.05
+        assert is_decided(pairs) == is_decided(-pairs) == expected
+    assert not is_decided(np.zeros(20))
 
 
 @pytest.mark.parametrize(
