@@ -8,6 +8,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from maml_analysis.config.analyses import HILL_CLIMB
+
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
@@ -23,6 +25,10 @@ Record = Mapping[str, Any]
 Rows = Callable[["Evidence"], "pd.DataFrame | None"]
 """What a figure or summary is made from, where that is not just its table. None if nothing."""
 Need = Literal["a gradient", "a distribution of actions", "episodes"]
+SEARCHING = (
+    "Hill-climbing plays the policy and then one variant in each episode, acting as when it"
+    " is scored, and keeps the best return."
+)
 
 
 class LongWork(NamedTuple):
@@ -125,8 +131,7 @@ def adapting(record: Record) -> str:
     if record.get("trial_episodes"):
         return f"with the state carried through {steps} episode{'s' * (steps != 1)}"
     count = "1 inner step" if steps == 1 else f"{steps} inner steps"
-    length = record.get("adapt_path_length")
-    kind = "whole episodes" if length == 0 else f"episodes cut at {length} steps" if length else ""
+    count = count.replace("inner", "hill-climbing") if is_search(record) else count
     if shots := record.get("shots"):
         samples = f"{shots} labelled sample{'s' * (shots > 1)}" + " of each class" * (
             record["env"] != "sinusoid"
@@ -136,7 +141,17 @@ def adapting(record: Record) -> str:
     layers = f", changing {' and '.join(own)}," if (own := record.get("adapt_layers")) else ""
     if shots:
         return f"with {count}{layers} on {samples}{halved}"
-    return f"with {count}{layers} of {record['adapt_batch_size']} {kind or 'episodes'}{halved}"
+    return f"with {count}{layers} of {experience(record)}{halved}"
+
+
+def is_search(record: Record) -> bool:
+    return record.get("adapt_with") == HILL_CLIMB
+
+
+def experience(record: Record) -> str:
+    length = record.get("adapt_path_length")
+    kind = "whole episodes" if length == 0 else f"episodes cut at {length} steps" if length else ""
+    return f"{record['adapt_batch_size']} {kind or 'episodes'}"
 
 
 def episodes(record: Record) -> str:
@@ -147,7 +162,8 @@ def episodes(record: Record) -> str:
 
 def scaling(record: Record) -> str:
     scale = record.get("step_scale", 1)
-    return "" if scale == 1 else f" Steps were scaled by {scale:g}."
+    search = f" {SEARCHING}" if is_search(record) else ""
+    return search + ("" if scale == 1 else f" Steps were scaled by {scale:g}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,7 +71,8 @@ def plan(analysed: AnalysedRun[GroundingSettings]) -> Work:
         if measure.kind == "statistic":
             raise InputError(f"{measure.name} is no similarity or distance, and so ranks no change")
     settings.warn_if_given(["adapt_steps", "step_scale", "halve_rate"], "grounding: see --scales")
-    each = analysed.episodes_per_step + (len(settings.scales) + 2) * settings.eval_episodes
+    scales = len(settings.scales)
+    each = analysed.episodes_for_scales(scales) + (scales + 2) * settings.eval_episodes
     return Work(tasks, tasks * len(_iterations(analysed)) * each, checkpoints=_iterations(analysed))
 
 
@@ -87,8 +88,8 @@ def _job(analysed: AnalysedRun[GroundingSettings], group: TaskGroup) -> list[Row
     layers, score = instruments.chosen_layers(analysed), analysed.declared.first
     for iteration in _iterations(analysed):
         start = group.start(analysed.params_at(iteration))
-        batch, before = analysed.support(group, start, 0), analysed.scores(group, start)
-        steps = {k: analysed.method.adapt(start, batch, step_scale=k) for k in settings.scales}
+        step_at, before = analysed.first_step(group, start), analysed.scores(group, start)
+        steps = {k: step_at(k) for k in settings.scales}
         gains = {k: improvement(score, before, analysed.scores(group, p)) for k, p in steps.items()}
         inputs = analysed.probe_inputs(group, start)
         for task, states in enumerate(instruments.probe_states(analysed, group, inputs)):

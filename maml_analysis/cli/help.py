@@ -17,13 +17,15 @@ SELDOM_NEEDED = (
     "transfer_layers",
     "sparse",
     "goals",
+    "protocol",
     "reveal_task",
 )
 """Of an analysis's own settings."""
 ANALYSIS = {
     "the tasks": ("checkpoint", "split", "n_tasks", "classes", "seed"),
     "adapting and scoring": (
-        *("adapt_steps", "adapt_layers", "adapt_batch_size", "eval_episodes", "step_scale"),
+        *("adapt_steps", "adapt_layers", "adapt_with", "adapt_batch_size"),
+        *("eval_episodes", "step_scale"),
     ),
     "where": _WHERE,
 }

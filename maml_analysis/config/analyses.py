@@ -21,6 +21,7 @@ from maml_analysis.user_code.reference import as_named
 OwnCode = Annotated[str, PlainValidator(as_named)]
 """Only the user gives an analysis's settings, so code that they name is trusted."""
 Measures = Annotated[Several[OwnCode], Field(min_length=1)]
+HILL_CLIMB = "hill-climb"
 OF_ADAPTING = (
     *("adapt_steps", "adapt_layers", "adapt_batch_size", "adapt_path_length"),
     *("adapt_with", "step_scale", "halve_rate"),
@@ -54,8 +55,8 @@ class AnalysisSettings(Settings):
     """Inner steps on each task; by default as many as in training."""
     adapt_layers: Annotated[Several[LayerName], Field(min_length=1)] | None = None
     """Adapt only these layers, or body, head or all; by default those that the run trained for."""
-    adapt_with: Literal["nearest-mean"] | None = None
-    """In place of the run's inner step: give the class whose mean features are nearest."""
+    adapt_with: Literal["hill-climb", "nearest-mean"] | None = None
+    """In place of the run's inner step: a search by return, or a label by the nearest class."""
     adapt_batch_size: Count | None = None
     """Episodes for each inner step; by default as many as in training."""
     adapt_path_length: Index | None = None
@@ -67,7 +68,7 @@ class AnalysisSettings(Settings):
     halve_rate: bool = True
     """Halve the inner rate beyond the steps trained for, as the MAML paper does. On by default."""
     actions: Literal["sampled", "mean"] = "sampled"
-    """How actions are chosen in scored episodes. Adaptation always samples."""
+    """How actions are chosen in scored episodes, and in a search's. A gradient step samples."""
     seed: Index = 0
     """Seeds the tasks and episodes. Runs analysed with one seed meet the same tasks."""
     env: OwnCode | None = None

@@ -8,6 +8,10 @@ from maml_analysis.config.training import TrainConfig
 from maml_analysis.user_code.reference import short_name
 
 # The settings that make a run another method: their words when on, and when off.
+_ADAPTED_WITH: dict[Any, str] = {
+    "nearest-mean": "by nearest means",
+    "hill-climb": "by hill-climbing",
+}
 _TRAITS = {
     "first_order": ("first-order", "second-order"),
     "learn_rates": ("learned rates", "fixed rates"),
@@ -61,8 +65,8 @@ def result_label(method: str, config: TrainConfig, record: Mapping[str, Any]) ->
     remedy = record.get("remedy", "none")
     layers = record.get("adapt_layers")
     own: list[Any] = [
-        record.get("adapt_with") and "by nearest means",
-        layers and not record.get("adapt_with") and f"tested adapting {'+'.join(layers)}",
+        _ADAPTED_WITH.get(step := record.get("adapt_with")),
+        layers and step != "nearest-mean" and f"tested adapting {'+'.join(layers)}",
         remedy != "none" and f"+ {short_name(remedy)}",
     ]
     return " ".join(filter(None, [method, origin, *([tag] if (tag := record.get("tag")) else own)]))

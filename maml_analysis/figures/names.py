@@ -46,6 +46,7 @@ WORDS = {
     "gradient_norm": "norm of the gradient",
     "tasks_learned": "tasks learned",
     "kl": "KL of the actions",
+    "head.bias": "head's bias",
     "other_task": "another task",
     "random_network": "random network",
 }

@@ -21,7 +21,7 @@ from maml_analysis.config.training import TrainConfig
 from maml_analysis.envs.family import Family
 from maml_analysis.envs.tasks import Task
 from maml_analysis.errors import InputError, RunWarning
-from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.batch import Batch, Support
 from maml_analysis.learning.groups import group_tasks
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params
@@ -45,7 +45,7 @@ Tables = dict[str, pd.DataFrame]
 class Step(NamedTuple):
     """One inner step: what it learned from, how strongly, and where it led."""
 
-    batch: Batch
+    batch: Support
     scale: float
     params: Params
 
@@ -173,6 +173,11 @@ class AnalysedRun(ABC, Generic[Options]):
         return self.settings.adapt_batch_size or own or self.config.adapt_batch_size
 
     @property
+    def episodes_at_once(self) -> int:
+        """The most of one task that are played side by side."""
+        return max(self.adapt_episodes, self.settings.eval_episodes)
+
+    @property
     def episodes_per_step(self) -> float:
         """What an inner step costs, in whole episodes: its own may be cut short."""
         short = self.family.cut_short(self.method.adapt_path_length)
@@ -204,16 +209,15 @@ class AnalysedRun(ABC, Generic[Options]):
     def with_settings(self, **changes: object) -> Self:
         return replace(self, settings=self.settings.model_copy(update=changes))
 
-    def for_tuning(self) -> Self:
-        """On training tasks, drawn independently of those that are reported."""
+    def for_tuning(self, split: str = "train") -> Self:
+        """On tasks of this split, drawn independently of those that are reported."""
         seed = derive_seed(self.settings.seed, "tuning")
-        classes = self.settings.classes if self.split == "train" else None
-        return self.with_settings(split="train", classes=classes, seed=seed)
+        classes = self.settings.classes if self.split == split else None
+        return self.with_settings(split=split, classes=classes, seed=seed)
 
     def groups(self, tasks: Sequence[Task], stream: str = "episodes") -> list[TaskGroup]:
-        episodes = max(self.adapt_episodes, self.settings.eval_episodes)
         seed = derive_seed(self.settings.seed, stream)
-        return group_tasks(self.method, self.family, tasks, episodes, seed)
+        return group_tasks(self.method, self.family, tasks, self.episodes_at_once, seed)
 
     def for_each_group(
         self, job: Callable[[Any, TaskGroup], Result], tasks: Sequence[Task], workers: Workers
@@ -244,6 +248,15 @@ class AnalysedRun(ABC, Generic[Options]):
         for step in self.adapting(group, params, **options):
             params = step.params
         return params
+
+    def first_step(self, group: TaskGroup, start: Params) -> Callable[[float], Params]:
+        """From a scale to the parameters after one inner step of that size."""
+        batch = self.support(group, start, 0)
+        return lambda scale: self.method.adapt(start, batch, step_scale=scale)
+
+    def episodes_for_scales(self, count: int) -> float:
+        """What `first_step` costs for so many scales, in whole episodes."""
+        return self.episodes_per_step
 
     def params_at(self, iteration: int) -> Params:
         return self.snapshots(self.run, iteration).params

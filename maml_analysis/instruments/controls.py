@@ -10,7 +10,7 @@ from maml_analysis.learning.sampling import TaskGroup
 
 
 def shuffled(group: TaskGroup, start: Params, steps: Sequence[Step]) -> Control:
-    """Each step again, from the same point and just as far, on shuffled advantages or labels."""
+    """Each step again, from the same point and just as far, on its shuffled experience."""
     path, ends = [start, *(step.params for step in steps)], []
     for number, (origin, step) in enumerate(zip(path, steps, strict=False)):
         batch = step.batch.shuffled(group.generators("shuffle", number))

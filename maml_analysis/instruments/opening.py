@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from maml_analysis.assembly import make_method
-from maml_analysis.config.analyses import AnalysisSettings
+from maml_analysis.config.analyses import HILL_CLIMB, AnalysisSettings
 from maml_analysis.envs.labelled import LabelledFamily
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_labelled import (
@@ -16,6 +16,7 @@ from maml_analysis.instruments.analysed_labelled import (
 from maml_analysis.instruments.analysed_memory import AnalysedMemory, for_memory
 from maml_analysis.instruments.analysed_policy import AnalysedPolicy
 from maml_analysis.instruments.analysed_run import AnalysedRun, Snapshots, stored_snapshot
+from maml_analysis.instruments.analysed_search import searching
 from maml_analysis.learning.memory import check_memory
 from maml_analysis.store.run import RunFolder, warn_of_changed_simulators
 from maml_analysis.store.trust import open_parts, restore_constants
@@ -47,16 +48,18 @@ def open_analysed(
         )
     settings = for_labels(settings, family) if is_labelled else settings
     settings = for_memory(settings, config.trial_episodes) if config.has_memory else settings
-    method = by_nearest_means(method, family) if settings.adapt_with else method
+    method = by_nearest_means(method, family) if settings.adapt_with == "nearest-mean" else method
     policy.check_params(params, run.path, family.name)
     restore_constants(run, policy)
     warn_of_changed_simulators(run)
     kind = (
         AnalysedLabelled if is_labelled else AnalysedMemory if config.has_memory else AnalysedPolicy
     )
-    analysed = kind(
+    analysed: AnalysedRun[Any] = kind(
         run, settings, config, family, method, params, iteration, checkpoints, snapshots
     )
+    if settings.adapt_with == HILL_CLIMB:
+        analysed = searching(analysed)
     episodes = max(analysed.adapt_episodes, settings.eval_episodes)
     flags = "--eval-episodes, --adapt-batch-size, --adapt-steps or --max-path-length"
     check_memory(policy, family, episodes, 1, max(analysed.steps, 1), flags)

@@ -1,7 +1,7 @@
 """Episodes made ready for a loss."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,13 @@ from torch import Tensor
 from maml_analysis.envs.episodes import Episodes
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.distributions import Distribution
+
+
+class Support(Protocol):
+    """What an inner step learns from: a `Batch`, unless the step gathers its own."""
+
+    def shuffled(self, rngs: Sequence[np.random.Generator]) -> Self:
+        """The same experience, saying nothing of the task."""
 
 
 class Batch(NamedTuple):

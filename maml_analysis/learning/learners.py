@@ -14,6 +14,7 @@ from torch import Tensor
 from maml_analysis.envs.episodes import Episodes
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.critic import CriticState
+from maml_analysis.learning.hill_climb import HillClimb
 from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.method import Method
 from maml_analysis.learning.parameters import Params, as_one_task, of_one_task, select
@@ -92,6 +93,22 @@ class InnerLearner(Learner):
         if remedy.penalty_gradients(params) is not None:
             params = remedy.remedy.pulled(params, {k: rates[k] for k in remedy.remedy.names})
         return remedy.after_step(params, step._replace(gradient=gradient))
+
+
+@dataclass(frozen=True)
+class SearchLearner(InnerLearner):
+    """Hill-climbing. It has no gradient that a remedy could be weighed against."""
+
+    def learn(
+        self, task: TaskGroup, params: Params, critic: CriticState, remedy: Applied, stream: Stream
+    ) -> Iterator[Update]:
+        inner, names = self.method.inner, self.names(params)
+        assert isinstance(inner, HillClimb)
+        for number, scale in enumerate(self.scales):
+            start = as_one_task(params)
+            found = inner.search(task, start, self.episodes, names, scale, number, *stream)
+            params = of_one_task(self.method.adapt(start, found, step_scale=scale))
+            yield Update(found.episodes, params, critic, remedy)
 
 
 def step_rates(before: Params, after: Params, gradient: Params) -> dict[str, float]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 
 from maml_analysis.learning.advantages import Advantages
-from maml_analysis.learning.batch import Batch
+from maml_analysis.learning.batch import Batch, Support
 from maml_analysis.learning.critic import Critic
 from maml_analysis.learning.inner import InnerStep
 from maml_analysis.learning.outer_step import OuterStep
@@ -46,7 +47,7 @@ class Method:
     def adapt(
         self,
         params: Params,
-        batch: Batch,
+        batch: Support,
         *,
         step_scale: float = 1.0,
         groups: Collection[str] | None = None,
@@ -60,7 +61,7 @@ class Method:
         if step_scale == 0 or not names:
             return params
         with keeping_to("give new values [task, ...] for all of `names`", self.inner, "step"):
-            stepped = self.inner.step(self.policy, params, batch, names, step_scale)
+            stepped = self.inner.step(self.policy, params, cast(Batch, batch), names, step_scale)
             if wrong := [k for k in names if stepped[k].shape != params[k].shape]:
                 raise ValueError(f"{wrong[0]} has the shape {tuple(stepped[wrong[0]].shape)}")
         keeps_graph = any(value.requires_grad for value in params.values())

@@ -63,6 +63,8 @@ class TaskGroup:
     """The first task's number among all the jobs' tasks."""
     noise_correlation: float = 0.0
     """Of continuous actions' noise, from one step to the next."""
+    world: tuple[int, ...] = ()
+    """Another gives the environment other luck, under the same noise of the actions."""
 
     @property
     def policy(self) -> Policy:
@@ -106,7 +108,7 @@ class TaskGroup:
             actions = distribution.sample(heads[-1], noise[len(heads) - 1])
             return policy.action_map(actions) if policy.action_map else actions
 
-        seeds = [derive_seed(seed, *stream) for seed in self.seeds]
+        seeds = [derive_seed(seed, *stream, *self.world) for seed in self.seeds]
         with np.errstate(over="ignore", invalid="ignore"):
             noise[:] *= 0 if mean_actions else policy.noise_scale(params)
             rolled = self.family.rollout(self.tasks, act, episodes, seeds, watch)

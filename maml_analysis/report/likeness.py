@@ -123,7 +123,7 @@ def _count(steps: int) -> str:
 def _is_untuned(source: Source) -> bool:
     run, record, _ = source
     takes_its_step = record.get("adapt_steps") and record.get("learner", "inner") == "inner"
-    takes_its_step = takes_its_step and not record.get("adapt_with")
+    takes_its_step = takes_its_step and not (record.get("adapt_with") or record.get("episodes"))
     is_trained_for = run.config.training_steps and not record.get("adapt_layers")
     return bool(takes_its_step and not is_trained_for and not record.get("step_scales"))
 

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from maml_analysis.assembly import build
-from maml_analysis.config.analyses import OF_ADAPTING
+from maml_analysis.config.analyses import HILL_CLIMB, OF_ADAPTING
 from maml_analysis.envs.abilities import HidesGoal
 from maml_analysis.errors import InputError, RunWarning
 from maml_analysis.instruments.analysed_run import AnalysedRun
 from maml_analysis.learning.advantages import Advantages
 from maml_analysis.learning.critic import Critic
 from maml_analysis.learning.distributions import pull_on_spread
-from maml_analysis.learning.learners import InnerLearner, Learner
+from maml_analysis.learning.learners import InnerLearner, Learner, SearchLearner
 from maml_analysis.learning.memory import check_memory
 from maml_analysis.learning.networks.perceptron import Perceptron
 from maml_analysis.learning.outer import PpoOuterStep
@@ -33,13 +33,13 @@ from maml_analysis.learning.parameters import (
     select,
 )
 from maml_analysis.learning.ppo_learner import PpoLearner
-from maml_analysis.learning.race import FEWEST_UPDATES
+from maml_analysis.learning.race import BY_CHANCE, FEWEST_UPDATES
 from maml_analysis.learning.remedies.anchoring import L2, ElasticWeights, MemoryAwareSynapses
 from maml_analysis.learning.remedies.continual_backprop import ContinualBackprop
 from maml_analysis.learning.remedies.packnet import PackNet
 from maml_analysis.learning.remedies.plasticity import Redo, ShrinkAndPerturb
 from maml_analysis.learning.remedies.rehearsal import Rehearsal
-from maml_analysis.learning.remedies.remedy import Remedy
+from maml_analysis.learning.remedies.remedy import HOOKS, Remedy
 from maml_analysis.learning.remedies.synaptic_intelligence import SynapticIntelligence
 from maml_analysis.learning.remedies.trial import try_hooks
 from maml_analysis.seeding import generator
@@ -59,9 +59,6 @@ REMEDIES: dict[str, type[Remedy]] = {
     "redo": Redo,
     "continual-backprop": ContinualBackprop,
 }
-_HOOKS = dict.fromkeys(("before_task", "after_step", "recall"), "give all of the parameters")
-_HOOKS |= {"loss": "give one number or None", "after_task": "put tensors into its memory"}
-_HOOKS |= {"before_step": "give all of the gradient"}
 _IN_META_WORLD = {"noise_correlation": 0.7, "critic_first": True, "patience": 80_000}
 """Elsewhere they are off."""
 _USUAL_STEPS, _MOST_PROBE_STEPS = 100_000, 20_000
@@ -108,6 +105,7 @@ class Setup:
         resets = getattr(self.learner, "reset_moments", None) if may_renew else None
         return {
             "head_start": None if settings.head_start == "fresh" else settings.head_start,
+            "race_level": BY_CHANCE if settings.head_start == "best" else None,
             "transfer_layers": settings.transfer_layers or None,
             "sparse": settings.sparse or None,
             "reset_moments": resets if resets == (remedy == "redo") else None,
@@ -166,7 +164,7 @@ class Setup:
             rng=rng,
         )
         if is_users:
-            vars(remedy).update({hook: _guarded(remedy, hook) for hook in _HOOKS})
+            vars(remedy).update({hook: _guarded(remedy, hook) for hook in HOOKS})
         return remedy
 
 
@@ -174,7 +172,7 @@ def _guarded(remedy: Remedy, hook: str) -> Callable[..., Any]:
     method = getattr(remedy, hook)
 
     def call(*arguments: Any) -> Any:
-        with keeping_to(_HOOKS[hook], remedy, hook):
+        with keeping_to(HOOKS[hook], remedy, hook):
             return method(*arguments)
 
     return call
@@ -216,6 +214,8 @@ def check(setup: Setup) -> None:
         raise InputError(f"{cause}. Raise steps_per_task, or change batch_steps or head_start")
     if not setup.penalty:
         return
+    if isinstance(setup.learner, SearchLearner):
+        raise InputError("a remedy acts on gradient steps, and hill-climb takes none")
     if not remedy.names:
         raise InputError("only the tasks' own heads learn here, so a remedy has nothing to act on")
     if setup.analysed.policy.batch_size and settings.remedy in ("ewc", "mas", "rehearsal"):
@@ -241,7 +241,8 @@ def _remedy(name: str) -> Remedy:
 
 def _inner_learners(analysed: AnalysedRun[ContinualSettings]) -> tuple[Learner, Learner, Learner]:
     scales = [analysed.scale_of(step) for step in range(analysed.steps)]
-    learner = InnerLearner(analysed.method, scales, analysed.adapt_episodes)
+    kind = SearchLearner if analysed.settings.adapt_with == HILL_CLIMB else InnerLearner
+    learner = kind(analysed.method, scales, analysed.adapt_episodes)
     return learner, learner, replace(learner, scales=scales[:1])
 
 

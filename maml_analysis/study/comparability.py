@@ -21,7 +21,8 @@ _DECIDE_THE_SCALE = (
     *("vary", "env_kwargs"),
 )
 _MAY_DIFFER = (*OF_ONE_RESULT, "tables", "versions", "checkpoints", "other_run")
-_DECIDE_THE_STEPS = ("adapt_steps", "adapt_batch_size", "halve_rate", "full_rate_steps")
+_DECIDE_THE_STEPS = ("adapt_steps", "adapt_batch_size")
+_DECIDE_THE_RATES = ("halve_rate", "full_rate_steps")
 
 
 def settings_of(config: TrainConfig, record: Record, table: pd.DataFrame) -> dict[str, Any]:
@@ -59,9 +60,11 @@ def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
     if keys := differing(_DECIDE_THE_SCALE):
         yield f"the scores of {what} are not on one scale: they differ in {', '.join(keys)}"
     # How a method would adapt does not matter if it takes no step, as an oracle need not.
-    adapting = [k for k in records if k.get("adapt_steps") != 0 and not k.get("adapt_with")]
-    adapting = [k for k in adapting if not k.get("trial_episodes")]  # It has no steps of its own.
-    if keys := differing(_DECIDE_THE_STEPS, adapting) + differing(["actions", "shots"]):
+    adapting = [k for k in records if k.get("adapt_steps") != 0 and not k.get("trial_episodes")]
+    adapting = [k for k in adapting if k.get("adapt_with") != "nearest-mean"]  # Neither has steps.
+    at_rates = [k for k in adapting if not (k.get("adapt_with") or k.get("episodes"))]
+    keys = differing(_DECIDE_THE_STEPS, adapting) + differing(_DECIDE_THE_RATES, at_rates)
+    if keys := keys + differing(["actions", "shots"]):
         yield f"the protocols in {what} differ in {', '.join(keys)}"
     if len(records) > 1 and any(each.get("normalize") for each in records):
         yield f"the normalized scores of {what} are not on one scale: each run has its own divisor"

@@ -19,7 +19,7 @@ from maml_analysis.user_code.reference import as_named, short_name
 
 _FIRST_SEED, _USUAL_SEEDS = 10_000, 3
 _OF_TEST_TASKS = ("eval_every", "eval_tasks")
-_ANOTHER_STEP = ("env", "data", "adapt_layers", "adapt_with", "step_scale")
+_ANOTHER_STEP = ("env", "data", "adapt_layers", "adapt_with", "step_scale", "episodes")
 _NEVER_TUNED = {"env", "algo", "seed", "label", *_OF_TEST_TASKS, *FamilySettings.model_fields}
 
 

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import TypeAdapter, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from maml_analysis import instruments
 from maml_analysis.analyses.adaptation import (
+    budget,
     experience,
     figures,
     findings,
@@ -46,12 +47,14 @@ class AdaptationSettings(OverTrainingSettings):
     """Tasks, spread evenly over the classes; by default 40 (Meta-World: 20; labelled: 600)."""
     adapt_steps: Index | None = 3
     """Inner steps on each task; or episodes of rl2-ppo, by default all but a trial's last."""
+    episodes: Annotated[Count, Field(le=10_000)] | None = None
+    """Spend this many on each task, by the steps or the search that does best on validation."""
     step_scales: Several[NonNegative] | None = None
     """Try these step scales on training tasks, and use the best. A baseline searches by default."""
     tuning_tasks: Count | None = None
-    """Training tasks to try them on; by default as many as are scored (in a search, up to 100)."""
+    """Tasks to try them, or --episodes, on; by default as many as are scored, or up to 100."""
     tune_on: str | None = None
-    """The score by which a step scale is best; by default the main one."""
+    """The score by which such a candidate is best; by default the main one."""
     metaworld_protocol: bool = False
     """As Meta-World scores: 40 goals a class, a step on 10 whole episodes, 3 with mean actions."""
 
@@ -60,7 +63,13 @@ class AdaptationSettings(OverTrainingSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _protocol_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _implied(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if count := values.get("episodes"):  # To the tables, the whole budget is one step.
+            whole = {"adapt_steps": 1, "adapt_batch_size": count}
+            for key in ("adapt_steps", "adapt_batch_size", "step_scale"):
+                if values.get(key) not in (None, whole.get(key)):
+                    raise ValueError(f"episodes chooses {key} itself. Give one of the two")
+            values = values | whole
         if not TypeAdapter(bool).validate_python(values.get("metaworld_protocol", False)):
             return values
         goals = {} if values.get("n_tasks") else {"goals_per_class": 40}
@@ -87,15 +96,32 @@ def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
     episodes = tasks * (analysed.episodes_to_adapt + (analysed.steps + 1) * settings.eval_episodes)
     if analysed.config.has_memory:
         episodes += tasks * settings.eval_episodes * trial.episodes_of(analysed)
+    elif settings.episodes:
+        return _with_a_choice(analysed, Work(tasks, episodes, task_classes=classes))
     if not (rounds := _rounds(analysed)):
-        settings.warn_if_given(["tuning_tasks", "tune_on"], "an analysis without step_scales")
+        unused = "an analysis that tunes nothing"
+        settings.warn_if_given(["tuning_tasks", "tune_on"], unused)
         return Work(tasks, episodes, {"tune_on": None}, task_classes=classes)
     settings.warn_if_given(["step_scale"], "a sweep over step_scales")
-    each = sum(analysed.episodes_per_step + len(own) * settings.eval_episodes for own in rounds)
+    each = sum(
+        analysed.episodes_for_scales(len(k)) + len(k) * settings.eval_episodes for k in rounds
+    )
     episodes += len(tasks_of(_tuning(analysed))) * each
     scales = list(settings.step_scales or ()) or _SEARCHED
     inputs = {"step_scales": scales, "tune_on": _criterion(analysed).name}
     return Work(tasks, episodes, inputs, task_classes=classes)
+
+
+def _with_a_choice(analysed: AnalysedRun[AdaptationSettings], work: Work) -> Work:
+    """It counts every ladder of scales at its longest."""
+    settings = analysed.settings
+    if analysed.config.is_labelled:
+        raise InputError(f"{analysed.family.name} has no episodes. Its budget is set by shots")
+    settings.warn_if_given(["halve_rate"], "a budget of episodes")
+    tries = budget.most_tries(analysed) * len(tasks_of(_tuning(analysed)))
+    episodes = work.episodes + tries * (analysed.episodes_per_step + settings.eval_episodes)
+    inputs = {"tune_on": _criterion(analysed).name, "halve_rate": False}
+    return work._replace(episodes=episodes, inputs=inputs)
 
 
 def _rounds(analysed: AnalysedRun[AdaptationSettings]) -> Sequence[Sequence[float]]:
@@ -118,8 +144,9 @@ def _without_copies(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[Ad
 
 
 def _tuning(analysed: AnalysedRun[AdaptationSettings]) -> AnalysedRun[AdaptationSettings]:
-    tuning, count = analysed.for_tuning(), analysed.settings.tuning_tasks
-    if not count and not analysed.settings.step_scales:
+    settings, count = analysed.settings, analysed.settings.tuning_tasks
+    tuning = analysed.for_tuning("validation" if settings.episodes else "train")
+    if not count and (settings.episodes or not settings.step_scales):
         count = min(len(tasks_of(tuning)), _MOST_TASKS_IN_A_SEARCH)
     return tuning.with_settings(n_tasks=count) if count else tuning
 
@@ -129,6 +156,8 @@ def compute(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tabl
     if analysed.config.has_memory:
         curves = _curves(analysed, workers)
         return {"adaptation": curves, "trial": trial.table(analysed, tasks_of(analysed), workers)}
+    if analysed.settings.episodes:
+        return _best_spent(analysed, workers)
     if not (rounds := _rounds(analysed)):
         return {"adaptation": _curves(analysed, workers)}
     tuning, score, best = _tuning(analysed), _criterion(analysed), 1.0
@@ -147,6 +176,16 @@ def compute(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tabl
         "adaptation": _curves(analysed.with_settings(step_scale=best), workers),
         "step_scale": sweep,
     }
+
+
+def _best_spent(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> Tables:
+    held_out, tasks = _tuning(analysed), tasks_of(analysed)
+    way, tried = budget.choose(held_out, tasks_of(held_out), _criterion(analysed), workers)
+    job = partial(budget.scored_after, way=way)
+    after = analysed.table(budget.taking(analysed, way).for_each_group(job, tasks, workers))
+    before = _curves(analysed.with_settings(adapt_steps=0), workers).assign(**way._asdict())
+    table = analysed.table(each.to_dict("records") for each in (before, after.assign(step=1)))
+    return {"adaptation": table.sort_values(["task", "step"], ignore_index=True), "budget": tried}
 
 
 def _curves(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> pd.DataFrame:
@@ -178,12 +217,10 @@ def _sweep(
 def _score_scales(
     analysed: AnalysedRun[AdaptationSettings], group: TaskGroup, scales: list[float]
 ) -> list[Row]:
-    start = group.start(analysed.params)
-    batch, rows = analysed.support(group, start, 0), []
+    step_at, rows = analysed.first_step(group, group.start(analysed.params)), []
     for scale in scales:
         with suppress(NumericalError):  # A scale that blows the policy up is not the best.
-            params = analysed.method.adapt(start, batch, step_scale=scale)
-            rows += _scored(analysed, group, params, step=1, step_scale=scale)
+            rows += _scored(analysed, group, step_at(scale), step=1, step_scale=scale)
     return rows
 
 
@@ -194,6 +231,8 @@ def _scored(
 
 
 def _procedure(record: Record) -> str:
+    if record.get("episodes") and not record.get("trial_episodes"):
+        return budget.procedure(record)
     if not (scales := record.get("step_scales")):
         return adapted_and_scored(record)
     tried = "a search" if scales == _SEARCHED else ", ".join(f"{scale:g}" for scale in scales)
@@ -203,12 +242,12 @@ def _procedure(record: Record) -> str:
 
 ANALYSIS = Analysis(
     settings=AdaptationSettings,
-    tables=("adaptation", "step_scale", "trial"),
+    tables=("adaptation", "step_scale", "trial", "budget"),
     plan=plan,
     compute=compute,
     lines=summaries.lines,
     figures=figures.FIGURES | trial.FIGURES,
-    summaries=summaries.SUMMARIES | trial.SUMMARIES,
+    summaries=summaries.SUMMARIES | trial.SUMMARIES | budget.SUMMARIES,
     prepare=experience.prepare,
     shown_tables=(experience.BY_EPISODES,),
     questions=findings.QUESTIONS,

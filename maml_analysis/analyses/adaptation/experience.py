@@ -1,8 +1,10 @@
-"""Episodes of experience: the one axis for methods that take steps and methods with memory."""
+"""Episodes of experience: the one axis for gradient steps, searches and memory."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+
+from maml_analysis.analyses.analysis import is_search
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,11 +29,12 @@ def prepare(evidence: Evidence) -> Tables:
     with_memory = {method for method, record in records.items() if record.get("trial_episodes")}
     sizes = {method: record["adapt_batch_size"] for method, record in records.items()}
     theirs = {sizes[k] for k in records.keys() - with_memory if records[k]["adapt_steps"]}
-    if not with_memory and len(theirs) < 2:
+    is_counted = any(record.get("episodes") or is_search(record) for record in records.values())
+    if not (with_memory or is_counted) and len(theirs) < 2:
         return {}
     every = table.assign(episodes=table["step"] * table["method"].map(sizes))
     if not with_memory:
-        return {BY_EPISODES: every}
+        return {BY_EPISODES: every} | ({"adaptation": every} if is_counted else {})
     step, methods = table["step"], table["method"]
     trials = methods.map({k: records[k]["trial_episodes"] for k in with_memory})
     limits = trials - (trials % min(theirs) > 0 if theirs else 1)
@@ -42,14 +45,14 @@ def prepare(evidence: Evidence) -> Tables:
     return {"adaptation": on_steps, BY_EPISODES: every}
 
 
-def has_memory(table: pd.DataFrame) -> bool:
-    """Of the prepared table."""
+def counts_episodes(table: pd.DataFrame) -> bool:
+    """Of the prepared table: whether it has a policy with memory, a search or a budget."""
     return "episodes" in table
 
 
 def after(table: pd.DataFrame, step: int) -> str:
-    """`after one step`; or beside a policy with memory, `after 10 episodes`."""
-    counts = table.loc[table["step"] == step, "episodes"].dropna() if has_memory(table) else ()
+    """`after one step`; or where episodes are counted, `after 10 episodes`."""
+    counts = table.loc[table["step"] == step, "episodes"].dropna() if counts_episodes(table) else ()
     if not len(counts):
         return "after one step" if step == 1 else f"after {step} steps"
     most = int(max(counts))
@@ -58,7 +61,7 @@ def after(table: pd.DataFrame, step: int) -> str:
 
 def adapting(table: pd.DataFrame) -> str:
     """The first step, as the subject of a sentence."""
-    return after(table, 1).replace("after", "Adapting on") if has_memory(table) else "One step"
+    return after(table, 1).replace("after", "Adapting on") if counts_episodes(table) else "One step"
 
 
 def some_counts(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from maml_analysis import figures, statistics
-from maml_analysis.analyses.adaptation.experience import BY_EPISODES, after, has_memory
+from maml_analysis.analyses.adaptation.experience import BY_EPISODES, after, counts_episodes
 from maml_analysis.analyses.adaptation.outside import with_outside
 from maml_analysis.analyses.analysis import Drawing
 from maml_analysis.analyses.over_training import series_of
@@ -42,14 +42,14 @@ def _on_one_axis(evidence: Evidence) -> pd.DataFrame | None:
     table = evidence.tables.get("adaptation")
     return (
         evidence.tables[BY_EPISODES]
-        if table is not None and has_memory(table)
+        if table is not None and counts_episodes(table)
         else with_outside(evidence)
     )
 
 
 def _if_steps_differ(evidence: Evidence) -> pd.DataFrame | None:
     table = evidence.tables.get("adaptation")
-    return None if table is None or has_memory(table) else evidence.tables.get(BY_EPISODES)
+    return None if table is None or counts_episodes(table) else evidence.tables.get(BY_EPISODES)
 
 
 def _over_training(table: pd.DataFrame, canvas: Canvas) -> Figure:

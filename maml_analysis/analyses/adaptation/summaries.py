@@ -7,12 +7,12 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from maml_analysis import report, statistics
-from maml_analysis.analyses.adaptation import trial
+from maml_analysis.analyses.adaptation import budget, trial
 from maml_analysis.analyses.adaptation.experience import (
     BY_EPISODES,
     adapting,
     after,
-    has_memory,
+    counts_episodes,
     some_counts,
 )
 from maml_analysis.analyses.adaptation.findings import gains
@@ -40,12 +40,15 @@ def lines(evidence: Evidence) -> Iterator[str]:
     table, main = evidence.tables["adaptation"], evidence.scores.main
     if "step_scale" in evidence.tables:
         yield f"Step scale {table['step_scale'].iloc[0]:.3g} was best on training tasks."
-    shown = some_counts(evidence.tables[BY_EPISODES]) if has_memory(table) else table
-    unit = "episodes" if has_memory(table) else "step"
+    yield from budget.lines(evidence)
+    shown = some_counts(evidence.tables[BY_EPISODES]) if counts_episodes(table) else table
+    unit = "episodes" if counts_episodes(table) else "step"
     spelt = {k: report.spelled_by(evidence, shown, unit, k) for k in evidence.scores.names}
     for step in spelt[main.name]:
         when = (
-            f"after {step} episode{'s' * int(step != 1)}" if has_memory(table) else f"step {step}"
+            f"after {step} episode{'s' * int(step != 1)}"
+            if counts_episodes(table)
+            else f"step {step}"
         )
         yield f"  {when}: " + ", ".join(f"{k} {own[step]}" for k, own in spelt.items() if own)
     if table["task_class"].nunique() > 1:
@@ -81,7 +84,9 @@ def _over_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
 
 def _by_step(table: pd.DataFrame) -> pd.DataFrame:
     labels = "step " + table["step"].astype(str)
-    if has_memory(table):  # Scores from other code keep their steps, whose episodes are not known.
+    if counts_episodes(
+        table
+    ):  # Scores from other code keep their steps, whose episodes are not known.
         words = {step: after(table, step).removeprefix("after ") for step in table["step"].unique()}
         labels = (
             table["step"].map(words).where(table["episodes"].notna() | (table["step"] == 0), labels)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,13 +15,17 @@ SEARCH = (tuple(4.0**power for power in range(-3, 6)), (0.5, 2.0), (0.5**0.5, 2*
 """The rounds of a search. Each tries these multiples of the best scale so far, from 1."""
 
 
-def best_scale(sweep: pd.DataFrame, score: Score, scores: Scores) -> float:
-    """The scale with the best mean `score`. The family's first score breaks a tie.
+def best_of(sweep: pd.DataFrame, keys: Sequence[str], score: Score, scores: Scores) -> Any:
+    """The values of `keys` with the best mean `score`. The family's first score breaks a tie.
 
-    `sweep` has a row for each task and scale, but none for a scale that blew the policy up.
+    `sweep` has a row for each task and candidate, but none for one that blew the policy up.
     """
-    merits = _merits(sweep, scores)
-    return float(merits.sort_values([score.name, scores.first.name], ascending=False).index[0])
+    merits = _merits(sweep, scores, keys)
+    return merits.sort_values([score.name, scores.first.name], ascending=False).index[0]
+
+
+def best_scale(sweep: pd.DataFrame, score: Score, scores: Scores) -> float:
+    return float(best_of(sweep, ["step_scale"], score, scores))
 
 
 def doubts(sweep: pd.DataFrame, tried: Iterable[float], score: Score, scores: Scores) -> list[str]:
@@ -35,9 +39,11 @@ def doubts(sweep: pd.DataFrame, tried: Iterable[float], score: Score, scores: Sc
     return found
 
 
-def _merits(sweep: pd.DataFrame, scores: Scores) -> pd.DataFrame:
-    """Each scale's means, with their signs such that more is better."""
-    means = sweep.groupby("step_scale")[scores.names].mean()
+def _merits(
+    sweep: pd.DataFrame, scores: Scores, keys: Sequence[str] = ("step_scale",)
+) -> pd.DataFrame:
+    """Each candidate's means, with their signs such that more is better."""
+    means = sweep.groupby(list(keys))[scores.names].mean()
     return means * [score.sign for score in scores]
 
 

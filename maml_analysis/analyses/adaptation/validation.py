@@ -16,6 +16,10 @@ _GOALS = 10
 """Of each validation class, where Meta-World's protocol has 40 of its few test classes."""
 
 
+def _tunable(settings: Record) -> dict[str, bool]:
+    return {"step_scale": not settings.get("episodes"), "adapt_layers": True}
+
+
 def _held_out(settings: Record, family: Family) -> dict[str, Any]:
     """After one step, as methods are compared."""
     is_open = settings.get("metaworld_protocol") and not settings.get("n_tasks")
@@ -38,4 +42,4 @@ def _basis(tables: Tables) -> str:
     )
 
 
-TUNING = Tuning(lambda _: {"step_scale": True, "adapt_layers": True}, _held_out, _scores, _basis)
+TUNING = Tuning(_tunable, _held_out, _scores, _basis)

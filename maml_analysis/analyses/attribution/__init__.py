@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored
+from maml_analysis.analyses.analysis import Analysis, Record, Work, adapted_and_scored, is_search
 from maml_analysis.analyses.attribution import findings, presentation
 from maml_analysis.analyses.attribution.settings import AttributionSettings
 
@@ -37,6 +37,8 @@ def _procedure(record: Record) -> str:
         " For sufficiency, each layer took one gradient step alone. Its tensors' rates were"
         " set by the KL divergence that they cause, and tuned on training tasks."
     )
+    if is_search(record):
+        alone = " For sufficiency, each layer searched alone, moving the outputs just as far."
     return adapted_and_scored(record) + (alone if "sufficiency" in record["tables"] else "")
 
 

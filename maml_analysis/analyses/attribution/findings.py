@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from maml_analysis import figures, report, statistics
-from maml_analysis.analyses.analysis import Question
+from maml_analysis.analyses.analysis import Question, is_search
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +18,11 @@ _ENOUGH = 0.8
 _SCALING = "these shares depend on how the layers are scaled, and say nothing of which could adapt"
 _OWN_STEP = "\0own"
 _STEPS = {"all": "a tuned step of all layers", _OWN_STEP: "the run's own step"}
+_SEARCHES = dict.fromkeys(_STEPS, "a search of all layers") | {_OWN_STEP: "the search itself"}
+
+
+def searches(evidence: Evidence, method: str) -> bool:
+    return any(is_search(each.record) for each in evidence.sources("attribution").get(method, ()))
 
 
 def _totals(table: pd.DataFrame, gain: str) -> pd.DataFrame:
@@ -33,7 +38,8 @@ def which_earn(evidence: Evidence) -> Answer:
     shares = evidence.by_method(table[table["adapts"]], "layer", gain)
     answer, method = report.shared_out(evidence, totals, shares, score.gain, "earns")
     basis = report.other_gain(evidence, "attribution", method, len(totals[method].sample.units))
-    cautions = [_SCALING] if len(shares[method]) > 1 and totals[method].usual.low > 0 else []
+    is_shared = len(shares[method]) > 1 and totals[method].usual.low > 0
+    cautions = [_SCALING] if is_shared and not searches(evidence, method) else []
     return answer._replace(sentences=[*answer.sentences, basis], cautions=cautions)
 
 
@@ -57,12 +63,13 @@ def _which_suffice(evidence: Evidence) -> Answer:
     """Against the better of two whole steps: the tuned one, and the run's own."""
     score, name = evidence.scores.main, evidence.name
     alone, together = _alone_and_together(evidence)
+    steps = {k: _SEARCHES if searches(evidence, k) else _STEPS for k in alone}
     details: dict[tuple[str, str], Estimate] = {}
     for method, layers in alone.items():
         samples = {f"{name(k)} alone": each for k, each in layers.items()}
-        samples |= {_STEPS[step]: each for step, each in together[method].items()}
+        samples |= {steps[method][step]: each for step, each in together[method].items()}
         details |= {(method, f"gain of {k}"): statistics.mean(each) for k, each in samples.items()}
-    best = {k: details[k, f"gain of {_STEPS[next(iter(v))]}"] for k, v in together.items()}
+    best = {k: details[k, f"gain of {steps[k][next(iter(v))]}"] for k, v in together.items()}
     gaining = [method for method, sign in statistics.differs_from_zero(best).items() if sign > 0]
     signs = statistics.clears_every_bar(
         {
@@ -79,7 +86,7 @@ def _which_suffice(evidence: Evidence) -> Answer:
     }
     claims: set[Claim] = {"a match"} if 1 in signs.values() else set()
     method = [*(k for k in alone if verdicts[k]), *gaining, *alone][0]
-    step, whole = _STEPS[next(iter(together[method]))], best[method]
+    step, whole = steps[method][next(iter(together[method]))], best[method]
     if whole.usual.low > 0:
         layer = next(iter(statistics.ranked(alone[method])))
         own = details[method, f"gain of {name(layer)} alone"]
@@ -91,7 +98,8 @@ def _which_suffice(evidence: Evidence) -> Answer:
     sentences = [f"For {name(method)}, {numbers}.", f"To suffice is to gain {_ENOUGH:.0%}."]
     verdict = report.verdict_by_method(evidence, verdicts, details)
     first = evidence.scores.first
-    cautions = [f"the steps were tuned for the {first}"] if first.name != score.name else []
+    how = "search chose by" if searches(evidence, method) else "steps were tuned for"
+    cautions = [f"the {how} the {first}"] if first.name != score.name else []
     return report.Answer(
         verdict, sentences, claims | ({"not zero"} if signs else set()), details, verdicts, cautions
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from maml_analysis import figures, report, statistics
 from maml_analysis.analyses.analysis import Drawing, Tabulation
-from maml_analysis.analyses.attribution.findings import which_earn
+from maml_analysis.analyses.attribution.findings import searches, which_earn
 from maml_analysis.analyses.over_training import course, series_of
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _draw_sufficiency(table: pd.DataFrame, canvas: Canvas) -> Figure:
     summary = figures.dots(panel, canvas, table, "layer", gain)
     figures.zero_line(panel)
     panel.axvline(table["layer"].nunique() - 1.5, color="0.75", linewidth=0.6, linestyle=":")
-    panel.set(xlabel="what adapts, by a step tuned for it", ylabel=gains[gain])
+    panel.set(xlabel="what adapts, alone", ylabel=gains[gain])
     return canvas.finish(summary, seeds_shown=True)
 
 
@@ -98,7 +98,9 @@ def lines(evidence: Evidence) -> Iterator[str]:
         yield answer.verdict if answer.claims else "No layer clearly earns more than every other."
         yield from (f"But {caution}." for caution in answer.cautions)
     if "sufficiency" in tables:
-        yield "Which layers could earn it alone? The gain from a step that is tuned for each:"
+        is_search = searches(evidence, table["method"].iloc[0])
+        how = "a search of each" if is_search else "a step that is tuned for each"
+        yield f"Which layers could earn it alone? The gain from {how}:"
         yield from (
             f"  {k}: {v}" for k, v in _gain_lines(evidence, tables["sufficiency"], "layer").items()
         )

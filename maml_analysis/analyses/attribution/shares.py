@@ -6,6 +6,7 @@ import numpy as np
 
 from maml_analysis.analyses.attribution.settings import AttributionSettings
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row, Tables, task_rows
+from maml_analysis.learning.batch import Batch, Support
 from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.sampling import TaskGroup
@@ -86,21 +87,25 @@ def _game(
     found = shapley.shares(
         players, value_of, group.generators("orders")[0], analysed.settings.orders
     )
-    gradients = policy_gradients(
-        analysed.policy, start, steps[0].batch, list(select(start, players))
-    )
-    squares = np.array(
-        [_squared_norms(select(gradients, [name]), len(group.tasks)) for name in players]
-    )
-    total = np.where(squares.sum(axis=0) > 0, squares.sum(axis=0), np.nan)
+    gradient_shares = _gradient_shares(analysed, group, start, steps[0].batch)
     return {
         name: by_gain(analysed, values)
-        | {"gradient_share": square / total}
+        | {"gradient_share": share}
         | by_gain(analysed, errors, "_error")
-        for name, values, errors, square in zip(
-            players, found.values, found.errors, squares, strict=True
+        for name, values, errors, share in zip(
+            players, found.values, found.errors, gradient_shares, strict=True
         )
     }, value_of
+
+
+def _gradient_shares(analysed: _Run, group: TaskGroup, start: Params, batch: Support) -> np.ndarray:
+    """[group, task]. A search has no gradient."""
+    players, tasks = analysed.method.groups, len(group.tasks)
+    if not isinstance(batch, Batch):
+        return np.full((len(players), tasks), np.nan)
+    gradients = policy_gradients(analysed.policy, start, batch, list(select(start, players)))
+    squares = np.array([_squared_norms(select(gradients, [name]), tasks) for name in players])
+    return np.asarray(squares / np.where(squares.sum(axis=0) > 0, squares.sum(axis=0), np.nan))
 
 
 def _squared_norms(gradients: Params, tasks: int) -> np.ndarray:

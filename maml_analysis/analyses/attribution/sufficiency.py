@@ -18,6 +18,7 @@ from maml_analysis.analyses.attribution.settings import AttributionSettings
 from maml_analysis.analyses.attribution.shares import by_gain, coalition_value
 from maml_analysis.errors import NumericalError
 from maml_analysis.instruments.analysed_run import AnalysedRun, Row, task_rows
+from maml_analysis.instruments.analysed_search import AnalysedSearch
 from maml_analysis.learning.batch import Batch
 from maml_analysis.learning.inner import policy_gradients
 from maml_analysis.learning.natural_gradient import fisher_operator
@@ -51,6 +52,10 @@ def _tuning(analysed: _Run) -> _Run:
 
 
 def episodes(analysed: _Run) -> float:
+    if isinstance(analysed, AnalysedSearch):
+        scoring = analysed.settings.eval_episodes
+        searches = len(_searched_parts(analysed)) * (analysed.episodes_to_adapt + scoring)
+        return len(analysed.draw_tasks()) * (searches + scoring)
     tuning, parts = _tuning(analysed), _parts(analysed)
     tries = len(parts["all"]) * len(_KLS) + sum(len(_factors(len(p))) + 2 for p in parts.values())
     return sum(
@@ -60,7 +65,8 @@ def episodes(analysed: _Run) -> float:
 
 
 def table(analysed: _Run, workers: Workers) -> pd.DataFrame:
-    job = partial(_gains, steps=_tuned(_tuning(analysed), workers))
+    is_search = isinstance(analysed, AnalysedSearch)
+    job = _searched if is_search else partial(_gains, steps=_tuned(_tuning(analysed), workers))
     return analysed.table(analysed.for_each_group(job, analysed.draw_tasks(), workers))
 
 
@@ -137,5 +143,23 @@ def _gains(analysed: _Run, group: TaskGroup, steps: Mapping[str, _Rates]) -> lis
     before, rows = coalition_value(analysed, group, start), []
     for part, step in steps.items():
         gains = coalition_value(analysed, group, _stepped(start, gradients, step)) - before
+        rows += task_rows(group, by_gain(analysed, gains), layer=part)
+    return rows
+
+
+def _searched_parts(analysed: _Run) -> dict[str, list[str]]:
+    """The head's bias alone adds a constant to the actions."""
+    parts, bias = _parts(analysed), f"{analysed.policy.network.head}.bias"
+    everything = parts.pop("all")
+    return parts | ({bias: [bias]} if bias in everything else {}) | {"all": everything}
+
+
+def _searched(analysed: AnalysedSearch[AttributionSettings], group: TaskGroup) -> list[Row]:
+    """A search's size is in units of the outputs already, so nothing is tuned."""
+    start = group.start(analysed.params)
+    before, rows = coalition_value(analysed, group, start), []
+    for part, names in _searched_parts(analysed).items():
+        *_, last = analysed.climbing(group, start, names)
+        gains = coalition_value(analysed, group, last.params) - before
         rows += task_rows(group, by_gain(analysed, gains), layer=part)
     return rows

@@ -15,7 +15,15 @@ from maml_analysis.learning.parameters import Params, as_one_task, select
 from maml_analysis.learning.part import Part
 from maml_analysis.learning.policy import Policy
 
-HOOKS = ("before_task", "loss", "before_step", "after_step", "after_task", "recall")
+HOOKS = {
+    "before_task": "give all of the parameters",
+    "loss": "give one number or None",
+    "before_step": "give all of the gradient",
+    "after_step": "give all of the parameters",
+    "after_task": "put tensors into its memory",
+    "recall": "give all of the parameters",
+}
+"""Each with what it must do."""
 _DESCENT_STEPS, _HALVINGS = 10, 30
 
 
