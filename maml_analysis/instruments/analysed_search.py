@@ -47,7 +47,8 @@ class AnalysedSearch(AnalysedPolicy[Options]):
 
 
 def searching(analysed: AnalysedRun[Options]) -> AnalysedSearch[Options]:
-    """The same run, with hill-climbing in place of its inner step. No rate is halved."""
+    """The same run, with hill-climbing in place of its inner step. What suits that step does not
+    carry over: no rate is halved, and a variant is judged by a whole episode."""
     if analysed.config.is_labelled or analysed.config.has_memory:
         cause = "its state" if analysed.config.has_memory else "to labels"
         raise InputError(
@@ -57,7 +58,11 @@ def searching(analysed: AnalysedRun[Options]) -> AnalysedSearch[Options]:
         cause = "plays the policy itself and then its variants, so a step needs 2 episodes or more"
         raise InputError(f"hill-climb {cause}. Raise adapt_batch_size")
     settings = analysed.settings
-    usual = {} if "halve_rate" in settings.model_fields_set else {"halve_rate": False}
-    method = replace(analysed.method, inner=HillClimb(mean_actions=settings.actions == "mean"))
+    usual = {"halve_rate": False, "adapt_path_length": 0}
+    usual = {key: value for key, value in usual.items() if key not in settings.model_fields_set}
+    inner = HillClimb(mean_actions=settings.actions == "mean")
+    method = replace(
+        analysed.method, inner=inner, adapt_path_length=settings.adapt_path_length or 0
+    )
     changed = replace(analysed, method=method, settings=settings.with_usual(usual))
     return AnalysedSearch(**vars(changed))

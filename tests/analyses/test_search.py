@@ -114,6 +114,19 @@ def test_a_task_does_not_depend_on_those_beside_it(trained):
     assert torch.allclose(flatten(ours.values(), 1)[2], flatten(theirs.values(), 1)[0], atol=1e-4)
 
 
+@pytest.mark.parametrize(("given", "length"), [({}, 8), ({"adapt_path_length": 3}, 3)])
+def test_a_variant_plays_a_whole_episode_unless_told_otherwise(given, length, tiny):
+    run = tiny(adapt_path_length=3)
+    analysed, group, start = searching(run, **given)
+    assert next(analysed.adapting(group, start)).batch.episodes.mask.shape[2] == length
+    for own in (SEARCH, {"episodes": 4}):
+        usual, cut = (
+            planned("adaptation", analysed_for("adaptation", run, own | each))[1]
+            for each in ({}, {"adapt_path_length": 3})
+        )
+        assert usual["adapt_path_length"] != cut["adapt_path_length"]
+
+
 def test_only_the_adapting_layers_move_and_the_noise_stays(trained):
     analysed, group, start = searching(trained("anil-trpo"))
     adapted = analysed.adapted(group, start)
@@ -206,6 +219,8 @@ def test_a_budget_is_spent_exactly_and_chosen_on_other_tasks(episodes, run, play
     candidates = tried.groupby(list(budget.Way._fields))["return"].mean()
     assert len(played) == 3 * (episodes + 6) + 4 * len(candidates) * (episodes + 3) <= work.episodes
     assert set(tried["split"]) == {"validation"}
+    searches = tried.query("inner == 'hill-climb' and step_scale == 1").groupby("head_only")
+    assert searches["return"].mean().nunique() == (2 if episodes > 1 else 0)
     for rows in (table, tried[tried["chosen"]]):
         assert set(rows[list(budget.Way._fields)].itertuples(index=False)) == {candidates.idxmax()}
     assert sorted(set(table["step"])) == [0, 1]

@@ -113,14 +113,13 @@ def plan(analysed: AnalysedRun[AdaptationSettings]) -> Work:
 
 
 def _with_a_choice(analysed: AnalysedRun[AdaptationSettings], work: Work) -> Work:
-    """It counts every ladder of scales at its longest."""
     settings = analysed.settings
     if analysed.config.is_labelled:
         raise InputError(f"{analysed.family.name} has no episodes. Its budget is set by shots")
     settings.warn_if_given(["halve_rate"], "a budget of episodes")
-    tries = budget.most_tries(analysed) * len(tasks_of(_tuning(analysed)))
-    episodes = work.episodes + tries * (analysed.episodes_per_step + settings.eval_episodes)
-    inputs = {"tune_on": _criterion(analysed).name, "halve_rate": False}
+    episodes = budget.most_episodes(analysed, work.tasks, len(tasks_of(_tuning(analysed))))
+    inputs: dict[str, Any] = {"tune_on": _criterion(analysed).name, "halve_rate": False}
+    inputs |= {"adapt_path_length": settings.adapt_path_length}  # A search has its own default.
     return work._replace(episodes=episodes, inputs=inputs)
 
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 _MOST_SCALES, _EPISODES_OF_A_SEARCH = 8, 10
 _RATIOS = {HILL_CLIMB: math.sqrt(2)}
 """Between the scales of a ladder, if not 2."""
-_WAY = ["inner", "inner_steps"]
+_WAY = ["inner", "inner_steps", "head_only"]
 
 
 class Way(NamedTuple):
@@ -42,14 +44,15 @@ class Way(NamedTuple):
 
     inner: str
     inner_steps: int
+    head_only: bool = False
     step_scale: float = 1.0
 
     def __str__(self) -> str:
-        return f"{_steps(self.inner, self.inner_steps)} at scale {self.step_scale:.3g}"
+        return f"{_steps(*self[:3])} at scale {self.step_scale:.3g}"
 
 
-def _steps(inner: str, count: int) -> str:
-    return f"{count} {inner} step{'s' * int(count != 1)}"
+def _steps(inner: str, count: int, head_only: bool) -> str:
+    return f"{count} {inner} step{'s' * int(count != 1)}{' of the head' * int(head_only)}"
 
 
 def ways(analysed: AnalysedRun[Any]) -> list[Way]:
@@ -59,17 +62,32 @@ def ways(analysed: AnalysedRun[Any]) -> list[Way]:
     counts = {1, round(math.sqrt(budget / 2)), budget // 2} - {0}
     searches = {1, budget // _EPISODES_OF_A_SEARCH} - {0} if budget > 1 else set()
     found = [] if analysed.settings.adapt_with else [Way(own, k) for k in sorted(counts)]
-    return found + [Way(HILL_CLIMB, count) for count in sorted(searches)]
+    *body, last = analysed.method.groups
+    has_both = body and last == analysed.policy.network.head
+    kinds = product(sorted(searches), [False, True] if has_both else [False])
+    return found + [Way(HILL_CLIMB, count, head_only) for count, head_only in kinds]
 
 
-def most_tries(analysed: AnalysedRun[Any]) -> int:
-    return len(ways(analysed)) * len(set(analysed.settings.step_scales or range(_MOST_SCALES)))
+def most_episodes(analysed: AnalysedRun[Any], tasks: int, validation_tasks: int) -> float:
+    """With every ladder of scales at its longest, and the dearest way chosen."""
+    settings = analysed.settings
+    each = [
+        taking(analysed, way._replace(inner_steps=1)).episodes_per_step + settings.eval_episodes
+        for way in ways(analysed)
+    ]
+    scales = len(set(settings.step_scales or range(_MOST_SCALES)))
+    return float(
+        tasks * (settings.eval_episodes + max(each)) + validation_tasks * scales * sum(each)
+    )
 
 
 def taking(analysed: AnalysedRun[Any], way: Way) -> AnalysedRun[Any]:
     """The run, set to take the first of this way's steps."""
     size = math.ceil(analysed.settings.episodes / way.inner_steps)
     analysed = analysed.with_settings(adapt_batch_size=size, step_scale=way.step_scale)
+    if way.head_only:
+        method = replace(analysed.method, groups=(analysed.policy.network.head,))
+        analysed = replace(analysed, method=method)
     return instruments.searching(analysed) if way.inner == HILL_CLIMB else analysed
 
 
@@ -98,7 +116,7 @@ def choose(
                 partial(_tried, way=each), tasks, workers
             )
             rows.extend(row for part in parts if all(parts) for row in part)
-        own = [row for row in rows if (row["inner"], row["inner_steps"]) == way[:2]]
+        own = [row for row in rows if [row[key] for key in _WAY] == list(way[:3])]
         if not own:
             return 0.0
         return best_scale(validation.table([own]), score, validation.declared)
@@ -111,8 +129,8 @@ def choose(
     if not rows:
         raise NumericalError("every way to spend the episodes made the policy non-finite")
     table = validation.table([rows])
-    inner, steps, scale = best_of(table, Way._fields, score, validation.declared)
-    best = Way(inner, int(steps), float(scale))
+    inner, steps, head_only, scale = best_of(table, Way._fields, score, validation.declared)
+    best = Way(inner, int(steps), bool(head_only), float(scale))
     return best, table.assign(chosen=(table[list(Way._fields)] == list(best)).all(axis=1))
 
 
@@ -158,7 +176,7 @@ def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:
         parts.append(rows[rows["step_scale"] == scale].assign(chosen=rows["chosen"].any()))
     best = pd.concat(parts, ignore_index=True)
     wins = best["seed"].where(best["chosen"]).groupby([best[k] for k in ("method", *_WAY)])
-    best["way"] = list(map(_steps, best["inner"], best["inner_steps"]))
+    best["way"] = list(map(_steps, *(best[key] for key in _WAY)))
     best["chosen by"] = wins.transform("nunique").map(lambda n: f"{n:.0f} seed{'s' * int(n != 1)}")
     caption = f"Mean {score} on validation tasks, with each way at its best scale there."
     keys = ["method", "way", "chosen by", "score"]
