@@ -11,6 +11,7 @@ from pydantic import Field
 
 from maml_analysis import figures, instruments, report, statistics
 from maml_analysis.analyses.analysis import (
+    SEARCHING,
     Analysis,
     Drawing,
     Question,
@@ -18,6 +19,7 @@ from maml_analysis.analyses.analysis import (
     Tabulation,
     Work,
     episodes,
+    is_search,
 )
 from maml_analysis.config.analyses import LayerSettings, Measures
 from maml_analysis.config.base import Count, Positive, Several
@@ -219,9 +221,9 @@ def _which_measure(evidence: Evidence) -> Answer | None:
 
 def _procedure(record: Record) -> str:
     scales = ", ".join(f"{scale:g}" for scale in record["scales"])
-    return (
-        f"and earlier ones, with one inner step scaled by {scales}, and scored {episodes(record)}"
-    )
+    kind, search = ("hill-climbing", f" {SEARCHING}") if is_search(record) else ("inner", "")
+    step = f"one {kind} step scaled by {scales}"
+    return f"and earlier ones, with {step}, and scored {episodes(record)}{search}"
 
 
 ANALYSIS = Analysis(

@@ -29,7 +29,7 @@ def set_apart(evidence: Evidence, analysis: str, names: Sequence[str]) -> Eviden
         run = sources[method][0].run
         if run_key(run) in has_its_own or ends[method] != run.config.num_iterations:
             ends[method] = -1
-    for name in tables.keys() & set(names):
+    for name in [name for name in names if name in tables]:  # The main one stays first.
         table = tables.pop(name)
         series[name] = table[table["method"].isin(several)]
         if len(rows := table[table["checkpoint"] == table["method"].map(ends)]):

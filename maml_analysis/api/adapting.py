@@ -15,6 +15,7 @@ from maml_analysis.store.run import open_run
 from maml_analysis.workers.isolation import isolated
 
 _ONLY_FOR_SCORING = (
+    *("tuning_tasks", "tune_on"),
     *("n_tasks", "goals_per_class", "classes", "eval_episodes", "tag", "out", "score"),
 )
 

@@ -56,7 +56,7 @@ def searching(analysed: AnalysedRun[Options]) -> AnalysedSearch[Options]:
         )
     if analysed.adapt_episodes < 2:
         cause = "plays the policy itself and then its variants, so a step needs 2 episodes or more"
-        raise InputError(f"hill-climb {cause}. Raise adapt_batch_size")
+        raise InputError(f"hill-climb {cause}, not {analysed.adapt_episodes}")
     settings = analysed.settings
     usual = {"halve_rate": False, "adapt_path_length": 0}
     usual = {key: value for key, value in usual.items() if key not in settings.model_fields_set}

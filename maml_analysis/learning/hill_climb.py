@@ -5,7 +5,7 @@ action averages out over an episode, and a variant of the parameters does not.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -81,7 +81,8 @@ class HillClimb(InnerStep):
             tried = np.zeros_like(kept)
             tried[range(tasks), number - is_mirror] = np.where(is_mirror, -1, 1)
             returns = best
-            with suppress(NumericalError):  # A variant that blows up is not the best.
+            # A variant that blows up is not the best. Among several, none knows whose it was.
+            with suppress(NumericalError) if tasks == 1 else nullcontext():
                 played.append(play(_moved(params, perturbation, scale * tried), number + 1))
                 returns = played[-1].episodes.mean_return()
             tried *= (is_better := returns > best)[:, None]

@@ -32,7 +32,7 @@ def context_of(evidence: Evidence, analysis: str, methods: Sequence[str]) -> lis
     sentences += _from_outside(evidence, methods) if analysis == "adaptation" else []
     differing = [*_unlike_training(evidence, sources), *_unlike_settings(sources)]
     differing += _unlike_experience(evidence, analysis, list(sources))
-    if differing := [*differing, *_unlike_tuning(evidence, list(sources))]:
+    if differing := [*differing, *_unlike_tuning(evidence, analysis, list(sources))]:
         sentences.append(f"The methods differ in {in_words(differing)}.")
     if untuned := [method for method, own in sources.items() if all(map(_is_untuned, own))]:
         whose = in_words(map(evidence.name, untuned))
@@ -87,8 +87,10 @@ def experience_note(evidence: Evidence, analysis: str) -> str:
     return "".join(f" The methods differ in {words}." for words in unlike)
 
 
-def _unlike_tuning(evidence: Evidence, methods: Sequence[str]) -> Iterator[str]:
+def _unlike_tuning(evidence: Evidence, analysis: str, methods: Sequence[str]) -> Iterator[str]:
     every = set(evidence.tables["tuning"]["method"]) if "tuning" in evidence.tables else set()
+    sources = evidence.sources(analysis).items()
+    every |= {method for method, own in sources if own[0].record.get("episodes")}
     if 0 < len(tuned := [method for method in methods if method in every]) < len(methods):
         yield f"tuning (only for {named(evidence, tuned, len(methods))})"
 
@@ -151,6 +153,8 @@ def other_gain(evidence: Evidence, analysis: str, method: str, tasks: int) -> st
     ours, theirs = (evidence.sources(name).get(method) for name in (analysis, "adaptation"))
     if ours and theirs:
         own, first = ours[0].record, theirs[0].record
+        if first.get("episodes"):
+            return "That gain is not the one above, for which the steps were chosen on validation."
         causes += [f"{own['adapt_steps']} steps"] if own["adapt_steps"] != 1 else []
         causes += [
             words.format(own[k]) for k, words in _OF_A_GAIN.items() if own[k] != first.get(k)

@@ -22,6 +22,7 @@ _DECIDE_THE_SCALE = (
 )
 _MAY_DIFFER = (*OF_ONE_RESULT, "tables", "versions", "checkpoints", "other_run")
 _DECIDE_THE_STEPS = ("adapt_steps", "adapt_batch_size")
+_LENGTH = "the length of the episodes to adapt on"
 _DECIDE_THE_RATES = ("halve_rate", "full_rate_steps")
 
 
@@ -32,6 +33,8 @@ def settings_of(config: TrainConfig, record: Record, table: pd.DataFrame) -> dic
         del family["validation_classes"]
     own = {k: v for k, v in record.items() if v is not None and k not in _MAY_DIFFER}
     code = {f"the code of {name}": digest for name, digest in own.pop("parts", {}).items()}
+    cut = own.get("adapt_path_length", 0 if own.get("episodes") else config.adapt_path_length)
+    own[_LENGTH] = min(filter(None, [cut, own.get("max_path_length")]), default=0)
     return family | own | code | {"their tasks": table["task"].nunique() if "task" in table else 0}
 
 
@@ -64,6 +67,7 @@ def cautions(what: str, records: Sequence[Record]) -> Iterator[str]:
     adapting = [k for k in adapting if k.get("adapt_with") != "nearest-mean"]  # Neither has steps.
     at_rates = [k for k in adapting if not (k.get("adapt_with") or k.get("episodes"))]
     keys = differing(_DECIDE_THE_STEPS, adapting) + differing(_DECIDE_THE_RATES, at_rates)
+    keys += differing([_LENGTH], adapting) if at_rates != adapting else []  # A search plays longer.
     if keys := keys + differing(["actions", "shots"]):
         yield f"the protocols in {what} differ in {', '.join(keys)}"
     if len(records) > 1 and any(each.get("normalize") for each in records):

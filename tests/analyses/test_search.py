@@ -10,12 +10,16 @@ import maml_analysis as ma
 from maml_analysis.analyses.adaptation import budget
 from maml_analysis.api.analyses import analysed_for, planned
 from maml_analysis.envs.family import Family
+from maml_analysis.errors import NumericalError, RunWarning
 from maml_analysis.learning.hill_climb import unit_stds
 from maml_analysis.learning.parameters import flatten, select
 from maml_analysis.seeding import generator
-from tests.builders import SMALL
+from tests.builders import SMALL, flags
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [
+    pytest.mark.usefixtures("no_figures"),
+    pytest.mark.filterwarnings("ignore:the best step scale"),
+]
 
 SEARCH = {"adapt_with": "hill-climb", "adapt_batch_size": 6}
 
@@ -64,10 +68,13 @@ def test_success_has_no_say(trained, monkeypatch):
 
 
 def test_a_variant_that_blows_up_is_not_kept(trained):
-    analysed, group, start = searching(trained(), step_scale=1e30)
+    analysed, group, start = searching(trained(), 1, step_scale=1e30)
     (step,) = analysed.adapting(group, start)
     assert step.batch.episodes.returns().shape[1] == 1
     assert flatten(step.params.values()).equal(flatten(start.values()))
+    analysed, group, start = searching(trained(), 2, step_scale=1e30)
+    with pytest.raises(NumericalError):  # The other task must not lose its variant unseen.
+        analysed.adapted(group, start)
 
 
 def test_variants_share_their_actions_noise_but_not_the_worlds_luck(tiny):
@@ -158,7 +165,6 @@ def test_its_control_keeps_as_many_at_random_and_gains_nothing(trained):
         ("through_training", {}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:the best step scale")
 def test_each_analysis_plays_the_episodes_that_it_plans(name, settings, tiny, played):
     run, settings = tiny(), SMALL | SEARCH | settings
     work, _ = planned(name, analysed_for(name, run, settings))
@@ -196,7 +202,7 @@ def test_a_sequence_is_learned_by_search_without_a_remedy(anil):
         ({"algo": "rl2-ppo"}, {"adapt_with": "hill-climb"}, "adapts its state"),
         ({"algo": "maml", "env": "sinusoid"}, {"adapt_with": "hill-climb"}, "to labels"),
         ({"algo": "maml", "env": "sinusoid"}, {"episodes": 4}, "has no episodes"),
-        ({}, {"episodes": 4, "adapt_steps": 2}, "chooses adapt_steps"),
+        ({}, {"episodes": 4, "adapt_steps": 1}, "chooses adapt_steps"),
         ({}, {"episodes": 4, "step_scale": 1}, "chooses step_scale"),
         ({}, {"episodes": 10**6}, "episodes"),
     ],
@@ -218,12 +224,22 @@ def test_a_budget_is_spent_exactly_and_chosen_on_other_tasks(episodes, run, play
     tried = run.table("budget")
     candidates = tried.groupby(list(budget.Way._fields))["return"].mean()
     assert len(played) == 3 * (episodes + 6) + 4 * len(candidates) * (episodes + 3) <= work.episodes
-    assert set(tried["split"]) == {"validation"}
+    assert set(tried["tried_on"]) == {"validation"}
     searches = tried.query("inner == 'hill-climb' and step_scale == 1").groupby("head_only")
     assert searches["return"].mean().nunique() == (2 if episodes > 1 else 0)
     for rows in (table, tried[tried["chosen"]]):
         assert set(rows[list(budget.Way._fields)].itertuples(index=False)) == {candidates.idxmax()}
     assert sorted(set(table["step"])) == [0, 1]
+
+
+def test_a_budget_says_where_its_scales_end_and_which_tasks_were_scored(run, command):
+    with pytest.warns(RunWarning, match="is the largest tried"):
+        ma.adaptation(run, **SMALL, episodes=10, step_scales=[0.01, 0.02])
+    options = {"episodes": 2, "step_scales": 1, "tuning_tasks": 5, "checkpoint": (0, 10)}
+    assert (
+        "3 test tasks, at"
+        in command("adaptation", "--run", run.path, *flags(**SMALL, **options))[1]
+    )
 
 
 def test_a_budget_searches_where_the_gradient_is_of_no_use(tiny):
@@ -248,10 +264,18 @@ def test_a_ladder_goes_on_while_its_best_is_at_an_end(peak, best, tries):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the protocols")
 def test_a_study_gives_every_method_the_same_budget(tmp_path):
-    settings = {"num_iterations": 2, "max_path_length": 8, "meta_batch_size": 3}
+    settings = {
+        "num_iterations": 2,
+        "max_path_length": 8,
+        "meta_batch_size": 3,
+        "adapt_path_length": 3,
+    }
     entries = [
         {"episodes": 4},
+        {"episodes": 6, "split": "train"},
+        {"adapt_batch_size": 4, "adapt_steps": 1, "step_scales": [1], "tag": "gradient"},
         {"adapt_with": "hill-climb", "adapt_batch_size": 4, "adapt_steps": 1, "tag": "search"},
     ]
     study = ma.run_study(
@@ -264,12 +288,11 @@ def test_a_study_gives_every_method_the_same_budget(tmp_path):
         out=tmp_path / "study",
         workers=1,
     )
-    tried = study.table("budget").groupby(["method", "seed"])
-    assert tried.ngroups == 4
+    tried = study.table("budget").groupby(["method", "seed", "split"])
+    assert tried.ngroups == 8
     assert all(set(rows["inner"]) == {"vpg", "hill-climb"} for _, rows in tried)
     page = (study.path / "report.html").read_text()
     assert "after 4 episodes" in page
+    assert "differ in the length of the episodes to adapt on" in page
     assert "neither trained for nor tuned" not in page
-    assert (
-        "1 hill-climb step" in (study.path / "summary/navigation/budget_validation.md").read_text()
-    )
+    assert "1 hill-climb step" in (study.path / "summary/navigation/budget.md").read_text()

@@ -65,11 +65,10 @@ class AdaptationSettings(OverTrainingSettings):
     @classmethod
     def _implied(cls, values: dict[str, Any]) -> dict[str, Any]:
         if count := values.get("episodes"):  # To the tables, the whole budget is one step.
-            whole = {"adapt_steps": 1, "adapt_batch_size": count}
             for key in ("adapt_steps", "adapt_batch_size", "step_scale"):
-                if values.get(key) not in (None, whole.get(key)):
+                if values.get(key) is not None:
                     raise ValueError(f"episodes chooses {key} itself. Give one of the two")
-            values = values | whole
+            values = values | {"adapt_steps": 1, "adapt_batch_size": count}
         if not TypeAdapter(bool).validate_python(values.get("metaworld_protocol", False)):
             return values
         goals = {} if values.get("n_tasks") else {"goals_per_class": 40}
@@ -184,6 +183,8 @@ def _best_spent(analysed: AnalysedRun[AdaptationSettings], workers: Workers) -> 
     after = analysed.table(budget.taking(analysed, way).for_each_group(job, tasks, workers))
     before = _curves(analysed.with_settings(adapt_steps=0), workers).assign(**way._asdict())
     table = analysed.table(each.to_dict("records") for each in (before, after.assign(step=1)))
+    # A study files rows by `split`, and these belong with the result that they chose for.
+    tried = tried.assign(tried_on=held_out.split, split=analysed.split)
     return {"adaptation": table.sort_values(["task", "step"], ignore_index=True), "budget": tried}
 
 

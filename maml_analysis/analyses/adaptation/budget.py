@@ -7,6 +7,7 @@ each at a ladder of scales.
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,10 +18,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from maml_analysis import instruments, report
-from maml_analysis.analyses.adaptation.tuning import best_of, best_scale
+from maml_analysis.analyses.adaptation.tuning import best_of, best_scale, doubts
 from maml_analysis.analyses.analysis import SEARCHING, Record, Tabulation, episodes, experience
 from maml_analysis.config.analyses import HILL_CLIMB
-from maml_analysis.errors import NumericalError
+from maml_analysis.errors import NumericalError, RunWarning
 from maml_analysis.user_code.reference import short_name
 
 if TYPE_CHECKING:
@@ -131,6 +132,9 @@ def choose(
     table = validation.table([rows])
     inner, steps, head_only, scale = best_of(table, Way._fields, score, validation.declared)
     best = Way(inner, int(steps), bool(head_only), float(scale))
+    own = table[(table[_WAY] == list(best[:3])).all(axis=1)]
+    for doubt in doubts(own, own["step_scale"].unique(), score, validation.declared):
+        warnings.warn(f"the best step scale, {scale:.3g}, {doubt}", RunWarning, stacklevel=1)
     return best, table.assign(chosen=(table[list(Way._fields)] == list(best)).all(axis=1))
 
 
@@ -164,7 +168,7 @@ def lines(evidence: Evidence) -> Iterator[str]:
     if (table := evidence.tables.get("budget")) is not None:
         best = Way(*table.loc[table["chosen"], list(Way._fields)].iloc[0])
         tries, tasks = table.groupby(list(Way._fields)).ngroups, table["task"].nunique()
-        yield f"Of {tries} ways to spend the episodes, {best} did best on {tasks} validation tasks."
+        yield f"The episodes went to {best}: the best of {tries} on {tasks} validation tasks."
 
 
 def _summarise(table: pd.DataFrame, evidence: Evidence) -> Summary:

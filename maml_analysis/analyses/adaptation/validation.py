@@ -24,7 +24,8 @@ def _held_out(settings: Record, family: Family) -> dict[str, Any]:
     """After one step, as methods are compared."""
     is_open = settings.get("metaworld_protocol") and not settings.get("n_tasks")
     usual = {"goals_per_class": _GOALS} if is_open else {}
-    return usual | without_test_tasks(settings) | {"adapt_steps": 1}
+    steps = {} if settings.get("episodes") else {"adapt_steps": 1}
+    return usual | without_test_tasks(settings) | steps
 
 
 def _scores(tables: Tables) -> pd.DataFrame:

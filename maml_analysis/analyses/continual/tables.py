@@ -108,6 +108,7 @@ def plan(analysed: AnalysedRun[ContinualSettings]) -> Work:
     if not setup.is_long:
         return Work(len(sequence), episodes, resolved)
     resolved |= {
+        "adapt_with": None,
         "steps_per_task": setup.steps_of(setup.learner),
         "ppo_settings": ppo_values(analysed),
     }
