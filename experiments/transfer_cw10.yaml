@@ -4,7 +4,7 @@ methods: [untrained]
 seeds: 3
 analyses:
   continual:
-    {sequence: cw10, remedy: rehearsal, head_start: best, transfer: true, probe_steps: 2000,
-     curve_points: 1}
+    {sequence: cw10, remedy: rehearsal, penalty: 0.1, head_start: best, transfer: true,
+     probe_steps: 2000, curve_points: 1}
 figures:
   all: {labels: {untrained: PPO}}

@@ -1,12 +1,14 @@
 """Whether a learner has stopped improving at a task that it has not solved."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
 from maml_analysis.scores import Scores
 
 _UNSOLVED, _RISE = 0.2, 0.08
+_UPDATES, _FAR = 5, 2
 
 
 def is_on_a_plateau(recent: deque[dict[str, np.ndarray]], scores: Scores) -> bool:
@@ -23,3 +25,11 @@ def is_on_a_plateau(recent: deque[dict[str, np.ndarray]], scores: Scores) -> boo
     error = np.sqrt(sum(half.var(ddof=1) / len(half) for half in (then, now)))
     is_flat = now.mean() - then.mean() + 2 * error <= _RISE * abs(then.mean())
     return bool(is_flat and 1 - abs(main.best - rates.mean()) < _UNSOLVED)
+
+
+def has_come_far(history: Sequence[dict[str, np.ndarray]], scores: Scores) -> bool:
+    """Whether the first score has risen by twice its size since the first few updates."""
+    first = scores.first
+    values = first.sign * np.concatenate([each[first.name] for each in history])
+    then, now = values[:_UPDATES].mean(), values[-_UPDATES:].mean()
+    return bool(now - then > _FAR * abs(then))

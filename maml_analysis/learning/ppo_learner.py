@@ -27,7 +27,7 @@ from maml_analysis.learning.parameters import (
     flatten,
     unflatten,
 )
-from maml_analysis.learning.plateau import is_on_a_plateau
+from maml_analysis.learning.plateau import has_come_far, is_on_a_plateau
 from maml_analysis.learning.remedies.applying import Applied
 from maml_analysis.learning.remedies.remedy import GradientStep
 from maml_analysis.learning.sampling import Rollout, TaskGroup
@@ -107,20 +107,27 @@ class PpoLearner(Learner):
         """From the update with the number `first` to the last."""
         window = self.patience and max(round(self.patience / self.batch_steps), _LEAST_PATIENCE)
         recent: deque[dict[str, np.ndarray]] = deque(maxlen=window)
+        scores, of_this_head = task.family.scores, list[dict[str, np.ndarray]]()
         for number in range(first, self.updates + 1):
             is_early = number <= _LAST_TRY * self.updates
-            if tries_again := is_early and is_on_a_plateau(recent, task.family.scores):
-                trainee = self._trying_again(trainee)
+            if tries_again := is_early and is_on_a_plateau(recent, scores):
+                # A new head might not even get as far as this one in the time that is left.
+                renews = bool(self.new_head) and not has_come_far(of_this_head, scores)
+                trainee = self._trying_again(trainee, renews)
+                of_this_head = [] if renews else of_this_head
                 recent.clear()
             episodes, trainee = self.update(task, trainee, budget.episodes(number), stream, number)
             budget.spend(episodes)
-            recent.append(episodes.mean_scores(task.family.scores))
+            of_this_head.append(episodes.mean_scores(scores))
+            recent.append(of_this_head[-1])
             yield Update(episodes, trainee.params, trainee.critic, trainee.remedy, tries_again)
 
-    def _trying_again(self, trainee: Trainee) -> Trainee:
-        """A head that other tasks share is kept, and only explores more widely."""
-        params = self.exploring(trainee.params | self.new_head, 1 if self.new_head else 2)
-        return trainee._replace(params=params, moments={})
+    def _trying_again(self, trainee: Trainee, renews: bool) -> Trainee:
+        """A head that other tasks share can only explore more widely."""
+        params = trainee.params | (self.new_head if renews else {})
+        return trainee._replace(
+            params=self.exploring(params, 1 if self.new_head else 2), moments={}
+        )
 
     def exploring(self, params: Params, times: float = 1) -> Params:
         """The actions' noise is raised to at least so many `times` an untrained policy's."""

@@ -16,7 +16,7 @@ from maml_analysis.envs.episodes import Episodes
 from maml_analysis.errors import NumericalError
 from maml_analysis.learning import ppo_learner
 from maml_analysis.learning.distributions import correlated, pull_on_spread
-from maml_analysis.learning.plateau import is_on_a_plateau
+from maml_analysis.learning.plateau import has_come_far, is_on_a_plateau
 from maml_analysis.learning.race import is_decided, outcomes
 from maml_analysis.learning.sampling import TaskGroup
 from maml_analysis.report.evidence import Evidence
@@ -159,7 +159,16 @@ def test_a_plateau_is_flat_beyond_doubt_and_without_success(rise, noise, success
     assert is_on_a_plateau(deque(rows[:updates], maxlen=40), BY_SUCCESS) == is_one
 
 
-def test_after_a_plateau_the_head_is_new_and_the_body_goes_on(tiny, monkeypatch):
+@pytest.mark.parametrize(
+    ("first", "last", "is_far"), [(10, 1000, True), (2, 5, False), (-9, -1, False), (-1, 3, True)]
+)
+def test_a_head_has_come_far_if_its_return_has_risen_by_twice_its_size(first, last, is_far):
+    rows = [{"return": np.array([each])} for each in np.repeat([first, last], 20)]
+    assert has_come_far(rows, BY_SUCCESS) == is_far
+
+
+@pytest.mark.parametrize("is_far", [False, True])
+def test_after_a_plateau_only_a_head_that_got_nowhere_is_new(is_far, tiny, monkeypatch):
     run, starts = tiny(env="ml1-push", algo="untrained"), []
     update = ppo_learner.PpoLearner.update
 
@@ -169,12 +178,14 @@ def test_after_a_plateau_the_head_is_new_and_the_body_goes_on(tiny, monkeypatch)
 
     monkeypatch.setattr(ppo_learner.PpoLearner, "update", noted)
     monkeypatch.setattr(ppo_learner, "is_on_a_plateau", lambda recent, _: len(recent) == 10)
+    monkeypatch.setattr(ppo_learner, "has_come_far", lambda *_: is_far)
     ppo = THREE["ppo_settings"] | {"batch_steps": 20, "patience": 200}
     options = THREE | {"tasks": ["push"], "steps_per_task": 480, "ppo_settings": ppo}
     heads = tables(run, **options | {"probe_steps": 20})["continual_heads"]
     assert heads["retries"].tolist() == [1]  # A second would be too late.
     is_new = [each["head.weight"].equal(starts[0]["head.weight"]) for each in starts]
-    assert np.flatnonzero(is_new).tolist() == [0, 10]
+    assert np.flatnonzero(is_new).tolist() == ([0] if is_far else [0, 10])
+    assert starts[10]["head.log_std"].exp().min() >= 0.7499
     assert not starts[10]["hidden1.weight"].equal(starts[0]["hidden1.weight"])
 
 
