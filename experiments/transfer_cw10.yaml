@@ -4,6 +4,7 @@ methods: [untrained]
 seeds: 3
 analyses:
   continual:
+    # The penalty was chosen on classes that are in no named sequence.
     {sequence: cw10, remedy: rehearsal, penalty: 0.1, head_start: best, transfer: true,
      probe_steps: 2000, curve_points: 1}
 figures:

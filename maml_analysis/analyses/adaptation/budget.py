@@ -95,9 +95,8 @@ def taking(analysed: AnalysedRun[Any], way: Way) -> AnalysedRun[Any]:
 def scored_after(analysed: AnalysedRun[Any], group: TaskGroup, way: Way) -> list[Row]:
     """`analysed` is `taking` this way. Its steps share the episodes as evenly as they can."""
     params = group.start(analysed.params)
-    for number, own in enumerate(
-        np.array_split(range(analysed.settings.episodes), way.inner_steps)
-    ):
+    shares = np.array_split(range(analysed.settings.episodes), way.inner_steps)
+    for number, own in enumerate(shares):
         # The first step meets the episodes that it would without a budget.
         step, stream = analysed.with_settings(adapt_batch_size=len(own)), [number] if number else []
         params = next(step.adapting(group, params, *stream)).params

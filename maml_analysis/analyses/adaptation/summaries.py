@@ -84,9 +84,8 @@ def _over_training(table: pd.DataFrame, evidence: Evidence) -> Summary:
 
 def _by_step(table: pd.DataFrame) -> pd.DataFrame:
     labels = "step " + table["step"].astype(str)
-    if counts_episodes(
-        table
-    ):  # Scores from other code keep their steps, whose episodes are not known.
+    # Scores from other code keep their steps, whose episodes are not known.
+    if counts_episodes(table):
         words = {step: after(table, step).removeprefix("after ") for step in table["step"].unique()}
         labels = (
             table["step"].map(words).where(table["episodes"].notna() | (table["step"] == 0), labels)
