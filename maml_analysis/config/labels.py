@@ -7,11 +7,11 @@ from maml_analysis.config.methods import ALGORITHMS, FOR_LABELS
 from maml_analysis.config.training import TrainConfig
 from maml_analysis.user_code.reference import short_name
 
-# The settings that make a run another method: their words when on, and when off.
 _ADAPTED_WITH: dict[Any, str] = {
     "nearest-mean": "by nearest means",
     "hill-climb": "by hill-climbing",
 }
+# The settings that make a run another method: their words when on, and when off.
 _TRAITS = {
     "first_order": ("first-order", "second-order"),
     "learn_rates": ("learned rates", "fixed rates"),

@@ -239,9 +239,20 @@ class AnalysedRun(ABC, Generic[Options]):
     ) -> Iterator[Step]:
         """Take the inner steps from `params`, each on new episodes."""
         for step in range(self.steps):
-            batch, scale = self.support(group, params, step, *stream), self.scale_of(step)
+            batch, scale = self._gathered(group, params, step, stream, groups), self.scale_of(step)
             params = self.method.adapt(params, batch, step_scale=scale, groups=groups)
             yield Step(batch, scale, params)
+
+    def _gathered(
+        self,
+        group: TaskGroup,
+        params: Params,
+        step: int,
+        stream: Sequence[int | str],
+        groups: Sequence[str] | None,
+    ) -> Support:
+        """What that step learns from. Only a search's depends on the `groups` that adapt."""
+        return self.support(group, params, step, *stream)
 
     def adapted(self, group: TaskGroup, params: Params, **options: Any) -> Params:
         """The parameters after the last inner step."""

@@ -1,42 +1,38 @@
 """A policy that adapts by hill-climbing. Its episodes depend on the step's size and layers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from maml_analysis.errors import InputError
 from maml_analysis.instruments.analysed_policy import AnalysedPolicy
-from maml_analysis.instruments.analysed_run import AnalysedRun, Options, Step
-from maml_analysis.learning.hill_climb import HillClimb
-from maml_analysis.learning.parameters import Params, group_of, select
+from maml_analysis.instruments.analysed_run import AnalysedRun, Options
+from maml_analysis.learning.hill_climb import HillClimb, Search
+from maml_analysis.learning.parameters import Params, select
 from maml_analysis.learning.sampling import TaskGroup
 
 
+@dataclass(frozen=True)
 class AnalysedSearch(AnalysedPolicy[Options]):
+    tensors: Sequence[str] | None = None
+    """Perturb only these, and not all that the adapting groups have."""
+
     @property
     def episodes_at_once(self) -> int:
         return self.settings.eval_episodes
 
-    def adapting(
+    def _gathered(
         self,
         group: TaskGroup,
         params: Params,
-        *stream: int | str,
-        groups: Sequence[str] | None = None,
-    ) -> Iterator[Step]:
-        names = list(select(params, self.method.groups if groups is None else groups))
-        return self.climbing(group, params, names, *stream)
-
-    def climbing(
-        self, group: TaskGroup, params: Params, names: Sequence[str], *stream: int | str
-    ) -> Iterator[Step]:
-        """With only the tensors `names` perturbed."""
-        inner, groups = self.method.inner, set(map(group_of, names))
+        step: int,
+        stream: Sequence[int | str],
+        groups: Sequence[str] | None,
+    ) -> Search:
+        inner, scale = self.method.inner, self.scale_of(step)
         assert isinstance(inner, HillClimb)
-        for step in range(self.steps):
-            scale = self.scale_of(step)
-            found = inner.search(group, params, self.adapt_episodes, names, scale, step, *stream)
-            params = self.method.adapt(params, found, step_scale=scale, groups=groups)
-            yield Step(found, scale, params)
+        adapting = select(params, self.method.groups if groups is None else groups)
+        names = list(adapting) if self.tensors is None else self.tensors
+        return inner.search(group, params, self.adapt_episodes, names, scale, step, *stream)
 
     def first_step(self, group: TaskGroup, start: Params) -> Callable[[float], Params]:
         once = self.with_settings(adapt_steps=1)

@@ -8,6 +8,7 @@ One `kl` for all tensors would let a tensor that does harm hold its whole group 
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -159,7 +160,9 @@ def _searched(analysed: AnalysedSearch[AttributionSettings], group: TaskGroup) -
     start = group.start(analysed.params)
     before, rows = coalition_value(analysed, group, start), []
     for part, names in _searched_parts(analysed).items():
-        *_, last = analysed.climbing(group, start, names)
-        gains = coalition_value(analysed, group, last.params) - before
+        params = replace(analysed, tensors=names).adapted(
+            group, start, groups=analysed.policy.network.groups
+        )
+        gains = coalition_value(analysed, group, params) - before
         rows += task_rows(group, by_gain(analysed, gains), layer=part)
     return rows
